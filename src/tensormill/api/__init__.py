@@ -1,0 +1,1 @@
+"""The short way in: a model file in, a `Model` out."""

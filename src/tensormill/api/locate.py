@@ -1,0 +1,44 @@
+"""Finding a model's files, on disk or on the Hugging Face hub."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+from collections.abc import Callable
+from pathlib import Path
+
+from tensormill.base.errors import FileError, InvalidTypeError, InvalidValueError, TVMError
+from tensormill.base.files import PathLike
+
+
+def locate(model: PathLike) -> tuple[Path, Callable[[str], Path]]:
+    """The file that `model` names, and a way to find the files that lie beside it."""
+    if not isinstance(model, str | os.PathLike):
+        raise InvalidTypeError(
+            f"a model is a path or an onnx.ModelProto, not a {type(model).__name__}"
+        )
+    if not (isinstance(model, str) and model.startswith("hf:")):
+        return Path(model), Path(model).parent.joinpath
+    parts = model.removeprefix("hf:").split("/", 2)
+    if len(parts) < 3 or not all(parts):
+        raise InvalidValueError(f"{model!r} is not of the form hf:OWNER/REPO/PATH")
+    repository, path = "/".join(parts[:2]), parts[2]
+    folder = posixpath.dirname(path)
+    return _download(repository, path), lambda name: _download(
+        repository, posixpath.join(folder, name)
+    )
+
+
+def _download(repository: str, path: str) -> Path:
+    try:
+        from huggingface_hub import hf_hub_download
+    except ImportError:
+        raise TVMError(
+            "hf: models need the hub extra",
+            hint="install tensormill[hub], or pip install huggingface_hub",
+        ) from None
+    try:
+        return Path(hf_hub_download(repository, path))
+    except Exception as error:  # the client's errors have no common base
+        reason = next(iter(str(error).splitlines()), type(error).__name__)
+        raise FileError(f"cannot download {path} from {repository}: {reason}") from error

@@ -1,0 +1,1 @@
+"""What every other package stands on: errors, dtypes, files and the host machine."""

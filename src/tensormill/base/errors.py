@@ -1,0 +1,75 @@
+"""The errors that a user can cause. Each says what is wrong, where, and what to do."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class TVMError(RuntimeError):
+    """The base of every error that tensormill raises on purpose.
+
+    `at` is the place: anything whose `str` describes it, usually a span. When `subjects` are
+    given, `message` is a format string over them, and is filled in only if someone reads it.
+    """
+
+    def __init__(
+        self, message: str, *, at: object = None, hint: str | None = None, **subjects: object
+    ) -> None:
+        super().__init__(message)
+        self.at = at
+        self.hint = hint
+        self.subjects = subjects
+
+    def describe(self, subject: object) -> str:
+        return str(subject)
+
+    def __str__(self) -> str:
+        names = {key: self.describe(subject) for key, subject in self.subjects.items()}
+        message, hint = self.args[0], self.hint or ""
+        if names:
+            message, hint = message.format(**names), hint.format(**names)
+        lines = [message]
+        if self.at is not None:
+            lines.append(f"  at {self.at}")
+        if hint:
+            lines.append(f"hint: {hint}")
+        return "\n".join(lines)
+
+
+class InvalidValueError(TVMError, ValueError):
+    """An argument, shape or attribute has a value that cannot work."""
+
+
+class InvalidTypeError(TVMError, TypeError):
+    """An argument has the wrong Python type or dtype."""
+
+
+class UnsupportedError(TVMError, NotImplementedError):
+    """The input is valid, but tensormill cannot handle it."""
+
+
+class FileError(TVMError, OSError):
+    """A file cannot be read or written, or does not hold what it should."""
+
+
+class ExecutionError(TVMError):
+    """Generated code refused its arguments, or failed while it ran."""
+
+
+@contextmanager
+def located(place: object) -> Iterator[None]:
+    """Point at `place` every error from the body that has no place of its own."""
+    try:
+        yield
+    except TVMError as error:
+        if error.at is None:
+            error.at = place
+        raise
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str | None:
+    """A hint that names the nearest of `known`, if one is near."""
+    nearest = difflib.get_close_matches(name, list(known), n=1)
+    return f"did you mean {nearest[0]!r}?" if nearest else None

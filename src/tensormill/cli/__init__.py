@@ -1,0 +1,3 @@
+"""The `tensormill` command."""
+
+from tensormill.cli.commands import main

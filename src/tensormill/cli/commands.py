@@ -1,0 +1,220 @@
+"""The commands. Results go to stdout; progress and errors go to stderr."""
+
+from __future__ import annotations
+
+import statistics
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from tensormill.api.locate import locate
+from tensormill.base.errors import InvalidValueError, TVMError
+from tensormill.base.files import reading
+from tensormill.base.version import __version__
+from tensormill.cli.arrays import made_up_inputs, parse_shapes, read_npz, write_npz
+from tensormill.runtime import Model, load_model, mill_file
+
+app = typer.Typer(
+    help="Compile deep-learning models to fast native code.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+
+ModelName = Annotated[
+    str, typer.Argument(metavar="MODEL", help="An .onnx file, a .mill file, or hf:OWNER/REPO/PATH.")
+]
+TargetName = Annotated[
+    str | None,
+    typer.Option("--target", help='Such as "llvm -mcpu=haswell". The default is this CPU.'),
+]
+ShapeOptions = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--shape", metavar="NAME=1x3x224x224", help="The shape of an input. May be repeated."
+    ),
+]
+Threads = Annotated[int | None, typer.Option("--threads", help="The default is every usable core.")]
+
+_DEMO_TOLERANCE = 1e-4
+
+
+def main() -> None:
+    try:
+        app(prog_name="tensormill")
+    except (TVMError, MemoryError) as error:
+        _say(f"error: {error or 'out of memory'}", to=sys.stderr)
+        sys.exit(1)
+
+
+def _say(text: str, to: Any = None) -> None:
+    """Names from a model may hold escape codes, which must not reach the terminal."""
+    print("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text), file=to)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        _say(f"tensormill {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command("compile")
+def compile_command(
+    model: ModelName,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The .mill file to write.")],
+    target: TargetName = None,
+    shape: ShapeOptions = None,
+) -> None:
+    """Compile a model, and save it as a .mill file."""
+    if output.suffix.lower() != ".mill":
+        raise InvalidValueError(
+            f"cannot write {output}: the name of a compiled model ends in .mill"
+        )
+    started = time.perf_counter()
+    compiled = _open(model, target, parse_shapes(shape or ()), threads=None)
+    compiled.save(output)
+    _say(f"wrote {output} in {time.perf_counter() - started:.1f} s")
+    for label, specs in (("input ", compiled.inputs), ("output", compiled.outputs)):
+        for spec in specs:
+            _say(f"  {label} {spec}")
+
+
+@app.command()
+def run(
+    model: ModelName,
+    inputs: Annotated[
+        Path, typer.Option("--input", "-i", help="An .npz file with each input under its name.")
+    ],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="The .npz file to write the outputs to.")
+    ],
+    target: TargetName = None,
+    shape: ShapeOptions = None,
+    threads: Threads = None,
+) -> None:
+    """Run a model once."""
+    feeds = read_npz(inputs)
+    outputs = _open(model, target, parse_shapes(shape or ()), threads).run(feeds)
+    write_npz(output, outputs)
+    _say(f"wrote {output}")
+    for name, array in outputs.items():
+        _say(f"  {name}: {array.dtype}{list(array.shape)}")
+
+
+@app.command()
+def bench(
+    model: ModelName,
+    inputs: Annotated[
+        Path | None,
+        typer.Option("--input", "-i", help="An .npz file of inputs. Without it they are made up."),
+    ] = None,
+    target: TargetName = None,
+    shape: ShapeOptions = None,
+    threads: Threads = None,
+    seconds: Annotated[float, typer.Option(min=0, help="How long to measure for.")] = 2.0,
+) -> None:
+    """Time a model. Open dimensions are 1, unless --shape or --input gives them."""
+    shapes, given = parse_shapes(shape or ()), inputs and read_npz(inputs)
+    compiled = _open(model, target, {} if _is_compiled(model) else shapes, threads)
+    feeds = made_up_inputs(compiled, shapes) if inputs is None else given or {}
+    timing = _timing(compiled, feeds, seconds)
+    for name, array in feeds.items():
+        _say(f"{name}: {array.dtype}{list(array.shape)}")
+    _say(timing)
+
+
+@app.command()
+def demo() -> None:
+    """Build a small network, compile it, check it against the reference, and time it."""
+    from tensormill import relax
+    from tensormill.cli.demo_network import IMAGE, demo_network
+    from tensormill.frontend.onnx import from_onnx
+
+    network = demo_network()
+    _say(
+        f"network: a residual convolution block and multi-head attention, {len(network.graph.node)} nodes"
+    )
+    started = time.perf_counter()
+    model = _compile(network, None, {}, None)
+    _say(f"compiled to {len(model.kernels)} kernel calls in {time.perf_counter() - started:.1f} s")
+    image = np.random.default_rng(0).standard_normal((2, *IMAGE), dtype="float32")
+    (expected,) = relax.evaluate(from_onnx(network)["main"], image)
+    error = np.linalg.norm(model.run({"image": image})["scores"] - expected) / np.linalg.norm(
+        expected
+    )
+    if not error < _DEMO_TOLERANCE:
+        raise TVMError(
+            f"the result differs from the reference evaluation: relative error {error:.1e}"
+        )
+    _say(f"matches the reference evaluation: relative error {error:.1e}")
+    _say(f"batch {len(image)}: {_timing(model, {'image': image}, seconds=0.5)}")
+
+
+def _is_compiled(name: str) -> bool:
+    path, _ = locate(name)
+    with reading(path) as file:
+        return file.read(len(mill_file.MAGIC)) == mill_file.MAGIC or name.lower().endswith(".mill")
+
+
+def _open(
+    name: str, target: str | None, shapes: Mapping[str, tuple[int, ...]], threads: int | None
+) -> Model:
+    if not _is_compiled(name):
+        return _compile(name, target, shapes, threads)
+    if target or shapes:
+        raise InvalidValueError(f"{name} is compiled already, so --target and --shape cannot apply")
+    return load_model(locate(name)[0], threads)
+
+
+def _compile(
+    model: Any, target: str | None, shapes: Mapping[str, tuple[int, ...]], threads: int | None
+) -> Model:
+    from tensormill.api.compile import compile_model
+
+    console = Console(stderr=True)
+    columns = (
+        TextColumn("{task.description}"),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+    )
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("optimising the graph", total=None)
+
+        def advance(done: int, total: int) -> None:
+            bar.update(task, description="compiling kernels", completed=done, total=total)
+
+        return compile_model(model, target or "llvm", shapes, threads, progress=advance)
+
+
+def _timing(model: Model, feeds: Mapping[str, np.ndarray], seconds: float) -> str:
+    model.run(feeds)  # the first run loads the code and takes its memory
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while len(times) < 3 or time.perf_counter() < deadline:
+        started = time.perf_counter()
+        model.run(feeds)
+        times.append((time.perf_counter() - started) * 1e3)
+    return (
+        f"median {statistics.median(times):.3f} ms, best {min(times):.3f} ms "
+        f"({len(times)} runs, threads: {model.threads})"
+    )

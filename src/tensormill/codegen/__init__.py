@@ -1,0 +1,1 @@
+"""Back ends: they translate lowered functions, and decide nothing."""

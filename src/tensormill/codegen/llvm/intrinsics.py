@@ -1,0 +1,175 @@
+"""Each intrinsic of `tir.builtin` that survives lowering, as LLVM instructions."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from tensormill.base.errors import UnsupportedError
+from tensormill.codegen.llvm.writer import CONTEXT, Value, constant, suffix_of, type_of
+from tensormill.ir import Op
+from tensormill.runtime.abi import Argument, Context, DLTensor
+from tensormill.tir import Call, builtin
+from tensormill.tir.builtin import Field
+
+if TYPE_CHECKING:
+    from tensormill.codegen.llvm.expressions import ExpressionWriter
+
+Emitter = Callable[..., Value]  # (writer, call, *the call's arguments)
+
+_EMITTERS: dict[Op, Emitter] = {}
+_LLVM_MATH = {
+    builtin.EXP: "exp", builtin.LOG: "log", builtin.SQRT: "sqrt", builtin.TANH: "tanh",
+    builtin.SIN: "sin", builtin.COS: "cos", builtin.POW: "pow", builtin.FABS: "fabs",
+    builtin.FLOOR: "floor", builtin.CEIL: "ceil", builtin.NEARBYINT: "nearbyint",
+    builtin.COPYSIGN: "copysign", builtin.FMA: "fmuladd",
+}  # fmt: skip
+
+
+def emit(writer: ExpressionWriter, call: Call) -> Value:
+    if call.op not in _EMITTERS:
+        raise UnsupportedError(f"the LLVM back end cannot emit {call.op.name}", at=call.span)
+    return _EMITTERS[call.op](writer, call, *call.args)
+
+
+def _emits(*intrinsics: Op) -> Callable[[Emitter], Emitter]:
+    def register(emitter: Emitter) -> Emitter:
+        _EMITTERS.update(dict.fromkeys(intrinsics, emitter))
+        return emitter
+
+    return register
+
+
+@_emits(*_LLVM_MATH)
+def _math(w: ExpressionWriter, call: Call, *args: Any) -> Value:
+    name = f"llvm.{_LLVM_MATH[call.op]}.{suffix_of(call.dtype)}"
+    return w.call(type_of(call.dtype), name, *map(w.value, args))
+
+
+@_emits(builtin.ERF)
+def _erf_of_double(w: ExpressionWriter, call: Call, x: Any) -> Value:
+    value = w.value(x)
+    if call.dtype.lanes == 1:
+        return w.call("double", "erf", value)
+    for lane in range(call.dtype.lanes):
+        result = w.call("double", "erf", w.compute("double", f"extractelement {value}, i32 {lane}"))
+        value = w.compute(value.type, f"insertelement {value}, {result}, i32 {lane}")
+    return value
+
+
+@_emits(builtin.SHIFT_LEFT, builtin.SHIFT_RIGHT)
+def _shift(w: ExpressionWriter, call: Call, value: Any, places: Any) -> Value:
+    name = "shl" if call.op is builtin.SHIFT_LEFT else "ashr" if call.dtype.is_signed else "lshr"
+    return w.compute(type_of(call.dtype), f"{name} {w.value(value)}, {w.value(places).name}")
+
+
+@_emits(builtin.REINTERPRET)
+def _reinterpret(w: ExpressionWriter, call: Call, value: Any) -> Value:
+    return w.convert("bitcast", w.value(value), type_of(call.dtype))
+
+
+@_emits(builtin.IF_THEN_ELSE)
+def _if_then_else(w: ExpressionWriter, call: Call, condition: Any, *sides: Any) -> Value:
+    labels, end, incoming = (w.fresh("then"), w.fresh("else")), w.fresh("chosen"), []
+    w.branch(w.value(condition), *labels)
+    for label, side in zip(labels, sides):
+        w.start(label)
+        with w.conditionally():
+            incoming.append(f"[ {w.value(side).name}, %{w.block} ]")
+        w.jump(end)
+    w.start(end)
+    return w.compute(type_of(call.dtype), f"phi {type_of(call.dtype)} {', '.join(incoming)}")
+
+
+@_emits(builtin.CHECKED)
+def _checked(
+    w: ExpressionWriter, call: Call, value: Any, condition: Any, message: Any, *shown: Any
+) -> Value:
+    w.check(condition, message.value, shown)
+    return w.value(value)
+
+
+@_emits(builtin.PREFETCH)
+def _prefetch(w: ExpressionWriter, call: Call, load: Any) -> Value:
+    for_reading, into_second_level, as_data = (Value("i32", text) for text in "021")
+    return w.call(
+        "void", "llvm.prefetch.p0", w.address(load), for_reading, into_second_level, as_data
+    )
+
+
+@_emits(builtin.BYTE_OFFSET)
+def _byte_offset(w: ExpressionWriter, call: Call, address: Any, offset: Any) -> Value:
+    return w.offset(w.value(address), w.value(offset).name)
+
+
+@_emits(builtin.IS_NULL)
+def _is_null(w: ExpressionWriter, call: Call, address: Any) -> Value:
+    return w.compute("i1", f"icmp eq {w.value(address)}, null")
+
+
+def _field(
+    w: ExpressionWriter, struct: Value, index: int, field: Field
+) -> tuple[Value, str | None]:
+    """The address of a field, and its type in memory if that is narrower than its value's."""
+    match field:
+        case Field.KIND | Field.INTEGER | Field.REAL | Field.POINTER:
+            member = Argument.kind if field is Field.KIND else Argument.payload
+            return w.offset(struct, index * ctypes.sizeof(Argument) + member.offset), None
+        case Field.EXTENT:
+            shape = w.load("ptr", w.offset(struct, DLTensor.shape.offset))
+            return w.offset(shape, index * ctypes.sizeof(ctypes.c_int64)), None
+    return w.offset(struct, getattr(DLTensor, field).offset), None if field is Field.DATA else "i32"
+
+
+@_emits(builtin.STRUCT_GET)
+def _struct_get(w: ExpressionWriter, call: Call, struct: Any, index: Any, field: Any) -> Value:
+    address, narrow = _field(w, w.value(struct), index.value, Field(field.value))
+    return w.convert("zext", w.load(narrow or type_of(call.dtype), address), type_of(call.dtype))
+
+
+@_emits(builtin.STRUCT_SET)
+def _struct_set(
+    w: ExpressionWriter, call: Call, struct: Any, index: Any, field: Any, value: Any
+) -> Value:
+    address, narrow = _field(w, w.value(struct), index.value, Field(field.value))
+    w.do(f"store {w.convert('trunc', w.value(value), narrow or type_of(value.dtype))}, {address}")
+    return constant(call.dtype, 0)
+
+
+@_emits(builtin.CALL_KERNEL)
+def _call_kernel(w: ExpressionWriter, call: Call, symbol: Any, place: Any, *args: Any) -> Value:
+    status = w.call("i32", symbol.value, CONTEXT, *map(w.value, args))
+    with w.failing_unless(w.compute("i1", f"icmp eq {status}, 0")):
+        if place.value:
+            w.do(f"store {w.module.string(place.value)}, {w.offset(CONTEXT, Context.place.offset)}")
+    return status
+
+
+@_emits(builtin.COPY_BYTES)
+def _copy_bytes(w: ExpressionWriter, call: Call, *args: Any) -> Value:
+    return w.call("void", "llvm.memcpy.p0.p0.i64", *map(w.value, args), Value("i1", "0"))
+
+
+@_emits(builtin.ALLOCATE_OUTPUT, builtin.RESERVE_ARENA, builtin.RESERVE_SCRATCH)
+def _allocate(w: ExpressionWriter, call: Call, byte_count: Any) -> Value:
+    size = w.value(byte_count)
+    if call.op is builtin.ALLOCATE_OUTPUT:
+        memory = w.call("ptr", "tensormill_allocate", size)
+    else:
+        region = Context.arena if call.op is builtin.RESERVE_ARENA else Context.scratch
+        memory = w.call("ptr", "tensormill_reserve", w.offset(CONTEXT, region.offset), size)
+    with w.failing_unless(w.compute("i1", f"icmp ne {memory}, null")):
+        w.record_failure("out of memory: cannot allocate {0} bytes", size)
+    return memory
+
+
+@_emits(builtin.CONSTANTS, builtin.WORKER_COUNT)
+def _context_field(w: ExpressionWriter, call: Call) -> Value:
+    field = Context.constants if call.op is builtin.CONSTANTS else Context.threads
+    return w.load(type_of(call.dtype), w.offset(CONTEXT, field.offset))
+
+
+@_emits(builtin.WORKER_ID)
+def _worker_id(w: ExpressionWriter, call: Call) -> Value:
+    return w.worker or constant(call.dtype, 0)

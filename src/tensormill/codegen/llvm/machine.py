@@ -1,0 +1,62 @@
+"""From LLVM IR to machine code."""
+
+from __future__ import annotations
+
+import functools
+from importlib import resources
+from string import Template
+from typing import Any
+
+from tensormill.base.host import llvm
+from tensormill.runtime import abi
+from tensormill.target import Target
+
+_PAUSE = {"x86_64": "@llvm.x86.sse2.pause()", "aarch64": "@llvm.aarch64.hint(i32 1)"}
+
+
+def object_code(text: str, target: Target, optimize: bool = True) -> bytes:
+    """Compile a module. Code that runs once for each call is not worth optimizing."""
+    machine = _machine(target, optimize)
+    return machine.emit_object(_optimized(text, machine, optimize))
+
+
+def assembly(text: str, target: Target) -> str:
+    machine = _machine(target, True)
+    return machine.emit_assembly(_optimized(text, machine, True))
+
+
+@functools.cache
+def support_object(target: Target) -> bytes:
+    """The support library. It serves models for other CPUs too, so it uses no special feature."""
+    source = resources.files(__package__).joinpath("support.ll").read_text()
+    offsets = {field[0]: getattr(abi.Context, field[0]).offset for field in abi.Context._fields_}
+    text = Template(source).substitute(
+        offsets, alignment=abi.ALIGNMENT, pause=_PAUSE[target.architecture]
+    )
+    return object_code(text, target)
+
+
+def _machine(target: Target, optimize: bool) -> Any:
+    """A machine for the baseline CPU; each function names the features that it may use."""
+    return (
+        llvm()
+        .Target.from_triple(target.triple)
+        .create_target_machine(
+            cpu=target.baseline_cpu, opt=2 * optimize, reloc="pic", codemodel="small"
+        )
+    )
+
+
+def _optimized(text: str, machine: Any, optimize: bool) -> Any:
+    binding = llvm()
+    # A context of its own gives the module's types and constants back when it is dropped.
+    module = binding.parse_assembly(text, binding.create_context())
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    if optimize:
+        options = binding.create_pipeline_tuning_options(speed_level=2)
+        # The schedule has made these decisions, and a second opinion costs compile time.
+        options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+        builder = binding.create_pass_builder(machine, options)
+        builder.getModulePassManager().run(module, builder)
+    return module

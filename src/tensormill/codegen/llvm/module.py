@@ -1,0 +1,143 @@
+"""Lowered statements and functions as an LLVM module."""
+
+from __future__ import annotations
+
+from tensormill import tir
+from tensormill.base.dtype import INT64
+from tensormill.base.errors import UnsupportedError
+from tensormill.codegen.llvm.expressions import ExpressionWriter
+from tensormill.codegen.llvm.writer import CONTEXT, ModuleWriter, Value, escaped, type_of
+from tensormill.ir import IRModule, walk
+from tensormill.target import Target
+from tensormill.tir import For, PrimFunc, Stmt, op
+from tensormill.tir.arith import Analyzer
+
+
+def module_text(mod: IRModule, target: Target) -> str:
+    """LLVM IR for the lowered functions of `mod`.
+
+    Each takes the context, then its parameters (a tensor as its address), then its `shape_vars`.
+    """
+    module = ModuleWriter()
+    for name, func in mod.functions_of(PrimFunc).items():
+        _define(module, symbol_of(name, func), func)
+    attributes = {
+        "target-features": ",".join(f"+{feature}" for feature in target.features),
+        "tune-cpu": target.mcpu,
+        "prefer-vector-width": target.vectors.bits,
+        "min-legal-vector-width": target.vectors.bits,
+    }
+    listed = " ".join(f'"{key}"="{value}"' for key, value in attributes.items())
+    return f"{module.text()}attributes #0 = {{ nounwind {listed} }}\n"
+
+
+def symbol_of(name: str, func: PrimFunc) -> str:
+    """An entry point gets a prefix, so that one called `exp` or `free` does not hide libc's."""
+    return f"tensormill.{name}" if "global_symbol" in func.attrs else name
+
+
+def _define(module: ModuleWriter, symbol: str, func: PrimFunc) -> None:
+    writer = _StatementWriter(module, symbol)
+    parameters = []
+    for var in (*func.params, *func.shape_vars):
+        value = writer.variables[var] = Value(type_of(var.dtype), writer.fresh())
+        is_exclusive = var in func.buffer_map and func.attrs.get("tir.noalias")
+        parameters.append(f"{value.type} {'noalias ' if is_exclusive else ''}{value.name}")
+    for handle, buffer in func.buffer_map.items():
+        writer.variables[buffer.data] = writer.variables[handle]
+    writer.statement(func.body)
+    writer.finish(symbol, parameters)
+
+
+class _StatementWriter(ExpressionWriter):
+    def __init__(self, module: ModuleWriter, symbol: str) -> None:
+        super().__init__(module)
+        self.symbol = symbol
+
+    def statement(self, stmt: Stmt) -> None:
+        self.forget()
+        match stmt:
+            case tir.BufferStore():
+                self.store(stmt)
+            case tir.SeqStmt():
+                for part in stmt.seq:
+                    self.statement(part)
+            case For() if stmt.kind is tir.ForKind.PARALLEL and self.worker is None:
+                self._parallel_loop(stmt)
+            case For():
+                self._loop(stmt, Value("i64", "0"), self.value(op.int64(stmt.extent)))
+            case tir.IfThenElse():
+                self._branch(stmt)
+            case tir.LetStmt():
+                self.variables[stmt.var] = self.value(stmt.value)
+                self.statement(stmt.body)
+            case tir.Allocate():
+                count = max(Analyzer().poly(op.product(stmt.buffer.shape)).constant or 0, 0)
+                element = type_of(stmt.buffer.dtype, in_memory=True)
+                self.variables[stmt.buffer.data] = self.stack_slot(f"[{count} x {element}]")
+                self.statement(stmt.body)
+            case tir.DeclBuffer():
+                self.statement(stmt.body)
+            case tir.AssertStmt():
+                self.check(stmt.condition, stmt.message, stmt.shown)
+            case tir.Evaluate():
+                self.value(stmt.value)
+            case _:
+                name = type(stmt).__name__
+                raise UnsupportedError(f"the LLVM back end cannot emit a {name}", at=stmt.span)
+
+    def _branch(self, stmt: tir.IfThenElse) -> None:
+        labels, end = (self.fresh("then"), self.fresh("else")), self.fresh("merge")
+        self.branch(self.value(stmt.condition), *labels)
+        for label, side in zip(labels, (stmt.then_case, stmt.else_case)):
+            self.start(label)
+            if side is not None:
+                self.statement(side)
+            self.jump(end)
+        self.start(end)
+
+    def _loop(self, loop: For, begin: Value, end: Value) -> None:
+        """The iterations of `loop` that are numbered from `begin` up to `end`."""
+        first, before = self.value(loop.min), self.block
+        head, body, latch, after = map(self.fresh, ("loop", "body", "latch", "after"))
+        following = self.fresh()
+        self.jump(head)
+        self.start(head)
+        count = self.compute(
+            "i64", f"phi i64 [ {begin.name}, %{before} ], [ {following}, %{latch} ]"
+        )
+        self.branch(self.compute("i1", f"icmp slt {count}, {end.name}"), body, after)
+        self.start(body)
+        steps = self.convert("trunc", count, first.type)
+        self.variables[loop.loop_var] = self.compute(first.type, f"add {first}, {steps.name}")
+        self.statement(loop.body)
+        self.jump(latch)
+        self.start(latch)
+        self.do(f"{following} = add nsw {count}, 1")
+        self.jump(head)
+        self.start(after)
+
+    def _parallel_loop(self, loop: For) -> None:
+        """The body becomes a function, and what it uses from here goes to it in a closure."""
+        captured = [var for var in walk(loop, tir.Var) if var in self.variables]
+        layout = f"{{ {', '.join(self.variables[var].type for var in captured)} }}"
+        task = _StatementWriter(self.module, self.fresh(f"{self.symbol}.task"))
+        closure, passed = self.stack_slot(layout), Value("ptr", "%closure")
+        for position, var in enumerate(captured):
+            value, field = self.variables[var], f"i32 0, i32 {position}"
+            self.do(
+                f"store {value}, {self.compute('ptr', f'getelementptr {layout}, {closure}, {field}')}"
+            )
+            slot = task.compute("ptr", f"getelementptr {layout}, {passed}, {field}")
+            task.variables[var] = task.load(value.type, slot)
+        begin, end, task.worker = (Value("i64", name) for name in ("%begin", "%end", "%worker"))
+        task._loop(loop, begin, end)
+        task.finish(task.symbol, [str(v) for v in (passed, begin, end, task.worker)], "internal")
+
+        body, extent = (
+            Value("ptr", f'@"{escaped(task.symbol)}"'),
+            self.value(op.cast(loop.extent, INT64)),
+        )
+        status = self.call("i32", "tensormill_parallel_for", CONTEXT, body, closure, extent)
+        with self.failing_unless(self.compute("i1", f"icmp eq {status}, 0")):
+            pass

@@ -1,0 +1,7 @@
+"""Default schedules: rules that recognise a kernel's structure and call public primitives."""
+
+from tensormill.dlight.base import ApplyDefaultSchedule, ScheduleRule, schedule_by_rules
+from tensormill.dlight.contraction import Contraction
+from tensormill.dlight.row_wise import RowWise
+
+CPU_RULES = (Contraction(), RowWise())

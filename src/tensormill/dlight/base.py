@@ -1,0 +1,34 @@
+"""What a rule is, and the pass that applies rules."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
+from tensormill.ir.transform import Pass, each_function
+from tensormill.schedule import Schedule
+from tensormill.target import Target
+from tensormill.tir import PrimFunc
+
+IS_SCHEDULED = "tir.is_scheduled"
+
+
+class ScheduleRule(ABC):
+    @abstractmethod
+    def apply(self, func: PrimFunc, target: Target, tunable: bool) -> Schedule | None:
+        """A schedule for `func`, or None if it is not this rule's kind. An exception is a bug."""
+
+
+def ApplyDefaultSchedule(*rules: ScheduleRule, target: Target) -> Pass:
+    """Schedule each kernel that is not marked `tir.is_scheduled`, by the first rule that takes it."""
+    return each_function(
+        PrimFunc, "ApplyDefaultSchedule", lambda func: schedule_by_rules(func, rules, target)
+    )
+
+
+def schedule_by_rules(func: PrimFunc, rules: Iterable[ScheduleRule], target: Target) -> PrimFunc:
+    for rule in () if func.attrs.get(IS_SCHEDULED) else rules:
+        sch = rule.apply(func, target, tunable=False)
+        if sch is not None:
+            return sch.func.with_attr(IS_SCHEDULED, True)
+    return func

@@ -1,0 +1,59 @@
+"""The first step of every rule: inline the stages that are not worth a buffer."""
+
+from __future__ import annotations
+
+from tensormill.schedule import BlockRV, Schedule
+from tensormill.schedule.stage import axis_of_each_index
+from tensormill.schedule.structure import Stage, match_contraction, match_stages
+from tensormill.tir import BufferLoad, PrimFunc, op
+
+
+def inlined_schedule(func: PrimFunc) -> Schedule | None:
+    """A schedule in which that is done; None unless `func` is a sequence of stages with work in it."""
+    stages = match_stages(func)
+    if not stages or any(op.is_const(a.dom.extent, 0) for stage in stages for a in stage.axes):
+        return None
+    sch = Schedule(func)
+    # Going backward, the two paths of a diamond have merged by the time its source is reached.
+    for block in reversed(top_blocks(sch)):
+        if _should_inline(sch, block):
+            sch.compute_inline(block)
+    return sch
+
+
+def top_blocks(sch: Schedule) -> list[BlockRV]:
+    return sch.get_child_blocks(sch.get_block("root"))
+
+
+def readers(sch: Schedule, block: BlockRV) -> list[tuple[Stage, BufferLoad]]:
+    """Each distinct way in which the result of `block` is read, with the stage that does so."""
+    buffer = Stage(sch.get(block)).store.buffer
+    consumers = [Stage(sch.get(consumer)) for consumer in sch.get_consumers(block)]
+    return [(stage, load) for stage in consumers for load in stage.loads if load.buffer is buffer]
+
+
+def _should_inline(sch: Schedule, block: BlockRV) -> bool:
+    stage = Stage(sch.get(block))
+    store = stage.store
+    if (
+        stage.is_reduction
+        or store.buffer in sch.func.buffers
+        or axis_of_each_index(stage.block, store) is None
+    ):
+        return False
+    if stage.is_copy:
+        return True
+    reads = readers(sch, block)
+    # A contraction reads each element many times, in its innermost loop.
+    if any(match_contraction(reader) for reader, _ in reads):
+        return False
+    return stage.is_padding or not stage.loads or (len(reads) == 1 and not _repeats(*reads[0]))
+
+
+def _repeats(stage: Stage, load: BufferLoad) -> bool:
+    """Whether the stage comes back to elements of `load`, by broadcasting or through a window."""
+    reduced = {axis.var for axis in stage.axes if axis.is_reduction}
+    indices = (stage.analyzer.poly(index).variables for index in load.indices)
+    spatial = {axis.var for axis in stage.spatial}
+    slides = any(variables & reduced and variables & spatial for variables in indices)
+    return slides or not all(stage.uses(load, axis) for axis in stage.axes)

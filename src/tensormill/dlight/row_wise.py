@@ -1,0 +1,181 @@
+"""The rule for all that is not a contraction: elementwise work, pooling, softmax, normalisation.
+
+Stages that share their leading axes run row by row, so that a row stays in cache from one to the
+next. Rows go to the cores, and within a row each stage runs as vectors along adjacent elements.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tensormill.dlight.base import ScheduleRule
+from tensormill.dlight.inlining import inlined_schedule, readers, top_blocks
+from tensormill.schedule import BlockRV, LoopRV, Schedule
+from tensormill.schedule.structure import Element, Stage
+from tensormill.target import Target
+from tensormill.tir import IterVar, PrimFunc, op
+
+# Below this many elements, waking the other cores costs more than they save.
+_PARALLEL_ELEMENTS = 1 << 14
+# So many tasks are enough to keep any number of cores level.
+_PLENTY = 64
+
+
+class RowWise(ScheduleRule):
+    def apply(self, func: PrimFunc, target: Target, tunable: bool) -> Schedule | None:
+        sch = inlined_schedule(func)
+        if sch is not None:
+            schedule_stages(sch, top_blocks(sch), target)
+        return sch
+
+
+def schedule_stages(sch: Schedule, blocks: Sequence[BlockRV], target: Target) -> None:
+    """Schedule `blocks`, which are in program order and still have their plain loop nests."""
+    pending = list(blocks)
+    while pending:
+        last = pending.pop()
+        depth = _shared_depth(sch, [*pending, last]) if pending else 0
+        if depth == 0:
+            _vectorize(sch, last, sch.get_loops(last), target, _is_large(Stage(sch.get(last))))
+            continue
+        is_large = any(_is_large(Stage(sch.get(block))) for block in [*pending, last])
+        stage = Stage(sch.get(last))
+        row = sch.fuse(*_loops_through(sch, last, stage.spatial[depth - 1]))
+        for block in reversed(pending):
+            sch.compute_at(block, row)
+        if is_large:
+            sch.parallel(row)
+        for block in [*pending, last]:
+            _vectorize(sch, block, _loops_below(sch, block, row), target)
+        return
+
+
+def _shared_depth(sch: Schedule, blocks: Sequence[BlockRV]) -> int:
+    """How many leading axes are the same in all of `blocks`, and in every read among them."""
+    stages = [Stage(sch.get(block)) for block in blocks]
+    # A stage that is vectorized along its last axis needs that axis inside the row.
+    depth = min(
+        len(stage.spatial) - (stage.is_reduction and _runs_across(stage)) for stage in stages
+    )
+    if not any(stage.is_reduction for stage in stages):
+        depth -= 1
+    uids = {stage.block.uid for stage in stages}
+    for block, producer in zip(blocks[:-1], stages):
+        reads = readers(sch, block)
+        if (
+            not reads
+            or producer.store.buffer in sch.func.buffers
+            or any(r.block.uid not in uids for r, _ in reads)
+        ):
+            return 0
+        for reader, load in reads:
+            indices = [i for i, n in zip(load.indices, load.buffer.shape) if not op.is_const(n, 1)]
+            matching = [index is axis.var for index, axis in zip(indices, reader.spatial)]
+            depth = min(depth, [*matching, False].index(False))
+    return max(depth, 0)
+
+
+def _runs_across(stage: Stage) -> bool:
+    """Whether a reduction is better vectorized across its results than along what it reduces."""
+    if not stage.spatial:
+        return False
+    along = stage.axes[-1]
+    size = op.const_int(along.dom.extent)
+    is_adjacent = any(stage.stride(load, along) == 1 for load in stage.loads)
+    return not (along.is_reduction and is_adjacent and (size is None or size >= 8))
+
+
+def _is_large(stage: Stage) -> bool:
+    sizes = [op.const_int(axis.dom.extent) for axis in stage.axes]
+    return None in sizes or math.prod(filter(None, sizes)) >= _PARALLEL_ELEMENTS
+
+
+def _loops_through(sch: Schedule, block: BlockRV, axis: IterVar) -> list[LoopRV]:
+    """The loops of a plain nest, as far as that of `axis`."""
+    position = [each.var for each in sch.get(block).iter_vars].index(axis.var)
+    return sch.get_loops(block)[: position + 1]
+
+
+def _loops_below(sch: Schedule, block: BlockRV, outer: LoopRV) -> list[LoopRV]:
+    loops = sch.get_loops(block)
+    return loops[loops.index(outer) + 1 :]
+
+
+def _spread(sch: Schedule, rows: Sequence[LoopRV], vectors: LoopRV | None) -> None:
+    """Give the cores whole rows, and also cut the rows up where they are few or long."""
+    counts = [op.const_int(sch.get(loop).extent) for loop in rows]
+    are_few = None not in counts and math.prod(filter(None, counts)) < _PLENTY
+    if vectors is not None:
+        length = op.const_int(sch.get(vectors).extent)
+        if not rows or (are_few and length is not None and length < _PLENTY):
+            rows = [*rows, vectors]
+        elif are_few or (length or 0) >= 4 * _PLENTY:
+            rows = [*rows, sch.split(vectors, [None, 16])[0]]
+    if rows:
+        sch.parallel(sch.fuse(*rows))
+
+
+def _vectorize(
+    sch: Schedule, block: BlockRV, loops: Sequence[LoopRV], target: Target, spread: bool = False
+) -> None:
+    """Schedule the innermost `loops` of `block`, which stand for its last axes."""
+    stage = Stage(sch.get(block))
+    units = [loop for loop in loops if op.is_const(sch.get(loop).extent, 1)]
+    loops = [loop for loop in loops if loop not in units]
+    axes = stage.axes[len(stage.axes) - len(loops) :]
+    count = sum(not axis.is_reduction for axis in axes)
+    spatial, reduction = loops[:count], loops[count:]
+    if not loops or any(axis.is_reduction for axis in axes[:count]):
+        return
+    sch.reorder(*units, *loops)
+    dtypes = [element.buffer.dtype for element in (stage.store, *stage.loads)]
+    lanes = target.vector_lanes(max(dtypes, key=lambda dtype: (dtype.is_float, dtype.bits)))
+    if reduction and not (spatial and _runs_across(stage)):
+        if spread:
+            _spread(sch, spatial, None)
+        _reduce_along(sch, block, _merged(sch, stage, reduction, axes, stage.loads), lanes)
+        return
+    *rows, columns = _merged(sch, stage, spatial, axes[:count], [stage.store, *stage.loads])
+    # Several vectors of sums in flight hide the latency of each step.
+    widest = lanes * (4 if reduction else 1)
+    vectors, lane = sch.split(
+        columns, [None, min(op.const_int(sch.get(columns).extent) or widest, widest)]
+    )
+    sch.reorder(*reduction, lane)
+    sch.vectorize(lane)
+    if spread:
+        _spread(sch, rows, vectors)
+    if reduction:
+        sch.decompose_reduction(block, reduction[0])
+
+
+def _reduce_along(sch: Schedule, block: BlockRV, loops: Sequence[LoopRV], lanes: int) -> None:
+    """Keep a partial result in each lane, and combine the lanes at the end."""
+    size = op.const_int(sch.get(loops[-1]).extent)
+    if size is not None and size < 2 * lanes:
+        sch.decompose_reduction(block, loops[0])
+        return
+    *outer, across = loops
+    for width in (4 * lanes, lanes) if (size or 0) >= 32 * lanes else (lanes,):
+        steps, lane = sch.split(across, [None, width])
+        partial = sch.rfactor(lane, factor_axis=-1)
+        sch.vectorize(lane)
+        sch.decompose_reduction(partial, [*outer, steps][0])
+        outer, across = [], sch.get_loops(block)[-1]
+    sch.decompose_reduction(block, across)
+    sch.unroll(across)
+
+
+def _merged(
+    sch: Schedule,
+    stage: Stage,
+    loops: Sequence[LoopRV],
+    axes: Sequence[IterVar],
+    elements: Sequence[Element],
+) -> list[LoopRV]:
+    """`loops`, with the last ones fused as far as `elements` run through them evenly."""
+    count = 1
+    while count < len(loops) and stage.can_merge(axes[-count - 1], axes[-count], elements):
+        count += 1
+    return list(loops) if count == 1 else [*loops[:-count], sch.fuse(*loops[-count:])]

@@ -1,0 +1,99 @@
+"""The disk cache of kernels and of whole models.
+
+It only ever saves time: an entry that is damaged is a miss, and one that cannot be written is
+left out. A key covers everything that the entry depends on, the compiler's own source included.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import warnings
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+
+import platformdirs
+
+from tensormill.base.errors import FileError
+from tensormill.base.files import writing
+from tensormill.ir.transform import PassContext
+from tensormill.target import Target
+
+_CAPACITY = 4 << 30  # bytes of whole models; those used longest ago go first
+
+
+def is_usable() -> bool:
+    """Instruments must see the passes run, so with any of them nothing is looked up."""
+    return not PassContext.current().instruments
+
+
+def key(target: Target, *content: object) -> str:
+    parts = _compiler_digest(), repr(target), PassContext.current().options, content
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+@functools.cache
+def _compiler_digest() -> str:
+    digest = hashlib.sha256(metadata.version("llvmlite").encode())
+    package = Path(__file__).parent.parent
+    for source in sorted([*package.rglob("*.py"), *package.rglob("*.ll")]):
+        digest.update(f"{source.relative_to(package)}\0".encode() + source.read_bytes())
+    return digest.hexdigest()
+
+
+def _root() -> Path:
+    return Path(os.environ.get("TENSORMILL_CACHE_DIR") or platformdirs.user_cache_dir("tensormill"))
+
+
+def read_kernel(name: str) -> bytes | None:
+    with suppress(OSError):
+        content = (_root() / "kernels" / name).read_bytes()
+        if len(content) > 4 and content[:4] == _checksum(content[4:]):
+            return content[4:]
+    return None
+
+
+def write_kernel(name: str, image: bytes) -> None:
+    def write(path: Path) -> None:
+        with writing(path) as file:
+            file.write(_checksum(image) + image)
+
+    _store(_root() / "kernels" / name, write)
+
+
+def _checksum(image: bytes) -> bytes:
+    return zlib.crc32(image).to_bytes(4)
+
+
+def find_model(name: str) -> Path | None:
+    path = _root() / "models" / f"{name}.mill"
+    with suppress(OSError):
+        os.utime(path)
+    return path if os.path.isfile(path) else None
+
+
+def write_model(name: str, save: Callable[[Path], None]) -> None:
+    folder = _root() / "models"
+    _store(folder / f"{name}.mill", save)
+    with suppress(OSError):  # another process may be trimming too
+        room = _CAPACITY
+        entries = [(path.stat(), path) for path in folder.glob("*.mill")]
+        for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
+            room -= status.st_size
+            if room < 0:
+                path.unlink()
+
+
+def _store(path: Path, write: Callable[[Path], None]) -> None:
+    try:
+        for folder in (_root(), path.parent):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write(path)
+    except (OSError, FileError):
+        warnings.warn(
+            f"cannot write to the compile cache in {_root()}; going on without", stacklevel=1
+        )

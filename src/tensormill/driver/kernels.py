@@ -1,0 +1,107 @@
+"""Compiling the kernels of a graph: each distinct one once, from the cache or on every core."""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing
+from collections.abc import Callable, Generator, Iterator, Mapping
+from concurrent.futures import Future
+from typing import Any
+
+from tensormill import dlight
+from tensormill.base.host import usable_cores
+from tensormill.codegen import llvm
+from tensormill.driver import cache
+from tensormill.driver.pipeline import lower
+from tensormill.ir import IRModule, digest
+from tensormill.ir.serial import Table, from_table, to_table
+from tensormill.ir.transform import PassContext
+from tensormill.relax.transform.fuse_ops import kernel_stem
+from tensormill.target import Target
+from tensormill.tir import PrimFunc
+
+Progress = Callable[[int, int], None]  # (kernels that are ready, all kernels)
+
+# A worker process takes about as long to start as this many kernels take to compile.
+_KERNELS_PER_WORKER = 6
+
+
+def compile_kernels(
+    kernels: Mapping[str, PrimFunc], target: Target, progress: Progress | None = None
+) -> tuple[dict[str, str], list[bytes]]:
+    """The symbol of each kernel, and the objects that define those symbols."""
+    symbols = {
+        name: f"{kernel_stem(name)[:80]}_{cache.key(target, digest(func))}"
+        for name, func in kernels.items()
+    }
+    distinct = {symbols[name]: func for name, func in kernels.items()}
+    found = {symbol: cache.read_kernel(symbol) for symbol in distinct} if cache.is_usable() else {}
+    images = {symbol: image for symbol, image in found.items() if image is not None}
+    report = progress or (lambda done, total: None)
+    report(len(images), len(distinct))
+    missing = {symbol: func for symbol, func in distinct.items() if symbol not in images}
+    with contextlib.closing(_compile_all(missing, target)) as compiled:
+        for symbol, image in compiled:
+            images[symbol] = image
+            cache.write_kernel(symbol, image)
+            report(len(images), len(distinct))
+    return symbols, [images[symbol] for symbol in distinct]
+
+
+def compile_kernel(symbol: str, func: PrimFunc, target: Target) -> bytes:
+    scheduled = dlight.ApplyDefaultSchedule(*dlight.CPU_RULES, target=target)(
+        IRModule({symbol: func})
+    )
+    return llvm.object_code(llvm.module_text(lower(scheduled), target), target)
+
+
+def _compile_all(
+    kernels: Mapping[str, PrimFunc], target: Target
+) -> Generator[tuple[str, bytes], None, None]:
+    """Worker processes take kernels from the front of the list, and this one from the back.
+
+    llvmlite holds one lock for the whole process, and Python another, so threads would not help.
+    """
+    context = PassContext.current()
+    helpers = min(usable_cores(), len(kernels) // _KERNELS_PER_WORKER) - 1
+    if context.instruments or multiprocessing.current_process().daemon:
+        helpers = 0
+    waiting = list(kernels)
+    jobs: dict[str, Future[bytes]] = {}
+    with _worker_pool(helpers) as pool:
+        while waiting or jobs:
+            # Each worker has one kernel in hand, and one more for when it is done.
+            while len(waiting) > 1 and len(jobs) < 2 * helpers:
+                job = (waiting[0], to_table(kernels[waiting[0]]), target, context.options)
+                try:
+                    jobs[waiting[0]] = pool.submit(_compile_remotely, *job)
+                    del waiting[0]
+                except (RuntimeError, OSError):  # a worker has died, or none can be started
+                    helpers = 0
+            ready = next((name for name in jobs if jobs[name].done() or not waiting), None)
+            symbol = ready or waiting.pop()
+            future = jobs.pop(symbol, None)
+            # What failed in a worker is done again here, where an error keeps its place and type.
+            if future is None or future.exception():
+                yield symbol, compile_kernel(symbol, kernels[symbol], target)
+            else:
+                yield symbol, future.result()
+
+
+@contextlib.contextmanager
+def _worker_pool(size: int) -> Iterator[Any]:
+    if size < 1:
+        yield None
+        return
+    from loky import ProcessPoolExecutor
+
+    pool = ProcessPoolExecutor(size)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _compile_remotely(symbol: str, table: Table, target: Target, options: tuple) -> bytes:
+    with PassContext(*options):
+        return compile_kernel(symbol, from_table(table), target)

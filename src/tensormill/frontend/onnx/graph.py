@@ -1,0 +1,148 @@
+"""From an ONNX graph to a Relax function."""
+
+from __future__ import annotations
+
+import graphlib
+from collections.abc import Mapping, Sequence
+
+import onnx
+
+from tensormill.base.errors import InvalidValueError, UnsupportedError, located
+from tensormill.frontend.onnx.node import CONVERTERS, Node
+from tensormill.frontend.onnx.signature import Shapes, parameters
+from tensormill.frontend.onnx.source import OnnxSource
+from tensormill.ir import IRModule, Span
+from tensormill.relax import BlockBuilder, Constant, Expr, Tuple
+from tensormill.relax.host import OUTPUT_NAMES
+
+_OLDEST_OPSET = 7
+_DEFAULT_DOMAINS = ("", "ai.onnx")
+
+
+def from_onnx(model: onnx.ModelProto | OnnxSource, shape_dict: Shapes | None = None) -> IRModule:
+    """A module whose `main` takes the model's inputs, and returns a tuple of its outputs."""
+    source = model if isinstance(model, OnnxSource) else OnnxSource(model)
+    graph = source.model.graph
+    if not graph.output:
+        raise InvalidValueError("the model has no outputs")
+    _require_supported(graph.node)
+    importer = _Importer(source)
+    inputs = [info for info in graph.input if info.name not in importer.initializers]
+    params = parameters(inputs, shape_dict or {})
+    importer.values.update((param.name_hint, param) for param in params)
+    names = tuple(dict.fromkeys(info.name for info in graph.output))
+    builder = importer.builder
+    with builder.function("main", params, {OUTPUT_NAMES: names}):
+        with builder.dataflow():
+            for proto in _in_order(graph.node):
+                builder.span = Span(_describe(proto))
+                with located(builder.span):
+                    importer.convert(proto)
+            builder.span = None
+            outputs = builder.emit_output(Tuple(tuple(map(importer.value, names))))
+        builder.emit_func_output(outputs)
+    return builder.get()
+
+
+def _describe(proto: onnx.NodeProto) -> str:
+    return f"{proto.op_type} node {_name(proto)}"
+
+
+def _name(proto: onnx.NodeProto) -> str:
+    return repr(proto.name) if proto.name else f"with output {next(iter(proto.output), '')!r}"
+
+
+def _require_supported(nodes: Sequence[onnx.NodeProto]) -> None:
+    missing: dict[str, list[str]] = {}
+    for proto in nodes:
+        kind = (
+            proto.op_type if proto.domain in _DEFAULT_DOMAINS else f"{proto.domain}.{proto.op_type}"
+        )
+        if kind not in CONVERTERS:
+            missing.setdefault(kind, []).append(_name(proto))
+    lines = [
+        f"  {kind}: node {', '.join(names[:10])}"
+        + (f" and {len(names) - 10} more" if names[10:] else "")
+        for kind, names in missing.items()
+    ]
+    if lines:
+        raise UnsupportedError(
+            "\n".join(["the model uses operators that are not supported:", *lines])
+        )
+
+
+def _in_order(nodes: Sequence[onnx.NodeProto]) -> Sequence[onnx.NodeProto]:
+    """The nodes with each after those that it reads: as they are, if that is so already."""
+    makers = {name: at for at, proto in enumerate(nodes) for name in proto.output if name}
+    needs = {
+        at: [makers[name] for name in proto.input if name in makers]
+        for at, proto in enumerate(nodes)
+    }
+    if all(maker < at for at, earlier in needs.items() for maker in earlier):
+        return nodes
+    try:
+        return [nodes[at] for at in graphlib.TopologicalSorter(needs).static_order()]
+    except graphlib.CycleError as error:
+        raise InvalidValueError(
+            "the graph has a cycle", at=_describe(nodes[error.args[1][0]])
+        ) from None
+
+
+class _Importer:
+    def __init__(self, source: OnnxSource) -> None:
+        self.source = source
+        self.builder = BlockBuilder()
+        self.initializers: Mapping[str, onnx.TensorProto] = {
+            t.name: t for t in source.model.graph.initializer
+        }
+        self.values: dict[str, Expr] = {}
+        self._refused: dict[str, str] = {}  # outputs that we do not compute, and their nodes
+        versions = [
+            each.version for each in source.model.opset_import if each.domain in _DEFAULT_DOMAINS
+        ]
+        self.opset, newest = max(versions, default=0), onnx.defs.onnx_opset_version()
+        if source.model.graph.node and not _OLDEST_OPSET <= self.opset <= newest:
+            raise UnsupportedError(
+                f"the model has opset {self.opset}; opsets {_OLDEST_OPSET} to {newest} are supported"
+            )
+
+    def value(self, name: str) -> Expr:
+        if name in self._refused:
+            raise UnsupportedError(
+                f"the optional output {name!r} is not supported", at=self._refused[name]
+            )
+        if name not in self.values:
+            if name not in self.initializers:
+                raise InvalidValueError(f"nothing in the graph defines {name!r}")
+            self.values[name] = Constant(self.source.array(self.initializers[name]))
+        return self.values[name]
+
+    def convert(self, proto: onnx.NodeProto) -> None:
+        self._validate(proto)
+        inputs = [self.value(name) if name else None for name in proto.input]
+        node = Node(proto, inputs, self.opset, self.builder, self.source)
+        results = CONVERTERS[proto.op_type](node)
+        if node.unread:
+            raise UnsupportedError(f"the attribute {next(iter(node.unread))!r} is not supported")
+        results = [results] if isinstance(results, Expr) else results
+        for name in filter(None, proto.output):
+            if name in self.values or name in self.initializers:
+                raise InvalidValueError(f"{name!r} is defined twice")
+        self.values.update((name, result) for name, result in zip(proto.output, results) if name)
+        self._refused.update(dict.fromkeys(proto.output[len(results) :], _describe(proto)))
+
+    def _validate(self, proto: onnx.NodeProto) -> None:
+        """Have ONNX check the count of inputs and the types of attributes against its schema."""
+        if any(
+            attribute.t.data_location == onnx.TensorProto.EXTERNAL for attribute in proto.attribute
+        ):
+            return  # its checker would look for the file in the wrong folder
+        context = onnx.checker.C.CheckerContext()
+        context.ir_version = onnx.IR_VERSION
+        context.opset_imports = dict.fromkeys(_DEFAULT_DOMAINS, self.opset)
+        try:
+            onnx.checker.check_node(proto, context)
+        except onnx.checker.ValidationError as error:
+            raise InvalidValueError(
+                f"the node is not valid: {str(error).splitlines()[0]}"
+            ) from None

@@ -1,0 +1,127 @@
+"""ONNX's convolutions, pools and normalisations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tensormill.base.errors import InvalidValueError, UnsupportedError
+from tensormill.frontend.onnx.node import Node, converts, rank_of, shape_of, simplify
+from tensormill.relax import Constant, Expr
+from tensormill.relax.op import elementwise as ew
+from tensormill.relax.op import nn, statistical
+from tensormill.tir import PrimExpr, op
+
+
+def _window(
+    node: Node, size: Sequence[Any]
+) -> tuple[tuple[int, ...], tuple[PrimExpr, ...], tuple[int, ...]]:
+    """The strides, padding and dilation of a window of this size."""
+    rank, extents = len(size), shape_of(node[0])[2:]
+    strides, dilation = (tuple(node.attr(name) or [1] * rank) for name in ("strides", "dilations"))
+    if not len(extents) == len(strides) == len(dilation) == rank > 0 or min(strides) < 1:
+        raise InvalidValueError(
+            f"the input, the strides and the dilations must fit a window of {rank} axes"
+        )
+    padding, mode = node.attr("pads") or [0] * 2 * rank, node.attr("auto_pad", "NOTSET")
+    if mode in ("SAME_UPPER", "SAME_LOWER"):
+        totals = [
+            op.max((op.ceildiv(extent, stride) - 1) * stride + (taps - 1) * step + 1 - extent, 0)
+            for extent, stride, taps, step in zip(extents, strides, size, dilation)
+        ]
+        less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
+        padding = less + more if mode == "SAME_UPPER" else more + less
+    elif mode == "VALID":
+        padding = [0] * 2 * rank
+    elif mode not in ("NOTSET", ""):
+        raise InvalidValueError(f"there is no auto_pad mode {mode!r}")
+    return strides, tuple(map(simplify, padding)), dilation
+
+
+def _per_channel(node: Node, vector: Expr, like: Expr) -> Expr:
+    """`vector`, shaped to broadcast along the channels of `like`."""
+    if rank_of(like) < 2:
+        raise InvalidValueError("the input needs a batch axis and a channel axis")
+    return node.reshape(vector, [shape_of(like)[1], *[1] * (rank_of(like) - 2)])
+
+
+@converts("Conv")
+def conv(node: Node) -> Expr:
+    size, bias = shape_of(node[1])[2:], node.optional(2)
+    stated = node.attr("kernel_shape", size)
+    for given, taps in zip(stated, size):
+        node.require(taps == given, "kernel_shape has {0}, and the weights have {1}", given, taps)
+    result = node.emit(
+        nn.Conv(*_window(node, size), groups=node.attr("group", 1)), node[0], node[1]
+    )
+    return result if bias is None else node.emit(ew.Add(), result, _per_channel(node, bias, result))
+
+
+@converts("MaxPool", "AveragePool")
+def pool(node: Node) -> Expr:
+    node.ignore("storage_order")  # of the indices, which are not computed
+    size = tuple(node.attr("kernel_shape"))
+    is_explicit = "auto_pad" not in node.unread or node.unread["auto_pad"].s in (b"NOTSET", b"")
+    settings = (*_window(node, size), False, size, bool(node.attr("ceil_mode", 0)) and is_explicit)
+    if node.op_type == "MaxPool":
+        return node.emit(nn.MaxPool(*settings), node[0])
+    return node.emit(nn.AvgPool(*settings, bool(node.attr("count_include_pad", 0))), node[0])
+
+
+@converts("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(node: Node) -> Expr:
+    kind = statistical.Mean if node.op_type == "GlobalAveragePool" else statistical.Max
+    return node.emit(kind(tuple(range(2, rank_of(node[0]))), keepdims=True), node[0])
+
+
+@converts("BatchNormalization")
+def batch_norm(node: Node) -> Expr:
+    node.ignore("momentum")
+    if node.attr("training_mode", 0) or node.attr("spatial", 1) != 1 or node.output_count > 1:
+        raise UnsupportedError("only inference, with one statistic for each channel, is supported")
+    x = node[0]
+    scale, shift, mean, variance = (_per_channel(node, vector, x) for vector in node.inputs[1:])
+    variance = node.emit(ew.Add(), variance, node.scalar(node.attr("epsilon", 1e-5), variance))
+    factor = node.emit(ew.Divide(), scale, node.emit(ew.Sqrt(), variance))
+    return node.emit(
+        ew.Add(), node.emit(ew.Multiply(), node.emit(ew.Subtract(), x, mean), factor), shift
+    )
+
+
+@converts("InstanceNormalization")
+def instance_norm(node: Node) -> Expr:
+    x = node[0]
+    norm = nn.LayerNorm(tuple(range(2, rank_of(x))), node.attr("epsilon", 1e-5))
+    return node.emit(norm, x, *(_per_channel(node, vector, x) for vector in node.inputs[1:]))
+
+
+@converts("LayerNormalization")
+def layer_norm(node: Node) -> Expr:
+    node.ignore(
+        "stash_type"
+    )  # the statistics of a float32 or float64 input are kept in its own type
+    x = node[0]
+    norm = nn.LayerNorm(
+        tuple(range(node.axis(-1, rank_of(x)), rank_of(x))), node.attr("epsilon", 1e-5)
+    )
+    return node.emit(norm, x, node[1], node.optional(2) or node.scalar(0, x))
+
+
+@converts("Softmax", "LogSoftmax")
+def softmax(node: Node) -> Expr:
+    x, kind = node[0], nn.Softmax if node.op_type == "Softmax" else nn.LogSoftmax
+    axis, extents = node.axis(1 if node.opset < 13 else -1, rank_of(x)), shape_of(x)
+    if node.opset >= 13 or axis == len(extents) - 1:
+        return node.emit(kind(axis), x)
+    # Before opset 13, it runs over all the axes from `axis` on.
+    rows = node.reshape(x, [*extents[:axis], op.product(extents[axis:])])
+    return node.reshape(node.emit(kind(axis), rows), extents)
+
+
+@converts("Dropout")
+def dropout(node: Node) -> Expr:
+    node.ignore("ratio", "seed")
+    training = node.optional(2)
+    if training is not None and not (isinstance(training, Constant) and not training.data.any()):
+        raise UnsupportedError("training mode is not supported")
+    return node[0]

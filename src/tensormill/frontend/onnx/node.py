@@ -1,0 +1,133 @@
+"""One ONNX node as a converter sees it, and the table of converters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from tensormill.base.errors import InvalidValueError, UnsupportedError
+from tensormill.frontend.onnx.source import OnnxSource
+from tensormill.relax import BlockBuilder, Constant, Expr
+from tensormill.relax.folding import fold, symbolic_elements, tensor_of
+from tensormill.relax.kernel_call import assert_shape
+from tensormill.relax.op.manipulate import Reshape
+from tensormill.relax.operator import Operator
+from tensormill.tir import PrimExpr, op
+from tensormill.tir.arith import Analyzer
+from tensormill.topi.checks import collecting_requirements, normalize_axis, require
+
+Converter = Callable[["Node"], Expr | Sequence[Expr]]
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converts(*op_types: str) -> Callable[[Converter], Converter]:
+    def register(converter: Converter) -> Converter:
+        CONVERTERS.update(dict.fromkeys(op_types, converter))
+        return converter
+
+    return register
+
+
+def shape_of(tensor: Expr) -> tuple[PrimExpr, ...]:
+    return tensor.struct_info.shape
+
+
+def rank_of(tensor: Expr) -> int:
+    return tensor.struct_info.ndim
+
+
+def simplify(extent: Any) -> PrimExpr:
+    return Analyzer().simplify(op.int64(extent))
+
+
+class Node:
+    def __init__(
+        self,
+        proto: onnx.NodeProto,
+        inputs: Sequence[Expr | None],
+        opset: int,
+        builder: BlockBuilder,
+        source: OnnxSource,
+    ) -> None:
+        self.op_type = proto.op_type
+        self.opset = opset
+        self.output_count = len(proto.output)
+        self.unread = {attribute.name: attribute for attribute in proto.attribute}
+        self._inputs = inputs
+        self._builder = builder
+        self._source = source
+
+    @property
+    def inputs(self) -> list[Expr]:
+        return [self[position] for position in range(len(self._inputs))]
+
+    def __getitem__(self, position: int) -> Expr:
+        tensor = self.optional(position)
+        if tensor is None:
+            raise InvalidValueError(f"input {position} is missing")
+        return tensor
+
+    def optional(self, position: int) -> Expr | None:
+        return self._inputs[position] if position < len(self._inputs) else None
+
+    def attr(self, name: str, default: Any = None) -> Any:
+        """An attribute. One that no converter reads is an error, so that none is ignored."""
+        if name not in self.unread:
+            return default
+        value = onnx.helper.get_attribute_value(self.unread.pop(name))
+        if isinstance(value, onnx.TensorProto):
+            return self._source.array(value)
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    def ignore(self, *names: str) -> None:
+        """Pass over attributes that cannot change the result."""
+        for name in names:
+            self.unread.pop(name, None)
+
+    def axis(self, default: int, rank: int) -> int:
+        return normalize_axis(self.attr("axis", default), rank)
+
+    def emit(self, operator: Operator, *args: Expr) -> Expr:
+        """Apply an operator. Constants and shape arithmetic are worked out on the spot."""
+        call = operator(*args)
+        return self._builder.leaf(fold(call, self._builder) or call)
+
+    def require(self, condition: PrimExpr, message: str, *shown: PrimExpr) -> None:
+        """Refuse the model now if `condition` is false, or each run in which it turns out so."""
+        with collecting_requirements() as requirements:
+            require(condition, message, *shown)
+        for requirement in requirements:
+            self._builder.emit(assert_shape(requirement), "_")
+
+    def tensor_of(self, values: Sequence[PrimExpr], shape: tuple[int, ...]) -> Expr:
+        return self._builder.leaf(tensor_of(values, shape, "int64"))
+
+    def reshape(self, tensor: Expr, shape: Sequence[Any]) -> Expr:
+        return self.emit(Reshape(tuple(map(simplify, shape))), tensor)
+
+    def scalar(self, value: float, like: Expr) -> Constant:
+        return Constant(np.asarray(value).astype(like.struct_info.dtype.numpy))
+
+    def elements(self, position: int) -> Sequence[PrimExpr]:
+        """The elements of an input that decides a shape, in terms of the open dimensions."""
+        values = symbolic_elements(self[position], self._builder)
+        if values is None:
+            raise UnsupportedError(
+                f"input {position} decides the shape of the result, and depends on tensor data"
+            )
+        return values
+
+    def extents(self, position: int) -> list[PrimExpr]:
+        return [simplify(value) for value in self.elements(position)]
+
+    def integers(self, position: int, attribute: str | None = None) -> list[int] | None:
+        """Whole numbers from an input, or else from the attribute that older opsets use."""
+        if self.optional(position) is None:
+            return self.attr(attribute) if attribute else None
+        numbers = [op.const_int(value) for value in self.elements(position)]
+        if None in numbers:
+            raise UnsupportedError(f"input {position} must be a constant")
+        return [number for number in numbers if number is not None]

@@ -1,0 +1,102 @@
+"""An ONNX model and the files that its tensors may lie in."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError, EncodeError
+
+from tensormill.base.dtype import DataType
+from tensormill.base.errors import FileError, InvalidValueError, UnsupportedError
+from tensormill.base.files import reading
+
+
+@dataclass(frozen=True)
+class OnnxSource:
+    model: onnx.ModelProto
+    neighbour: Callable[[str], Path] | None = (
+        None  # finds a file by its path from the model's folder
+    )
+    file_digest: str | None = None
+
+    @staticmethod
+    def read(path: Path, neighbour: Callable[[str], Path]) -> OnnxSource:
+        with reading(path) as file:
+            content = file.read()
+        try:
+            model = onnx.ModelProto.FromString(content)
+        except DecodeError:
+            model = onnx.ModelProto()
+        if not model.HasField("graph"):
+            hint = None
+            if content.startswith(b"version https://git-lfs"):
+                hint = "it is a Git LFS pointer; fetch the model with git lfs pull"
+            raise FileError(f"{path} is not an ONNX model, or it is cut off", hint=hint)
+        if not model.opset_import:
+            raise FileError(f"{path} names no opset: it is cut off, or too old")
+        return OnnxSource(model, neighbour, hashlib.sha256(content).hexdigest())
+
+    def digest(self) -> str | None:
+        """A hash of the model with its external data; None if it is too big to serialise."""
+        try:
+            own = self.file_digest or hashlib.sha256(self.model.SerializeToString()).hexdigest()
+        except (EncodeError, ValueError):
+            return None
+        digest = hashlib.sha256(own.encode())
+        stored = (t for t in self._tensors() if t.data_location == onnx.TensorProto.EXTERNAL)
+        for path in dict.fromkeys(map(self._external_file, stored)):
+            with reading(path) as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())  # type: ignore[arg-type]
+        return digest.hexdigest()
+
+    def _tensors(self) -> Iterator[onnx.TensorProto]:
+        graph = self.model.graph
+        yield from graph.initializer
+        yield from (a.t for node in graph.node for a in node.attribute if a.HasField("t"))
+
+    def array(self, tensor: onnx.TensorProto) -> np.ndarray:
+        dtype = element_type(tensor.data_type).numpy
+        try:
+            if tensor.data_location != onnx.TensorProto.EXTERNAL:
+                return onnx.numpy_helper.to_array(tensor)
+            offset = int(
+                {entry.key: entry.value for entry in tensor.external_data}.get("offset", 0)
+            )
+            with reading(self._external_file(tensor)) as file:
+                count = int(np.prod(tensor.dims))
+                return np.fromfile(file, dtype, count, offset=offset).reshape(tensor.dims)
+        except FileError:
+            raise
+        except (ValueError, MemoryError) as error:
+            raise InvalidValueError(
+                f"the data of tensor {tensor.name!r} does not fill its shape {tuple(tensor.dims)}"
+            ) from error
+
+    def _external_file(self, tensor: onnx.TensorProto) -> Path:
+        location = {entry.key: entry.value for entry in tensor.external_data}.get("location", "")
+        relative = PurePosixPath(os.path.normpath(location))
+        if relative.is_absolute() or ".." in relative.parts or "\0" in location:
+            raise FileError(
+                f"tensor {tensor.name!r} is stored in {location!r}, outside the model's folder"
+            )
+        if self.neighbour is None:
+            raise FileError(
+                f"tensor {tensor.name!r} is stored in {location!r}, which was not loaded",
+                hint="pass the path of the model, or load it with its external data",
+            )
+        return self.neighbour(str(relative))
+
+
+def element_type(number: int) -> DataType:
+    names = {value: name for name, value in onnx.TensorProto.DataType.items()}
+    name = names.get(number, f"number {number}").lower()
+    try:
+        return DataType({"float": "float32", "double": "float64"}.get(name, name))
+    except UnsupportedError as error:
+        raise UnsupportedError(f"the ONNX type {name} is not supported", hint=error.hint) from None

@@ -1,0 +1,80 @@
+"""Structural equality: the same tree, whatever its bound variables are called."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tensormill.base.errors import InvalidValueError
+from tensormill.ir.module import IRModule
+from tensormill.ir.node import Node, Variable
+
+
+def structural_equal(lhs: object, rhs: object, map_free_vars: bool = False) -> bool:
+    """Variables that neither side binds must be identical, unless `map_free_vars` pairs them."""
+    return lhs is rhs or _first_difference(lhs, rhs, map_free_vars) is None
+
+
+def assert_structural_equal(lhs: object, rhs: object, map_free_vars: bool = False) -> None:
+    difference = _first_difference(lhs, rhs, map_free_vars)
+    if difference is not None:
+        path, left, right = difference
+        raise InvalidValueError(f"the two differ at {path}:\n{left!r}\nagainst\n{right!r}")
+
+
+def _first_difference(lhs: object, rhs: object, may_bind: bool) -> tuple[str, Any, Any] | None:
+    partner_of_left: dict[int, object] = {}
+    partner_of_right: dict[int, object] = {}
+    compared: set[tuple[int, int]] = set()
+    stack: list[tuple[Any, Any, bool, str]] = [(lhs, rhs, may_bind, "<root>")]
+    while stack:
+        left, right, binds, path = stack.pop()
+        if isinstance(left, Node):
+            if type(left) is not type(right):
+                return path, left, right
+            if isinstance(left, Variable):
+                if binds and id(left) not in partner_of_left and id(right) not in partner_of_right:
+                    partner_of_left[id(left)], partner_of_right[id(right)] = right, left
+                if (
+                    partner_of_left.get(id(left), left) is not right
+                    or partner_of_right.get(id(right), right) is not left
+                ):
+                    return path, left, right
+            if (id(left), id(right)) in compared:
+                continue
+            compared.add((id(left), id(right)))
+        parts = _paired_parts(left, right)
+        if parts is None:
+            return path, left, right
+        stack.extend((a, b, binds or here, path + step) for a, b, here, step in reversed(parts))
+    return None
+
+
+def _paired_parts(left: Any, right: Any) -> list[tuple[Any, Any, bool, str]] | None:
+    """What to compare next, as (left, right, binds, step of the path); None if these differ."""
+    if isinstance(left, Node):
+        fields = sorted(left.node_fields, key=lambda field: not field.binds)
+        return [
+            (getattr(left, f.name), getattr(right, f.name), f.binds, f".{f.name}")
+            for f in fields
+            if not f.is_hint
+        ]
+    if isinstance(left, IRModule) and isinstance(right, IRModule):
+        left, right = ({name: mod[name] for name in mod} for mod in (left, right))
+    if isinstance(left, Mapping) and isinstance(right, Mapping):
+        if not all(isinstance(key, str) for key in left):
+            return _paired_parts(tuple(left.items()), tuple(right.items()))
+        if left.keys() != right.keys():
+            return None
+        return [(left[key], right[key], False, f"[{key!r}]") for key in left]
+    if isinstance(left, tuple | list) and isinstance(right, tuple | list):
+        if len(left) != len(right):
+            return None
+        return [(a, b, False, f"[{i}]") for i, (a, b) in enumerate(zip(left, right))]
+    if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
+        left, right = ((array.dtype, array.shape, array.tobytes()) for array in (left, right))
+    elif isinstance(left, float):  # tells 0.0 from -0.0, and finds NaN equal to itself
+        left, right = repr(left), repr(right)
+    return [] if not isinstance(right, Node) and left == right else None

@@ -1,0 +1,221 @@
+"""The base of every IR node, and the decorator that derives a node class from its fields.
+
+A field's annotation says all that the generic machinery needs:
+
+    a: PrimExpr                      a child
+    body: Stmt | None                a child that may be absent
+    args: tuple[PrimExpr, ...]       a sequence of children
+    annotations: Mapping[str, ...]   a mapping whose keys and values may be nodes
+    kind: ForKind                    plain data, since ForKind is not a node
+    loop_var: Binds[Var]             the variables in it are defined here
+    name: Hint[str]                  ignored by structural equality
+"""
+
+from __future__ import annotations
+
+import builtins
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeVar, dataclass_transform
+
+from tensormill.ir.printer import Printable
+from tensormill.ir.span import Span
+
+T = TypeVar("T")
+N = TypeVar("N", bound="Node")
+
+Binds = Annotated[T, "binds"]
+Hint = Annotated[T, "hint"]
+
+EMPTY_MAP: Mapping[Any, Any] = MappingProxyType({})
+NODE_CLASSES: dict[str, type[Node]] = {}
+_REQUIRED = object()
+
+
+class Holds(Enum):
+    DATA = auto()
+    NODE = auto()
+    OPTIONAL_NODE = auto()
+    NODES = auto()
+    MAPPING = auto()
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    holds: Holds
+    default: object
+    binds: bool
+    is_hint: bool
+
+
+if TYPE_CHECKING:
+
+    @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+    class _Spanned(Printable):
+        span: Span | None = None
+
+else:
+
+    class _Spanned(Printable):
+        __slots__ = ("span",)
+
+
+class Node(_Spanned):
+    """An immutable piece of IR. Nodes hash by identity; see `structural_equal` for content."""
+
+    __slots__ = ()
+    node_fields: ClassVar[tuple[Field, ...]] = ()
+    type_key: ClassVar[str]
+
+    def children(self) -> Sequence[Node]:
+        """The nodes directly below this one, in field order."""
+        return ()
+
+    def map_children(self, visit: Callable[[Any], Any]) -> Self:
+        """This node with `visit` applied to each child; itself if no child changed."""
+        return self
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        kept = {field.name: getattr(self, field.name) for field in self.node_fields}
+        return type(self)(**{**kept, "span": self.span, **changes})
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"{type(self).__name__} is immutable; use replace({name}=...)")
+
+
+class Variable(Node):
+    """A node that stands for itself: two variables with equal fields are still different."""
+
+    __slots__ = ()
+
+
+# How `__post_init__` fills in or normalises a slot of the node that is being built.
+set_slot = object.__setattr__
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+def node(cls: type[N]) -> type[N]:
+    """Give `cls` slots, a constructor and child accessors, all generated from its annotations."""
+    own = {
+        name: _parse_field(cls, name, annotation)
+        for name, annotation in cls.__annotations__.items()
+        if not annotation.startswith("ClassVar")
+    }
+    fields = tuple(({field.name: field for field in cls.node_fields} | own).values())
+    inherited = {slot for base in cls.__mro__[1:] for slot in vars(base).get("__slots__", ())}
+    slots = (*vars(cls).get("__slots__", ()), *(name for name in own if name not in inherited))
+    dropped = {*own, *slots, "__dict__", "__weakref__"}
+    namespace = {key: value for key, value in vars(cls).items() if key not in dropped}
+    type_key = f"{cls.__module__.removeprefix('tensormill.').split('.')[0]}.{cls.__name__}"
+    namespace.update(__slots__=slots, node_fields=fields, type_key=type_key)
+    namespace["__match_args__"] = tuple(field.name for field in fields)
+    made: Any = type(cls.__name__, cls.__bases__, namespace)
+    _generate_methods(made)
+    NODE_CLASSES[type_key] = made
+    return made
+
+
+def _parse_field(cls: type, name: str, annotation: str) -> Field:
+    marked = re.fullmatch(r"(Binds|Hint)\[(.*)\]", annotation)
+    marker, text = marked.groups() if marked else (None, annotation)
+    scope = vars(builtins) | vars(sys.modules[cls.__module__])
+
+    def names_a_node(word: str) -> bool:  # a name that is not defined yet is a later node class
+        meaning = scope.get(word, Node)
+        return isinstance(meaning, type) and issubclass(meaning, Node)
+
+    if text.startswith("Mapping["):
+        holds = Holds.MAPPING
+    elif not any(map(names_a_node, re.findall(r"(?<![\w.])\w+", text))):
+        holds = Holds.DATA
+    elif text.startswith("tuple["):
+        holds = Holds.NODES
+    else:
+        holds = Holds.OPTIONAL_NODE if text.endswith("| None") else Holds.NODE
+    return Field(name, holds, vars(cls).get(name, _REQUIRED), marker == "Binds", marker == "Hint")
+
+
+# For each kind of field: how it is stored, listed as children, and mapped. `{0}` is its value.
+_TEMPLATES = {
+    Holds.DATA: ("tuple({0}) if type({0}) is list else {0}", "", ""),
+    Holds.NODE: ("{0}", "{0}, ", "visit({0})"),
+    Holds.OPTIONAL_NODE: (
+        "{0}",
+        "*(() if {0} is None else ({0},)), ",
+        "None if {0} is None else visit({0})",
+    ),
+    Holds.NODES: ("tuple({0})", "*{0}, ", "map_nodes({0}, visit)"),
+    Holds.MAPPING: ("freeze({0})", "*nodes_in({0}), ", "map_mapping({0}, visit)"),
+}
+
+
+def _generate_methods(cls: Any) -> None:
+    """Straight-line code for each class: a loop over the fields would slow every pass."""
+    fields: tuple[Field, ...] = cls.node_fields
+    scope = {"cls": cls, "set_span": cls.span.__set__, **_HELPERS}
+    parameters, stores, listed, mapped, unchanged, arguments = "", "", "", "", "", ""
+    for field in fields:
+        name = field.name
+        store, listing, mapping = _TEMPLATES[field.holds]
+        scope[f"set_{name}"] = getattr(cls, name).__set__
+        scope[f"default_{name}"] = field.default
+        parameters += f"{name}, " if field.default is _REQUIRED else f"{name}=default_{name}, "
+        stores += f"    set_{name}(self, {store.format(name)})\n"
+        listed += listing.format(f"self.{name}")
+        arguments += f"{name}, " if mapping else f"self.{name}, "
+        if mapping:
+            mapped += f"    {name} = {mapping.format(f'self.{name}')}\n"
+            unchanged += f"{name} is self.{name} and "
+    finish = "    self.__post_init__()\n" if hasattr(cls, "__post_init__") else ""
+    exec(
+        f"def __init__(self, {parameters}span=None):\n{stores}    set_span(self, span)\n{finish}"
+        f"def children(self):\n    return ({listed})\n"
+        f"def map_children(self, visit):\n{mapped}"
+        f"    return self if {unchanged}True else cls({arguments}self.span)\n",
+        scope,
+    )
+    for method in ("__init__", "children", "map_children"):
+        scope[method].__qualname__ = f"{cls.__name__}.{method}"
+        setattr(cls, method, scope[method])
+
+
+def _map_nodes(nodes: tuple[Node, ...], visit: Callable[[Node], Node]) -> tuple[Node, ...]:
+    mapped = [visit(child) for child in nodes]
+    for new, old in zip(mapped, nodes):
+        if new is not old:
+            return tuple(mapped)
+    return nodes
+
+
+def _freeze(mapping: Mapping[Any, Any] | None) -> Mapping[Any, Any]:
+    if not mapping:
+        return EMPTY_MAP
+    return mapping if type(mapping) is MappingProxyType else MappingProxyType(dict(mapping))
+
+
+def _nodes_in(mapping: Mapping[Any, Any]) -> list[Node]:
+    return [part for item in mapping.items() for part in item if isinstance(part, Node)]
+
+
+def _map_mapping(mapping: Mapping[Any, Any], visit: Callable[[Node], Node]) -> Mapping[Any, Any]:
+    new = {id(child): visit(child) for child in _nodes_in(mapping)}
+    if all(id(child) == old for old, child in new.items()):
+        return mapping
+    return {new.get(id(key), key): new.get(id(value), value) for key, value in mapping.items()}
+
+
+_HELPERS: dict[str, Any] = {
+    "map_nodes": _map_nodes,
+    "freeze": _freeze,
+    "nodes_in": _nodes_in,
+    "map_mapping": _map_mapping,
+}

@@ -1,0 +1,137 @@
+"""The core of the TVMScript printer: lines, indentation and names.
+
+Each IR registers how its own nodes print, with `expression.register` and `statement.register`.
+"""
+
+from __future__ import annotations
+
+import json
+import keyword
+import math
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from enum import Enum
+from functools import singledispatch
+
+_RESERVED = frozenset({"T", "R", "I", "Module", "metadata", "range", *keyword.kwlist})
+
+
+class Printable:
+    """Something that shows itself as TVMScript."""
+
+    __slots__ = ()
+
+    def script(self) -> str:
+        printer = Printer()
+        statement(self, printer)
+        return "\n".join(printer.lines)
+
+    def show(self) -> None:
+        print(self.script())
+
+    def __repr__(self) -> str:
+        return self.script()
+
+
+class Printer:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.metadata: dict[int, int] = {}  # by id, the number of each value too big to print
+        self._depth = 0
+        self._names: dict[int, str] = {}
+        self._taken: set[str] = set()
+
+    def line(self, text: str) -> None:
+        self.lines.append("    " * self._depth + text if text else "")
+
+    @contextmanager
+    def indented(self, header: str) -> Iterator[None]:
+        self.line(f"{header}:")
+        self._depth += 1
+        yield
+        self._depth -= 1
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Names that are given inside are free again afterwards."""
+        outer = len(self._names)
+        yield
+        while len(self._names) > outer:
+            self._taken.discard(self._names.popitem()[1])
+
+    def knows(self, variable: object) -> bool:
+        return id(variable) in self._names
+
+    def name(self, variable: object, hint: str) -> str:
+        """The identifier of `variable`; on first sight, an unused one close to `hint`."""
+        if not self.knows(variable):
+            self._names[id(variable)] = unused_name(identifier(hint), self._taken)
+            self._taken.add(self._names[id(variable)])
+        return self._names[id(variable)]
+
+    def alias(self, variable: object, text: str) -> None:
+        """Print `variable` as `text`, which is not a name of its own."""
+        self._names[id(variable)] = text
+
+    def text(self, value: object) -> str:
+        return expression(value, self)
+
+    def listing(self, values: Iterable[object]) -> str:
+        return ", ".join(self.text(value) for value in values)
+
+    def call(self, callee: str, /, *args: object, **options: object) -> str:
+        """`callee(args, options)`, without the options that are None."""
+        named = [f"{key}={self.text(value)}" for key, value in options.items() if value is not None]
+        return f"{callee}({', '.join([*map(self.text, args), *named])})"
+
+    def emit(self, node: object) -> None:
+        statement(node, self)
+
+
+def identifier(hint: str) -> str:
+    """A valid ASCII name that resembles `hint`, which may be any text."""
+    name = re.sub(r"\W+", "_", hint, flags=re.ASCII).strip("_") or "v"
+    if name[0].isdigit():
+        return f"v{name}"
+    return f"{name}_" if name in _RESERVED else name
+
+
+def unused_name(name: str, taken: Collection[str]) -> str:
+    """`name`, with a number added if it is taken."""
+    if name not in taken:
+        return name
+    # Starting from the count of names keeps a thousand variables with one hint from colliding.
+    number = 1 if f"{name}_8" not in taken else len(taken)
+    while f"{name}_{number}" in taken:
+        number += 1
+    return f"{name}_{number}"
+
+
+@singledispatch
+def expression(value: object, printer: Printer) -> str:
+    """The text of a node or a plain value, on one line."""
+    match value:
+        case Enum():
+            return printer.text(value.value)
+        case str():
+            return json.dumps(value)
+        case float() if not math.isfinite(value):
+            return f'float("{value}")'
+        case tuple():
+            return f"({printer.listing(value)}{',' * (len(value) == 1)})"
+        case list():
+            return f"[{printer.listing(value)}]"
+        case Mapping():
+            pairs = (f"{printer.text(key)}: {printer.text(item)}" for key, item in value.items())
+            return f"{{{', '.join(pairs)}}}"
+        case Printable():
+            fields = {field.name: getattr(value, field.name) for field in value.node_fields}  # type: ignore[attr-defined]
+            return printer.call(type(value).__name__, **fields)
+    return repr(value)
+
+
+@singledispatch
+def statement(node: object, printer: Printer) -> None:
+    """Add the lines of `node` to `printer`."""
+    printer.line(printer.text(node))

@@ -1,0 +1,75 @@
+"""Walking and rewriting trees. A node that is shared is visited once, and stays shared."""
+
+from __future__ import annotations
+
+import typing
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from tensormill.ir.node import Node
+
+N = TypeVar("N", bound=Node)
+
+
+def walk(root: Node, kind: type[N] | tuple[type[N], ...]) -> Iterator[N]:
+    """Each distinct node of class `kind` at or below `root`, parents first, left to right."""
+    seen = set()
+    stack = [root]
+    while stack:
+        current = stack.pop()
+        if id(current) not in seen:
+            seen.add(id(current))
+            if isinstance(current, kind):
+                yield current
+            stack.extend(current.children()[::-1])
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A local rewrite for the nodes of some classes. It returns a replacement or None."""
+
+    kinds: Any
+    apply: Callable[[Any], Node | None]
+
+
+def rule(function: Callable[[Any], Node | None]) -> Rule:
+    """Make a rule for the nodes that the annotation of the function's parameter names."""
+    annotation = next(iter(function.__annotations__.values()))
+    if isinstance(annotation, str):
+        annotation = eval(annotation, function.__globals__)
+    return Rule(typing.get_args(annotation) or annotation, function)
+
+
+def rewrite(root: N, rules: Iterable[Rule], replacements: Mapping[Any, Any] | None = None) -> N:
+    """Rewrite children before parents, with the first of `rules` that applies to each node.
+
+    A node that is a key of `replacements` becomes its value, and is not looked into.
+    """
+    rules = tuple(rules)
+    rules_by_class: dict[type, list[Rule]] = {}
+    done = {id(old): new for old, new in (replacements or {}).items()}
+
+    def visit(old: Node) -> Node:
+        new = done.get(id(old))
+        if new is None:
+            new = old.map_children(visit)
+            done[id(old)] = new = apply_rules(new) if rules else new
+        return new
+
+    def apply_rules(current: Node) -> Node:
+        kind = type(current)
+        if kind not in rules_by_class:
+            rules_by_class[kind] = [each for each in rules if issubclass(kind, each.kinds)]
+        for each in rules_by_class[kind]:
+            replacement = each.apply(current)
+            if replacement is not None:
+                return replacement
+        return current
+
+    return typing.cast(N, visit(root))
+
+
+def substitute(root: N, replacements: Mapping[Any, Any]) -> N:
+    """Replace variables, buffers or any other nodes, by identity."""
+    return rewrite(root, (), replacements) if replacements else root

@@ -1,0 +1,36 @@
+"""From TensorIR with blocks to flat code that a back end only has to translate."""
+
+from tensormill.ir.transform import Sequential
+from tensormill.lowering.clamp_tails import ClampTails
+from tensormill.lowering.compact_buffers import CompactBufferAllocation
+from tensormill.lowering.flatten_buffers import FlattenBuffer
+from tensormill.lowering.intrinsics import LowerIntrin
+from tensormill.lowering.opaque_blocks import ConvertBlocksToOpaque, LowerOpaqueBlock
+from tensormill.lowering.packed_api import MakePackedAPI
+from tensormill.lowering.place_buffers import PlanAndUpdateBufferAllocationLocation
+from tensormill.lowering.plan_scratch import PlanScratch
+from tensormill.lowering.reductions import FuseMultiplyAdd, LowerInitBlock
+from tensormill.lowering.simplify import Simplify
+from tensormill.lowering.unroll import UnrollLoop
+from tensormill.lowering.vectorize import VectorizeLoop
+
+
+def default_lowering() -> Sequential:
+    """Every lowering pass, in order."""
+    passes = [
+        LowerInitBlock(),
+        FuseMultiplyAdd(),
+        PlanAndUpdateBufferAllocationLocation(),
+        ConvertBlocksToOpaque(),
+        ClampTails(),
+        CompactBufferAllocation(),
+        LowerOpaqueBlock(),
+        FlattenBuffer(),
+        Simplify(),
+        VectorizeLoop(),
+        PlanScratch(),
+        MakePackedAPI(),
+        LowerIntrin(),
+        UnrollLoop(),
+    ]
+    return Sequential(passes, name="tir.lower")

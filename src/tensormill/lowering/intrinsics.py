@@ -1,0 +1,91 @@
+"""Express what machines lack in terms of what they have.
+
+Afterwards there is no floor division, no float minimum or maximum, and no float32 exp, erf or tanh.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+from tensormill import tir
+from tensormill.base.dtype import FLOAT32
+from tensormill.ir import Node, rewrite, rule
+from tensormill.ir.transform import Pass
+from tensormill.lowering import float_math
+from tensormill.lowering.common import function_pass
+from tensormill.tir import Call, PrimExpr, PrimFunc, builtin, op
+from tensormill.tir.arith.analyzer import is_index
+from tensormill.tir.scope import Scope, rewrite_in_scope
+
+_FLOAT32_MATH = {
+    builtin.EXP: float_math.exp,
+    builtin.ERF: float_math.erf,
+    builtin.TANH: float_math.tanh,
+}
+
+
+def LowerIntrin() -> Pass:
+    return function_pass("LowerIntrin", _lower_intrinsics)
+
+
+def _lower_intrinsics(func: PrimFunc) -> PrimFunc:
+    body = rewrite_in_scope(func.body, Scope(func), _divide_without_sign)
+    body = rewrite(body, [expand_call, expand_floor_division])
+    return func.with_body(rewrite(body, [expand_extremum]))
+
+
+def _divide_without_sign(old: Any, division: Node, scope: Scope) -> PrimExpr | None:
+    """Unsigned division rounds down by itself, and is the quickest kind."""
+    if not isinstance(division, tir.FloorDiv | tir.FloorMod) or not is_index(division):
+        return None
+    analyzer = scope.analyzer
+    if not all(analyzer.is_nonnegative(analyzer.poly(side)) for side in old.children()):
+        return None
+    a, b = (op.cast(side, f"u{division.dtype}") for side in (division.a, division.b))
+    return op.cast(
+        (tir.Div if isinstance(division, tir.FloorDiv) else tir.Mod)(a, b), division.dtype
+    )
+
+
+@rule
+def expand_floor_division(division: tir.FloorDiv | tir.FloorMod) -> PrimExpr:
+    a, b = division.a, division.b
+    remainder = tir.Mod(a, b)
+    rounded_up = op.all(remainder != 0, (remainder < 0) != (b < 0))
+    if isinstance(division, tir.FloorMod):
+        return op.select(rounded_up, remainder + b, remainder)
+    return op.floor(a / b) if a.dtype.is_float else tir.Div(a, b) - rounded_up.astype(a.dtype)
+
+
+@rule
+def expand_call(call: Call) -> PrimExpr | None:
+    if call.op in _FLOAT32_MATH and call.dtype.scalar is FLOAT32:
+        return _FLOAT32_MATH[call.op](call.args[0])
+    if call.op is builtin.BROADCAST_EXTENT:
+        return functools.reduce(lambda a, b: op.select(a == 1, b, a), call.args)
+    if call.op is builtin.POW:
+        x = call.args[0]
+        match _constant(call.args[1]):
+            case 1.0 | 2.0 | 3.0 | 4.0 as count:
+                return functools.reduce(op.multiply, [x] * int(count))
+    return None
+
+
+@rule
+def expand_extremum(extremum: tir.Min | tir.Max) -> PrimExpr | None:
+    if not extremum.dtype.is_float:
+        return None
+    a, b = extremum.a, extremum.b
+    if _constant(a) is not None:
+        a, b = b, a
+    # This form is one instruction on most machines, and keeps a NaN in `a`.
+    picked = op.select(b > a if isinstance(extremum, tir.Max) else b < a, b, a)
+    known = _constant(b)
+    return picked if known is not None and not math.isnan(known) else op.select(b != b, b, picked)
+
+
+def _constant(expr: PrimExpr) -> float | None:
+    scalar = expr.value if isinstance(expr, tir.Broadcast) else expr
+    return scalar.value if isinstance(scalar, tir.FloatImm) else None

@@ -1,0 +1,38 @@
+"""Taking blocks away, in two steps: first their axes, then the blocks themselves."""
+
+from __future__ import annotations
+
+from tensormill.ir import rewrite, rule, substitute
+from tensormill.ir.transform import Pass
+from tensormill.lowering.common import function_pass
+from tensormill.tir import Allocate, BlockRealize, IfThenElse, Stmt, op
+
+
+def ConvertBlocksToOpaque() -> Pass:
+    """Replace the axes of each block by their values.
+
+    vi = T.axis.spatial(8, i * 4 + j); B[vi] = A[vi]     ->     B[i * 4 + j] = A[i * 4 + j]
+    """
+    return function_pass("ConvertBlocksToOpaque", lambda func: rewrite(func, [substitute_axes]))
+
+
+@rule
+def substitute_axes(realize: BlockRealize) -> BlockRealize:
+    assert realize.block.init is None, "LowerInitBlock comes first"
+    values = {var: op.cast(value, var.dtype) for var, value in realize.bindings.items()}
+    block = substitute(realize.block.replace(iter_vars=()), values)
+    return realize.replace(iter_values=(), block=block)
+
+
+def LowerOpaqueBlock() -> Pass:
+    """Turn the predicate of each block into an `if`, and its buffers into allocations."""
+    return function_pass("LowerOpaqueBlock", lambda func: rewrite(func, [dissolve_block]))
+
+
+@rule
+def dissolve_block(realize: BlockRealize) -> Stmt:
+    assert not realize.iter_values, "ConvertBlocksToOpaque comes first"
+    body = realize.block.body
+    for buffer in reversed(realize.block.alloc_buffers):
+        body = Allocate(buffer, body)
+    return body if op.is_const(realize.predicate, 1) else IfThenElse(realize.predicate, body)

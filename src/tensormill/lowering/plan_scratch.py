@@ -1,0 +1,71 @@
+"""Place the buffers that are too big for the stack, or of open size, in the context's scratch.
+
+A buffer inside a parallel loop gets one slice for each worker:
+
+    for i in T.parallel(n):             scratch = T.reserve_scratch(size * T.worker_count())
+        panel = alloc(k, 16)      ->    for i in T.parallel(n):
+                                            panel = scratch + size * T.worker_id()
+"""
+
+from __future__ import annotations
+
+from tensormill.base.dtype import HANDLE, INT64
+from tensormill.base.errors import UnsupportedError
+from tensormill.ir import Node, walk
+from tensormill.ir.transform import Pass
+from tensormill.lowering.common import function_pass
+from tensormill.runtime.abi import ALIGNMENT
+from tensormill.tir import (
+    Allocate,
+    DeclBuffer,
+    ForKind,
+    LetStmt,
+    PrimExpr,
+    PrimFunc,
+    Stmt,
+    Var,
+    builtin,
+    op,
+)
+from tensormill.tir.arith import Analyzer
+from tensormill.tir.scope import Scope, rewrite_in_scope
+
+# Small against the least stack that a thread may have: 128 KiB with musl.
+_STACK_BUDGET = 32 * 1024
+
+
+def PlanScratch() -> Pass:
+    return function_pass("PlanScratch", _plan_scratch)
+
+
+def _plan_scratch(func: PrimFunc) -> PrimFunc:
+    scratch = Var("scratch", HANDLE)
+    known_at_entry = {*func.params, *func.shape_vars}
+    total = op.int64(0)
+    stack_left = _STACK_BUDGET
+
+    def place(_: Node, stmt: Node, scope: Scope) -> Stmt | None:
+        nonlocal total, stack_left
+        if not isinstance(stmt, Allocate):
+            return None
+        buffer = stmt.buffer
+        size = Analyzer().simplify(op.max(op.product(buffer.shape), 0) * buffer.dtype.itemsize)
+        if (constant := op.const_int(size)) is not None and constant <= stack_left:
+            stack_left -= constant
+            return None
+        if not known_at_entry.issuperset(walk(size, Var)) or not Analyzer().is_pure(size):
+            raise UnsupportedError(
+                f"the size of {buffer.name!r} must be known when its function starts", at=stmt.span
+            )
+        size = op.truncdiv(size + ALIGNMENT - 1, ALIGNMENT) * ALIGNMENT
+        offset: PrimExpr = total
+        if any(loop.kind is ForKind.PARALLEL for loop in scope.loops):
+            offset = offset + size * op.call(INT64, builtin.WORKER_ID)
+            size = size * op.call(INT64, builtin.WORKER_COUNT)
+        total = total + size
+        return LetStmt(buffer.data, op.byte_offset(scratch, offset), DeclBuffer(buffer, stmt.body))
+
+    body = rewrite_in_scope(func.body, Scope(func), place)
+    if op.is_const(total, 0):
+        return func
+    return func.with_body(LetStmt(scratch, op.call(HANDLE, builtin.RESERVE_SCRATCH, total), body))

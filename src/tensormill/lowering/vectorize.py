@@ -1,0 +1,216 @@
+"""Turn each vectorized loop into vector statements.
+
+    for i in T.vectorized(8):       if o * 8 + 7 < n:
+        if o * 8 + i < n:     ->        B[Ramp(o * 8, 1, 8)] = A[Ramp(o * 8, 1, 8)]
+            B[o*8+i] = A[o*8+i]     else:
+                                        the same, under a mask
+
+Conditions on the lane get a version in which they hold for every lane, so that only an edge pays
+for masks. A body that has no vector form stays a serial loop, which means the same.
+"""
+
+from __future__ import annotations
+
+from tensormill import tir
+from tensormill.base.dtype import INT32, INT64
+from tensormill.ir import Node, walk
+from tensormill.ir.transform import Pass
+from tensormill.lowering.common import function_pass
+from tensormill.lowering.simplify import simplify
+from tensormill.tir import (
+    Broadcast,
+    Call,
+    For,
+    ForKind,
+    IfThenElse,
+    PrimExpr,
+    Ramp,
+    Stmt,
+    builtin,
+    op,
+)
+from tensormill.tir.arith import Analyzer, Poly
+from tensormill.tir.arith.analyzer import is_index
+from tensormill.tir.arith.polynomial import Leaf
+from tensormill.tir.scope import Scope, rewrite_in_scope
+
+
+class _NoVectorForm(Exception):
+    pass
+
+
+def VectorizeLoop() -> Pass:
+    return function_pass(
+        "VectorizeLoop",
+        lambda func: func.with_body(rewrite_in_scope(func.body, Scope(func), _lower)),
+    )
+
+
+def _lower(_: Node, loop: Node, scope: Scope) -> Stmt | None:
+    if not isinstance(loop, For) or loop.kind is not ForKind.VECTORIZED:
+        return None
+    if (op.const_int(loop.extent) or 0) < 2:
+        return loop.replace(kind=ForKind.SERIAL)
+    all_lanes = _holds_for_all_lanes(loop, scope)
+    if op.is_const(all_lanes, 1):
+        return _vectorize(loop, scope)
+    inside = Scope(IfThenElse(all_lanes, loop), scope)
+    body = simplify(loop.body, Scope(loop, inside))
+    return IfThenElse(
+        all_lanes, _vectorize(loop.replace(body=body), inside), _vectorize(loop, scope)
+    )
+
+
+def _holds_for_all_lanes(loop: For, scope: Scope) -> PrimExpr:
+    """A scalar condition under which the body's bounds checks and clamps do nothing."""
+    analyzer, lane = Scope(loop, scope).analyzer, loop.loop_var
+    inner_vars = {inner.loop_var for inner in walk(loop.body, For)}
+    inner_vars |= {let.var for let in walk(loop.body, tir.LetStmt)}
+    worst_cases: dict[Poly, None] = {}
+    for test in walk(loop.body, (tir.Comparison, tir.Min)):
+        if not is_index(test.a) or isinstance(test, tir.EQ):
+            continue
+        is_left = lane in analyzer.poly(test.a).variables
+        claim = (
+            test
+            if isinstance(test, tir.Comparison)
+            else test.a <= test.b
+            if is_left
+            else test.b <= test.a
+        )
+        for slack in analyzer.slacks(claim) or ():
+            step = _step(slack, lane)
+            if step is not None and step.constant and inner_vars.isdisjoint(slack.variables):
+                extremes = analyzer.extremes(slack, {lane})
+                if extremes and not scope.analyzer.is_nonnegative(-extremes[0] - 1):
+                    worst_cases[extremes[0]] = None
+    return op.all(*(slack.to_expr(INT64) >= 0 for slack in worst_cases))
+
+
+def _step(poly: Poly, lane: tir.Var) -> Poly | None:
+    """How much `poly` grows from lane to lane, if that is the same for all of them."""
+    step, rest = poly.split(Leaf.of_var(lane))
+    return None if lane in step.variables or lane in rest.variables else step
+
+
+def _vectorize(loop: For, scope: Scope) -> Stmt:
+    try:
+        return _Vectorizer(loop, Scope(loop, scope).analyzer, None).statement(loop.body)
+    except _NoVectorForm:
+        return loop.replace(kind=ForKind.SERIAL)
+
+
+class _Vectorizer:
+    """Rewrites code for all lanes at once. What is the same in every lane stays scalar."""
+
+    def __init__(self, loop: For, analyzer: Analyzer, mask: PrimExpr | None) -> None:
+        self.loop = loop
+        self.lanes = op.const_int(loop.extent) or 0
+        self.analyzer = analyzer  # knows nothing that only holds under the mask
+        self.mask = mask
+        self._done: dict[PrimExpr, PrimExpr] = {}
+
+    def _where(self, condition: PrimExpr) -> _Vectorizer:
+        mask = condition if self.mask is None else tir.And(self.mask, condition)
+        return _Vectorizer(self.loop, self.analyzer, mask)
+
+    def _wide(self, value: PrimExpr) -> PrimExpr:
+        return value if value.dtype.lanes > 1 else Broadcast(value, self.lanes)
+
+    def _uniform(self, expr: PrimExpr) -> PrimExpr:
+        if self.value(expr).dtype.lanes > 1:
+            raise _NoVectorForm
+        return expr
+
+    def statement(self, stmt: Stmt) -> Stmt:
+        match stmt:
+            case tir.BufferStore(indices=(index,), predicate=None):
+                lanes = self.value(index)
+                if lanes.dtype.lanes == 1:
+                    raise _NoVectorForm
+                return stmt.replace(
+                    value=self._wide(self.value(stmt.value)), indices=[lanes], predicate=self.mask
+                )
+            case tir.SeqStmt():
+                return stmt.map_children(self.statement)
+            case For():
+                self._uniform(stmt.min + stmt.extent)
+                return stmt.replace(body=self.statement(stmt.body))
+            case IfThenElse():
+                condition = self.value(stmt.condition)
+                if condition.dtype.lanes == 1:
+                    sides = (
+                        self.statement(side) for side in (stmt.then_case, stmt.else_case) if side
+                    )
+                    return IfThenElse(condition, *sides)
+                # A mask is evaluated at each use, so it must not load what a store may change.
+                if stmt.else_case is not None or not self.analyzer.is_pure(stmt.condition):
+                    raise _NoVectorForm
+                return self._where(condition).statement(stmt.then_case)
+            case tir.Evaluate(value=tir.IntImm()):
+                return stmt
+        raise _NoVectorForm
+
+    def value(self, expr: PrimExpr) -> PrimExpr:
+        if expr.dtype.lanes > 1:
+            raise _NoVectorForm
+        if expr not in self._done:
+            self._done[expr] = self._compute(expr)
+        return self._done[expr]
+
+    def _compute(self, expr: PrimExpr) -> PrimExpr:
+        if is_index(expr) and isinstance(expr, tir.Var | tir.Add | tir.Sub | tir.Mul):
+            ramp = self._ramp(expr)
+            if ramp is not None:
+                return ramp
+        match expr:
+            case tir.BufferLoad(indices=(index,), predicate=None):
+                return self._load(expr, self.value(index))
+            case Call(op=builtin.IF_THEN_ELSE, args=(condition, a, b)):
+                return self._branch(self.value(condition), a, b)
+            case tir.BufferLoad():
+                raise _NoVectorForm
+            case Call() if expr.op.get_attr("effect"):
+                if self.mask is not None or any(self.value(a).dtype.lanes > 1 for a in expr.args):
+                    raise _NoVectorForm
+                return expr
+            case tir.Comparison() if (mask := self._lane_mask(expr)) is not None:
+                return mask
+        operands = [child for child in expr.children() if isinstance(child, PrimExpr)]
+        if all(self.value(operand).dtype.lanes == 1 for operand in operands):
+            return expr
+        wide = expr.map_children(lambda operand: self._wide(self.value(operand)))
+        return (
+            wide.replace(dtype=expr.dtype.with_lanes(self.lanes))
+            if isinstance(expr, tir.Cast | Call)
+            else wide
+        )
+
+    def _ramp(self, expr: PrimExpr) -> PrimExpr | None:
+        poly, lane = self.analyzer.poly(expr), self.loop.loop_var
+        step = _step(poly, lane)
+        if step is None or step == 0 or (self.mask is not None and not poly.is_pure):
+            return None
+        base = poly + step * (self.analyzer.poly(self.loop.min) - Poly.of(lane))
+        return Ramp(base.to_expr(expr.dtype), step.to_expr(expr.dtype), self.lanes)
+
+    def _lane_mask(self, comparison: tir.Comparison) -> PrimExpr | None:
+        """`base + lane < limit` as a comparison of small numbers, which is far cheaper."""
+        slacks, lane = self.analyzer.slacks(comparison) or [], self.loop.loop_var
+        if len(slacks) != 1 or _step(slacks[0], lane) != -1:
+            return None
+        count = slacks[0] + Poly.of(lane) + 1 - self.analyzer.poly(self.loop.min)
+        active = op.min(op.max(count.to_expr(INT64), 0), self.lanes)
+        return Ramp(op.const(0), op.const(1), self.lanes) < op.cast(active, INT32)
+
+    def _load(self, load: tir.BufferLoad, index: PrimExpr) -> PrimExpr:
+        position, size = map(self.analyzer.poly, (load.indices[0], load.buffer.shape[0]))
+        if self.mask is None or (position.is_pure and self.analyzer.is_below(position, size)):
+            return load if index is load.indices[0] else load.replace(indices=[index])
+        return load.replace(indices=[self._wide(index)], predicate=self.mask)
+
+    def _branch(self, condition: PrimExpr, a: PrimExpr, b: PrimExpr) -> PrimExpr:
+        if condition.dtype.lanes == 1:
+            return op.if_then_else(condition, self.value(a), self.value(b))
+        a, b = self._where(condition).value(a), self._where(tir.Not(condition)).value(b)
+        return tir.Select(condition, self._wide(a), self._wide(b))

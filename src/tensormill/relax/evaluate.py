@@ -1,0 +1,62 @@
+"""The reference evaluation of a graph: each operator's definition, in NumPy, with no optimisation."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensormill import te, tir
+from tensormill.base.errors import InvalidValueError, UnsupportedError, located
+from tensormill.relax.expr import Call, Constant, Expr, Function, Tuple
+from tensormill.relax.operator import instantiate, operator_of
+from tensormill.tir.evaluate import Evaluator
+
+
+def evaluate(func: Function, *args: np.ndarray) -> Any:
+    """The result of a function of operators: an array, or a tuple of them."""
+    values: dict[Expr, Any] = dict(zip(func.params, args, strict=True))
+    sizes = {
+        extent: np.int64(size)
+        for param, array in values.items()
+        for extent, size in zip(param.struct_info.shape, array.shape)
+        if isinstance(extent, tir.Var)
+    }
+    for param, array in values.items():
+        info = param.struct_info
+        shape = tuple(int(Evaluator(sizes)(extent)) for extent in info.shape)
+        if (array.shape, array.dtype) != (shape, info.dtype.numpy):
+            raise InvalidValueError(f"{param} must be {info.dtype} of shape {shape}")
+
+    def value_of(expr: Expr) -> Any:
+        match expr:
+            case Constant():
+                return expr.data
+            case Tuple():
+                return tuple(map(value_of, expr.fields))
+            case Call() if operator_of(expr):
+                return evaluate_call(expr, [value_of(arg) for arg in expr.args], sizes)
+            case Call(attrs=tir.AssertStmt() as requirement):
+                return _check([requirement], sizes)
+            case Call():
+                raise UnsupportedError("only a graph of operators has a reference evaluation")
+        return values[expr]
+
+    for binding in func.bindings():
+        with located(binding.value.span):
+            values[binding.var] = value_of(binding.value)
+    return value_of(func.body.body)
+
+
+def evaluate_call(
+    call: Call, arrays: Sequence[np.ndarray], sizes: Mapping[tir.Var, Any]
+) -> np.ndarray:
+    instance = instantiate(call)
+    _check(instance.requirements, sizes)
+    return te.evaluate(instance.output, dict(zip(instance.inputs, arrays)), sizes)
+
+
+def _check(requirements: Sequence[tir.AssertStmt], sizes: Mapping[tir.Var, Any]) -> None:
+    for requirement in requirements:
+        Evaluator(sizes).check(requirement.condition, requirement.message, requirement.shown)

@@ -1,0 +1,63 @@
+"""Laying tensors out in one arena, so that those alive at the same time do not overlap.
+
+Sizes are polynomials in the open dimensions. Tensors whose sizes are multiples of the same
+polynomial share a zone, in which offsets are plain integers times that unit.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from tensormill.base.dtype import INT64
+from tensormill.relax.expr import Expr
+from tensormill.runtime.abi import ALIGNMENT
+from tensormill.tir import PrimExpr, op
+from tensormill.tir.arith import Analyzer, Poly
+
+
+@dataclass(frozen=True)
+class Lifetime:
+    owner: Expr
+    size: PrimExpr  # in bytes
+    first: int  # the steps at which it is written, and last read
+    last: int
+
+
+@dataclass
+class Zone:
+    unit: PrimExpr
+    height: int = 0  # in units
+    offsets: dict[Expr, int] = field(default_factory=dict)
+    _occupied: list[tuple[int, int, int]] = field(default_factory=list)  # start, end, last step
+
+    def place(self, tensor: Lifetime, units: int) -> None:
+        """Take the lowest gap. Tensors must come in the order in which they are written."""
+        self._occupied = sorted(each for each in self._occupied if each[2] >= tensor.first)
+        start = 0
+        for other_start, other_end, _ in self._occupied:
+            if other_start - start >= units:
+                break
+            start = other_end
+        self._occupied.append((start, start + units, tensor.last))
+        self.offsets[tensor.owner] = start
+        self.height = max(self.height, start + units)
+
+
+def plan_arena(tensors: Iterable[Lifetime]) -> list[Zone]:
+    """The zones, which follow one another in the arena. Every offset is aligned."""
+    analyzer = Analyzer()
+    zones: dict[tuple[Poly, int], Zone] = {}
+    for tensor in sorted(tensors, key=lambda tensor: tensor.first):
+        size = analyzer.poly(tensor.size)
+        if size.constant is not None:
+            unit, units = Poly.of(1), -(-size.constant // ALIGNMENT) * ALIGNMENT
+        else:
+            unit, units = size.divide(Poly.of(size.content))[0], size.content
+        # The unit is rounded up by whatever the count of units lacks for alignment.
+        rounding = ALIGNMENT // math.gcd(units, ALIGNMENT)
+        if (unit, rounding) not in zones:
+            zones[unit, rounding] = Zone(op.ceildiv(unit.to_expr(INT64), rounding) * rounding)
+        zones[unit, rounding].place(tensor, units)
+    return list(zones.values())

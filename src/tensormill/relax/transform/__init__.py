@@ -1,0 +1,12 @@
+"""Passes over graphs."""
+
+from tensormill.relax.transform.convert_layout import ConvertToChannelsLast
+from tensormill.relax.transform.dead_code import DeadCodeElimination
+from tensormill.relax.transform.fold_constant import FoldConstant
+from tensormill.relax.transform.fold_scale import FoldScaleAxis
+from tensormill.relax.transform.fuse_ops import FuseOps
+from tensormill.relax.transform.fuse_tir import FuseTIR
+from tensormill.relax.transform.legalize_ops import LegalizeOps
+from tensormill.relax.transform.op_pattern import AnnotateTIROpPattern
+from tensormill.relax.transform.pack_weights import PackWeights
+from tensormill.relax.transform.views import RewriteDataflowReshape

@@ -1,0 +1,133 @@
+"""Keep activations channels-last, and cancel transposes.
+
+Convolutions and pools take their input transposed and give their result transposed back. Each
+transpose is then put off for as long as operators can work in the other layout, so that most meet
+their inverse. Those that are left stand where the graph really needs the original order.
+
+    conv(relu(conv(x)))     ->     to_nchw(conv_nhwc(relu(conv_nhwc(to_nhwc(x)))))
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensormill.ir.transform import Pass
+from tensormill.relax.block_builder import BlockBuilder
+from tensormill.relax.expr import Call, Constant, Expr, Function, Var
+from tensormill.relax.mutator import Mutator, mutator_pass
+from tensormill.relax.op.manipulate import PermuteDims, Reshape
+from tensormill.relax.op.nn import Matmul, Windowed
+from tensormill.relax.operator import Order, operator_of
+from tensormill.tir import PrimExpr, op
+from tensormill.tir.arith import Analyzer
+
+
+def ConvertToChannelsLast() -> Pass:
+    return mutator_pass("ConvertToChannelsLast", _LayoutConverter, opt_level=2)
+
+
+class _LayoutConverter(Mutator):
+    """A tensor in another layout is bound to a transpose of it, which is dropped if unused."""
+
+    def __init__(self, builder: BlockBuilder, func: Function) -> None:
+        super().__init__(builder, func)
+        self._transposed: dict[tuple[Expr, Order], Expr] = {}
+        self._ages: dict[Expr, int] = {
+            binding.var: age for age, binding in enumerate(func.bindings())
+        }
+
+    def visit_call(self, var: Var, call: Call) -> Expr | None:
+        operator = operator_of(call)
+        if operator is None or not call.args:
+            return None
+        data, *others = call.args
+        held, order = self._source(data)
+        match operator:
+            case PermuteDims():
+                return _view(held, tuple(order[axis] for axis in operator.axes))
+            case Windowed(channels_last=False):
+                last = len(order) - 1
+                wanted = (0, last, *range(1, last))
+                converted = operator.replace(channels_last=True)
+                return _view(converted(self._in_layout(data, wanted), *others), wanted)
+            case Reshape():
+                return _merge_axes(held, order, operator.shape)
+            case Matmul():
+                return self._absorb_flatten(data, others[0])
+        order = self._leading_layout(call.args)
+        permuted = None if _is_identity(order) else operator.permuted(order)
+        if permuted is None:
+            return None
+        return _view(permuted[0](*(self._in_layout(arg, order) for arg in call.args)), permuted[1])
+
+    def _source(self, tensor: Expr) -> tuple[Expr, Order]:
+        """The tensor that holds the data of `tensor`, and the layout that it is in there."""
+        match self.builder.lookup_binding(tensor):
+            case Call(args=(held,), attrs=PermuteDims(axes)):
+                return held, axes
+        return tensor, tuple(range(tensor.struct_info.ndim))
+
+    def _leading_layout(self, args: Sequence[Expr]) -> Order:
+        """The layout of the operand that is dearest to transpose: the largest, then the newest."""
+
+        def weight(arg: Expr) -> tuple[int, bool, int, int]:
+            shape = arg.struct_info.shape
+            spread = sum(not op.is_const(extent, 1) for extent in shape)
+            return len(shape), not isinstance(arg, Constant), spread, self._ages.get(arg, -1)
+
+        return self._source(max(args, key=weight))[1]
+
+    def _in_layout(self, tensor: Expr, order: Order) -> Expr:
+        """A tensor that holds `tensor` in layout `order`. A lower rank is first padded with ones."""
+        if (tensor, order) not in self._transposed:
+            held, present = self._source(tensor)
+            missing = len(order) - len(present)
+            if missing:
+                held = Reshape((*[op.int64(1)] * missing, *held.struct_info.shape))(held)
+                present = (*range(missing), *(axis + missing for axis in present))
+            axes = tuple(present[order.index(axis)] for axis in range(len(order)))
+            self._transposed[tensor, order] = self.builder.leaf(_view(held, axes))
+        return self._transposed[tensor, order]
+
+    def _absorb_flatten(self, data: Expr, weights: Expr) -> Expr | None:
+        """matmul(flatten(transpose(x)), W) is matmul(flatten(x), W with its rows reordered)."""
+        match self.builder.lookup_binding(data), weights:
+            case Call(args=(tensor,), attrs=Reshape((batch, _)) as flatten), Constant(array):
+                held, order = self._source(tensor)
+                sizes = [op.const_int(extent) or 0 for extent in tensor.struct_info.shape[1:]]
+                if _is_identity(order) or order[0] != 0 or array.ndim != 2 or not all(sizes):
+                    return None
+                if Analyzer().can_prove_equal(batch, tensor.struct_info.shape[0]):
+                    rows = [order.index(axis) - 1 for axis in range(1, len(order))]
+                    moved = array.reshape(*sizes, array.shape[1]).transpose(*rows, len(rows))
+                    return Matmul()(flatten(held), Constant(moved.reshape(array.shape)))
+        return None
+
+
+def _is_identity(order: Sequence[int]) -> bool:
+    return list(order) == sorted(order)
+
+
+def _view(held: Expr, order: Order) -> Expr:
+    return held if _is_identity(order) else PermuteDims(order)(held)
+
+
+def _merge_axes(held: Expr, order: Order, shape: Sequence[PrimExpr]) -> Expr | None:
+    """A reshape that only merges axes which are neighbours in `held` too can be done there."""
+    if _is_identity(order):
+        return None
+    equal = Analyzer().can_prove_equal
+    pending, starts = list(order), []
+    for extent in shape:
+        if not pending:
+            return None
+        starts.append(axis := pending.pop(0))
+        size = held.struct_info.shape[axis]
+        while not equal(size, extent):
+            if not pending or pending.pop(0) != (axis := axis + 1):
+                return None
+            size = size * held.struct_info.shape[axis]
+    if pending:
+        return None
+    merged = tuple(shape[starts.index(start)] for start in sorted(starts))
+    return _view(Reshape(merged)(held), tuple(map(sorted(starts).index, starts)))

@@ -1,0 +1,159 @@
+"""Decide which kernel calls of a dataflow block become one kernel.
+
+A group has one result, and nothing outside it uses its other values. First each contraction takes
+the elementwise work after it, as an epilogue. Then each remaining call joins its consumers, if
+they are all in one group that has room for it. Any grouping is correct; these are the quick ones.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from tensormill.ir import IRModule
+from tensormill.relax.expr import Expr, VarBinding, operands
+from tensormill.relax.kernel_call import KernelCall
+from tensormill.relax.transform.op_pattern import OP_PATTERN, OpPattern
+from tensormill.schedule.structure import Stage, match_stages
+from tensormill.tir import PrimFunc, op
+from tensormill.tir.arith import Analyzer, Poly
+
+_MAX_CALLS = 32  # bounds the depth of a fused expression, and the time to schedule it
+_MAX_ARGUMENTS = 32
+
+
+@dataclass(frozen=True)
+class _Kernel:
+    func: PrimFunc
+
+    @property
+    def pattern(self) -> int:
+        return self.func.attrs.get(OP_PATTERN, OpPattern.OPAQUE)
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        return match_stages(self.func) or []
+
+    @cached_property
+    def rows(self) -> list[Poly]:
+        """The extents along which its first reduction keeps separate results."""
+        stage = next(stage for stage in self.stages if stage.is_reduction)
+        return stage.extents(stage.spatial)
+
+    def reads_once(self, position: int) -> bool:
+        """Whether it is one stage that takes each element of this argument once."""
+        buffer = self.func.buffers[position]
+        if self.pattern > OpPattern.INJECTIVE or len(self.stages) != 1:
+            return False
+        (stage,) = self.stages
+        loads = [load for load in stage.loads if load.buffer is buffer]
+        return len(loads) == 1 and stage.reads_once(loads[0])
+
+
+@dataclass(eq=False)
+class _Group:
+    members: list[int]  # positions of bindings; the greatest gives the result
+    arguments: int
+    operand_side: set[int] = field(default_factory=set)  # a contraction, and the copies it reads
+    rows: list[Poly] | None = None
+
+
+def find_groups(
+    bindings: Sequence[VarBinding], escaping: Set[Expr], mod: IRModule
+) -> list[list[int]]:
+    """Groups of two or more positions in `bindings`. `escaping` are used after the block."""
+    grouper = _Grouper(bindings, escaping, mod)
+    for position, kernel in grouper.kernels.items():
+        if kernel.pattern == OpPattern.OUT_ELEMWISE_FUSABLE:
+            grouper.grow_epilogue(position)
+    for position in reversed(grouper.kernels):
+        if position not in grouper.groups:
+            grouper.join_consumers(position)
+    return [
+        sorted(group.members)
+        for group in dict.fromkeys(grouper.groups.values())
+        if len(group.members) > 1
+    ]
+
+
+class _Grouper:
+    def __init__(self, bindings: Sequence[VarBinding], escaping: Set[Expr], mod: IRModule) -> None:
+        self.bindings = bindings
+        self.groups: dict[int, _Group] = {}
+        self.calls = {
+            at: call for at, b in enumerate(bindings) if (call := KernelCall.match(b.value))
+        }
+        by_name = {name: _Kernel(func) for name, func in mod.functions_of(PrimFunc).items()}
+        kernels = ((at, by_name[call.name]) for at, call in self.calls.items())
+        self.kernels = {at: kernel for at, kernel in kernels if kernel.pattern != OpPattern.OPAQUE}
+        beyond = len(bindings)
+        self.users: dict[Expr, set[int]] = {
+            b.var: {beyond} if b.var in escaping else set() for b in bindings
+        }
+        for at, binding in enumerate(bindings):
+            for operand in operands(binding.value):
+                self.users.get(operand, set()).add(at)
+
+    def _users_of(self, position: int) -> set[int]:
+        return self.users[self.bindings[position].var]
+
+    def _found(self, members: list[int]) -> _Group:
+        group = _Group(members, sum(len(self.calls[at].args) for at in members))
+        self.groups.update(dict.fromkeys(members, group))
+        return group
+
+    def grow_epilogue(self, anchor: int) -> None:
+        members, complete = [anchor], 1
+        values: set[Expr] = {self.bindings[anchor].var}
+        frontier = sorted(self._users_of(anchor))
+        while frontier and len(members) < _MAX_CALLS // 2:
+            at = heapq.heappop(frontier)
+            if at in self.groups or at not in self.kernels:
+                break
+            kernel = self.kernels[at]
+            # Two paths from the anchor must reach an element by the same index.
+            if kernel.pattern == OpPattern.INJECTIVE and frontier:
+                break
+            if not all(
+                kernel.reads_once(i) for i, arg in enumerate(self.calls[at].args) if arg in values
+            ):
+                break
+            members.append(at)
+            values.add(self.bindings[at].var)
+            if not frontier:
+                complete = len(members)
+            for user in self._users_of(at).difference(frontier):
+                heapq.heappush(frontier, user)
+        self._found(members[:complete]).operand_side.add(anchor)
+
+    def join_consumers(self, position: int) -> None:
+        users, kernel = self._users_of(position), self.kernels[position]
+        group, *others = {self.groups.get(user) for user in users} or {None}
+        if group is None or others or not self._fits(position, group):
+            group = self._found([position])
+        else:
+            group.members.append(position)
+            group.arguments += len(self.calls[position].args)
+            self.groups[position] = group
+            if users & group.operand_side:
+                group.operand_side.add(position)
+        if kernel.pattern == OpPattern.COMM_REDUCE:
+            group.rows = kernel.rows
+
+    def _fits(self, position: int, group: _Group) -> bool:
+        kernel, call = self.kernels[position], self.calls[position]
+        if len(group.members) >= _MAX_CALLS or group.arguments + len(call.args) > _MAX_ARGUMENTS:
+            return False
+        if self._users_of(position) & group.operand_side:
+            return len(kernel.stages) == 1 and kernel.stages[0].is_copy
+        if kernel.pattern <= OpPattern.INJECTIVE:
+            return True
+        shape = self.calls[max(group.members)].result.shape
+        extents = [Analyzer().poly(extent) for extent in shape if not op.is_const(extent, 1)]
+        is_row_wise = extents[: len(kernel.rows)] == kernel.rows and group.rows in (
+            None,
+            kernel.rows,
+        )
+        return is_row_wise and not group.operand_side

@@ -1,0 +1,34 @@
+"""Recognising a product with constant weights."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensormill.relax.expr import Call, Constant
+from tensormill.relax.op.nn import Conv, Matmul
+
+
+@dataclass(frozen=True)
+class Weights:
+    """The second operand of a convolution or of a matmul."""
+
+    array: np.ndarray
+    axes: tuple[int, ...]  # that of the output channels, then the others in the order of summation
+    output_axis: int  # where the result has its channels
+    groups: int = 1
+
+    @property
+    def channels(self) -> int:
+        return self.array.shape[self.axes[0]]
+
+
+def match_weights(call: Call) -> Weights | None:
+    match call:
+        case Call(args=(_, Constant(array)), attrs=Conv() as conv) if array.size:
+            axes = (0, *range(2, array.ndim), 1)
+            return Weights(array, axes, array.ndim - 1 if conv.channels_last else 1, conv.groups)
+        case Call(args=(data, Constant(array)), attrs=Matmul()) if array.size and array.ndim == 2:
+            return Weights(array, (1, 0), data.struct_info.ndim - 1)
+    return None

@@ -1,0 +1,184 @@
+"""A compiled model: named inputs in, named outputs out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from tensormill.base.dtype import DataType
+from tensormill.base.errors import (
+    FileError,
+    InvalidTypeError,
+    InvalidValueError,
+    UnsupportedError,
+    did_you_mean,
+    located,
+)
+from tensormill.base.files import PathLike
+from tensormill.base.version import __version__
+from tensormill.runtime import mill_file, tensors
+from tensormill.runtime.abi import ABI_VERSION
+from tensormill.runtime.module import Module
+from tensormill.runtime.native_code import NativeCode
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or output. An open dimension is given by its name, or by a formula over names."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+class Model:
+    """What `compile_model` and `load_model` return. Several threads may run it at once."""
+
+    def __init__(
+        self,
+        module: Module,
+        inputs: Sequence[TensorSpec],
+        outputs: Sequence[TensorSpec],
+        kernels: Sequence[str],
+    ) -> None:
+        self.inputs = list(inputs)
+        self.outputs = list(outputs)
+        self.kernels = list(kernels)  # the name of each kernel that one run calls, in order
+        self._module = module
+
+    @property
+    def threads(self) -> int:
+        return self._module.threads
+
+    def run(
+        self, feeds: Mapping[str, Any], out: Mapping[str, np.ndarray] | None = None
+    ) -> dict[str, np.ndarray]:
+        """Compute the outputs, in the graph's order. Those named in `out` go into its arrays."""
+        out = {} if out is None else out
+        _require_known(feeds, self.inputs, "input")
+        _require_known(out, self.outputs, "output")
+        if missing := [str(spec) for spec in self.inputs if spec.name not in feeds]:
+            raise InvalidValueError(f"missing input: {'; '.join(missing)}")
+        arrays = [tensors.densified(_as_array(feeds[spec.name], spec)) for spec in self.inputs]
+        arguments = [tensors.describe(array) for array in arrays]
+        results: list[Any] = []
+        for spec in self.outputs:
+            if spec.name in out:
+                results.append(_destination(out[spec.name], spec, arrays))
+                arrays.append(results[-1])
+                arguments.append(tensors.describe(results[-1]))
+            else:
+                results.append(tensors.Result(DataType(spec.dtype), len(spec.shape)))
+                arguments.append(results[-1].tensor)
+        self._module.invoke("main", arguments)
+        outputs = {spec.name: np.asarray(result) for spec, result in zip(self.outputs, results)}
+        for name, array in out.items():
+            if outputs[name] is not array:
+                array[...] = outputs[name]
+        return {**outputs, **out}
+
+    def save(self, path: PathLike) -> None:
+        """Write a `.mill` file, which `load_model` opens without the compiler."""
+        code = self._module.code
+        manifest = {
+            "written_by": __version__,
+            "abi_version": ABI_VERSION,
+            "triple": code.triple,
+            "cpu_features": code.features,
+            "entries": code.entries,
+            "inputs": [asdict(spec) for spec in self.inputs],
+            "outputs": [asdict(spec) for spec in self.outputs],
+            "kernels": self.kernels,
+        }
+        mill_file.write(path, manifest, [self._module.constants, code.support, *code.objects])
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
+        return f"<Model ({inputs}) -> ({outputs})>"
+
+
+def load_model(path: PathLike, threads: int | None = None) -> Model:
+    """Open a file that `Model.save` wrote. It holds native code: trust it as you would a program."""
+    model = read_model(path, threads)
+    with located(path):
+        model._module.code.require_runnable()
+    return model
+
+
+def read_model(path: PathLike, threads: int | None) -> Model:
+    """`load_model`, for a model that may be meant for another machine."""
+    manifest, sections = mill_file.read(path)
+    try:
+        abi_version, (constants, support, *objects) = manifest["abi_version"], sections
+        images = tuple(image.tobytes() for image in objects)
+        features = tuple(manifest["cpu_features"])
+        code = NativeCode(
+            manifest["triple"], features, support.tobytes(), images, manifest["entries"]
+        )
+        inputs, outputs = (
+            [TensorSpec(s["name"], s["dtype"], tuple(s["shape"])) for s in manifest[side]]
+            for side in ("inputs", "outputs")
+        )
+        kernels = manifest["kernels"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise mill_file.damaged(path, "its manifest is incomplete") from error
+    if abi_version != ABI_VERSION:
+        raise FileError(f"{path} needs another release of tensormill", hint="upgrade tensormill")
+    return Model(Module(code, constants, threads), inputs, outputs, kernels)
+
+
+def _require_known(given: Mapping[str, Any], specs: Sequence[TensorSpec], what: str) -> None:
+    names = [spec.name for spec in specs]
+    listing = f"the {what}s are {', '.join(map(repr, names)) or 'none'}"
+    if not isinstance(given, Mapping):
+        raise InvalidTypeError(
+            f"expected a dict from {what} name to array, not a {type(given).__name__}", hint=listing
+        )
+    for name in given:
+        if name not in names:
+            hint = did_you_mean(str(name), names) or listing
+            raise InvalidValueError(f"unknown {what} {name!r}", hint=hint)
+
+
+def _as_array(value: Any, spec: TensorSpec) -> np.ndarray:
+    try:
+        array = np.asarray(value)
+        # Python's numbers have no width of their own, so they take the input's.
+        if type(value) in (list, tuple, int, float) and (
+            array.size == 0
+            or array.dtype.kind
+            in ("iuf" if "float" in spec.dtype else "iu" if "int" in spec.dtype else "")
+        ):
+            array = np.asarray(array.tolist(), spec.dtype).reshape(array.shape)
+    except (ValueError, TypeError, OverflowError, RuntimeError) as error:
+        raise InvalidValueError(
+            f"input {spec.name!r} is not an array of {spec.dtype}: {error}"
+        ) from error
+    _require_supported(array, spec)
+    return array
+
+
+def _require_supported(array: np.ndarray, spec: TensorSpec) -> None:
+    """Generated code checks the dtype, but only one that it has a number for can be passed."""
+    try:
+        DataType(array.dtype)
+    except UnsupportedError:
+        raise InvalidTypeError(
+            f"{spec.name!r} must have dtype {spec.dtype}, not {array.dtype}"
+        ) from None
+
+
+def _destination(array: np.ndarray, spec: TensorSpec, in_use: Sequence[np.ndarray]) -> np.ndarray:
+    """Where to compute an output that is wanted in `array`."""
+    if not isinstance(array, np.ndarray) or not array.flags.writeable:
+        raise InvalidValueError(f"out[{spec.name!r}] must be a writable NumPy array")
+    _require_supported(array, spec)
+    if tensors.is_dense(array) and not any(np.may_share_memory(array, other) for other in in_use):
+        return array
+    return np.empty(array.shape, array.dtype.newbyteorder("="))

@@ -1,0 +1,71 @@
+"""Object code, and loading it into this process without a linker."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from tensormill.base.errors import TVMError, UnsupportedError
+from tensormill.base.host import architecture, host_cpu, llvm
+from tensormill.runtime.abi import SUPPORT_SYMBOLS
+
+_lock = threading.Lock()
+_library_numbers = itertools.count()
+_support: Any = None
+
+
+@dataclass(frozen=True)
+class NativeCode:
+    triple: str
+    features: tuple[str, ...]  # of the CPU, which the code may use
+    support: bytes  # the thread pool and its neighbours; the first copy loaded serves the process
+    objects: tuple[bytes, ...]
+    entries: dict[str, str]  # the symbol of each function that can be called
+
+    def require_runnable(self) -> None:
+        """Refuse code that would meet an illegal instruction here."""
+        host = host_cpu()
+        systems = {"linux" in triple for triple in (self.triple, host.triple)}
+        hint = "compile the model on this machine, or for a target that this machine matches"
+        if architecture(self.triple) != architecture(host.triple) or len(systems) > 1:
+            raise UnsupportedError(
+                f"the code was compiled for {self.triple}, and this machine is {host.triple}",
+                hint=hint,
+            )
+        if host.features and (missing := sorted(set(self.features) - host.features)):
+            raise UnsupportedError(
+                f"the code was compiled for another CPU: this one lacks {', '.join(missing)}",
+                hint=hint,
+            )
+
+    def load(self) -> Any:
+        """A table from symbol to address. The code stays in memory for as long as the table."""
+        global _support
+        self.require_runnable()
+        with _lock:
+            if _support is None:
+                _support = _link([self.support], {}, SUPPORT_SYMBOLS)
+            imports = {name: _support[name] for name in SUPPORT_SYMBOLS}
+            return _link(self.objects, imports, self.entries.values())
+
+
+@cache
+def _engine() -> Any:
+    return llvm().create_lljit_compiler(use_jit_link=True)
+
+
+def _link(objects: Any, imports: dict[str, int], exports: Any) -> Any:
+    builder = llvm().JITLibraryBuilder().add_current_process()
+    for image in objects:
+        builder.add_object_img(image)
+    for name, address in imports.items():
+        builder.import_symbol(name, address)
+    for name in exports:
+        builder.export_symbol(name)
+    try:
+        return builder.link(_engine(), f"tensormill{next(_library_numbers)}")
+    except RuntimeError as error:
+        raise TVMError(f"the generated code cannot be loaded: {error}") from error

@@ -1,0 +1,189 @@
+"""Splitting, fusing and reordering loops."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from tensormill.ir import Node, substitute, walk
+from tensormill.schedule.error import ScheduleError
+from tensormill.schedule.loop_kinds import shared_buffers
+from tensormill.schedule.stage import has_reduction, match_reduction
+from tensormill.schedule.tree import Tree
+from tensormill.tir import BlockRealize, For, ForKind, PrimExpr, PrimFunc, Stmt, Var, op
+from tensormill.tir.arith import Analyzer
+from tensormill.tir.dependence import touches_distinct_elements
+from tensormill.tir.scope import Scope
+from tensormill.tir.stmt import IfThenElse, SeqStmt, serial_loop
+
+# The annotation of a loop whose last run may be partial; see `split`.
+TAIL = "tail"
+
+
+def split(
+    tree: Tree, loop: For, factors: Sequence[int | PrimExpr | None], tail: str = "guard"
+) -> tuple[PrimFunc, list[For]]:
+    """Turn `loop` into a nest whose extents are `factors`. One may be None, to be inferred.
+
+    Where the factors overshoot, `tail="guard"` skips the spare iterations. With `tail="clamp"`,
+    lowering runs those of the innermost loop in blocks that write scratch memory: they load from
+    the last real iteration and store to padding, so a register tile needs no branch.
+    """
+    _require_plain(loop, "split")
+    if tail not in ("guard", "clamp"):
+        raise ScheduleError('tail must be "guard" or "clamp", not {tail}', tail=repr(tail))
+    scope, dtype = tree.around(loop), loop.loop_var.dtype
+    analyzer = scope.analyzer
+    given = [op.cast(factor, dtype) for factor in factors if factor is not None]
+    if not factors or len(given) < len(factors) - 1:
+        raise ScheduleError("cannot split {loop}: at most one factor can be inferred", loop=loop)
+    if not all(analyzer.can_prove(factor > 0) for factor in given):
+        raise ScheduleError("cannot split {loop}: each factor must be positive", loop=loop)
+    covered = op.cast(op.product(given), dtype)
+    if len(given) == len(factors) and not analyzer.can_prove(covered >= loop.extent):
+        raise ScheduleError(
+            "cannot split {loop}: {covered} iterations do not cover its {extent}",
+            at=loop.span, loop=loop, covered=analyzer.simplify(covered), extent=loop.extent,
+        )  # fmt: skip
+    inferred = analyzer.simplify(op.ceildiv(loop.extent, covered))
+    extents = [inferred if factor is None else op.cast(factor, dtype) for factor in factors]
+    variables = [Var(f"{loop.loop_var.name}_{at}", dtype) for at in range(len(factors))]
+    index: PrimExpr = variables[0]
+    for var, extent in zip(variables[1:], extents[1:]):
+        index = index * extent + var
+
+    body = substitute(loop.body, {loop.loop_var: index + loop.min})
+    if not analyzer.can_prove_equal(op.product(extents), loop.extent):
+        body = _guarded(body, index < loop.extent)
+    for var, extent in reversed(list(zip(variables, extents))):
+        body = serial_loop(var, extent, body)
+        if tail == "clamp" and var is variables[-1]:
+            body = body.replace(annotations={TAIL: tail})
+    return _replace_nest(tree, loop, body, len(variables))
+
+
+def fuse(tree: Tree, *loops: For) -> tuple[PrimFunc, For]:
+    """Turn directly nested loops, outermost first, into one."""
+    if not loops:
+        raise ScheduleError("fuse needs at least one loop")
+    for loop in loops:
+        _require_plain(loop, "fuse")
+    for outer, inner in itertools.pairwise(loops):
+        if outer.body is not inner:
+            raise ScheduleError(
+                "cannot fuse {outer} and {inner}: the second is not the whole body of the first",
+                at=inner.span, outer=outer, inner=inner,
+            )  # fmt: skip
+    _require_rectangular(loops, "fuse")
+    analyzer = tree.around(loops[0]).analyzer
+    dtype = max((loop.loop_var.dtype for loop in loops), key=lambda dtype: dtype.bits)
+    # Two negative extents must not multiply into a loop that runs.
+    extents = [analyzer.simplify(op.max(op.cast(loop.extent, dtype), 0)) for loop in loops]
+    fused = Var("_".join(loop.loop_var.name for loop in loops) + "_fused", dtype)
+    values = {
+        loop.loop_var: op.cast(index, loop.loop_var.dtype) + loop.min
+        for loop, index in zip(loops, op.unflatten_index(fused, extents))
+    }
+    extent = analyzer.simplify(op.product(extents))
+    nest = serial_loop(fused, extent, substitute(loops[-1].body, values))
+    func, (loop,) = _replace_nest(tree, loops[0], nest, 1)
+    return func, loop
+
+
+def reorder(tree: Tree, *ordered_loops: For) -> PrimFunc:
+    """Put some loops of one nest in this order, in the places that they now hold."""
+    if len(set(ordered_loops)) != len(ordered_loops):
+        raise ScheduleError("cannot reorder: a loop is named twice")
+    present = sorted(ordered_loops, key=lambda loop: len(tree.loops_of(loop)))
+    moved = [old for old, new in zip(present, ordered_loops) if old is not new]
+    path = [*tree.loops_of(present[-1]), present[-1]] if present else []
+    if not set(present) <= set(path):
+        raise ScheduleError("cannot reorder: the loops do not lie in one nest")
+    if not moved:
+        return tree.func
+    chain = path[path.index(moved[0]) : path.index(moved[-1]) + 1]
+    for outer, inner in itertools.pairwise(chain):
+        if outer.body is not inner:
+            raise ScheduleError(
+                "cannot reorder: {outer} holds more than {inner}", outer=outer, inner=inner
+            )
+    _require_rectangular(chain, "reorder")
+    _require_free_order(tree, chain)
+    successor = dict(zip(present, ordered_loops))
+    body = chain[-1].body
+    for place in reversed(chain):
+        body = successor.get(place, place).replace(body=body)
+    return tree.edit({chain[0]: body})
+
+
+def _require_free_order(tree: Tree, chain: Sequence[For]) -> None:
+    """Iterations that touch one element must differ in one loop at most, or be a reduction."""
+    varying = {loop.loop_var for loop in chain}
+    for buffer, accesses in shared_buffers(tree, chain[-1], "reorder").items():
+        carriers = [
+            loop for loop in chain if not touches_distinct_elements(accesses, loop, varying)
+        ]
+        (owner, *others) = {access.scope.realize for access in accesses}
+        is_reduction = owner and has_reduction(owner.block) and match_reduction(owner.block)
+        if len(carriers) > 1 and (others or not is_reduction):
+            raise ScheduleError(
+                "cannot reorder {first} and {second}: it may change the order of accesses to {buffer}",
+                at=carriers[0].span, first=carriers[0], second=carriers[1], buffer=buffer,
+            )  # fmt: skip
+
+
+def _has_loaded_range(loop: For) -> bool:
+    return not Analyzer().is_pure(loop.min + loop.extent)
+
+
+def _require_plain(loop: For, action: str) -> None:
+    if loop.kind is not ForKind.SERIAL or loop.annotations:
+        raise ScheduleError(
+            "cannot {action} {loop}: it is already parallel, vectorized, unrolled or annotated",
+            at=loop.span, action=action, loop=loop,
+        )  # fmt: skip
+    if _has_loaded_range(loop):
+        raise ScheduleError("cannot {action} {loop}: its range is loaded", action=action, loop=loop)
+
+
+def _require_rectangular(loops: Sequence[For], action: str) -> None:
+    variables = {loop.loop_var for loop in loops}
+    for loop in loops:
+        if _has_loaded_range(loop) or not variables.isdisjoint(walk(loop.min + loop.extent, Var)):
+            raise ScheduleError(
+                "cannot {action} {loop}: its range varies with the loops round it",
+                at=loop.span, action=action, loop=loop,
+            )  # fmt: skip
+
+
+def _guarded(stmt: Stmt, condition: PrimExpr) -> Stmt:
+    """`stmt` under `condition`, which goes into block predicates so that nests stay perfect."""
+    match stmt:
+        case BlockRealize():
+            return stmt.replace(predicate=op.all(stmt.predicate, condition))
+        case SeqStmt():
+            return stmt.map_children(lambda part: _guarded(part, condition))
+        case For() if not _has_loaded_range(stmt):
+            return stmt.replace(body=_guarded(stmt.body, condition))
+    return IfThenElse(condition, stmt)
+
+
+def _replace_nest(tree: Tree, old: For, new: Stmt, depth: int) -> tuple[PrimFunc, list[For]]:
+    new = simplify_bindings(new, tree.around(old))
+    loops = list(itertools.islice(walk(new, For), depth))
+    return tree.edit({old: new}), loops
+
+
+def simplify_bindings(stmt: Stmt, scope: Scope) -> Stmt:
+    """Tidy the axis values and predicates of the outermost blocks in `stmt`."""
+    if isinstance(stmt, BlockRealize):
+        simplify = scope.analyzer.simplify
+        values = [simplify(value) for value in stmt.iter_values]
+        return stmt.replace(iter_values=values, predicate=simplify(stmt.predicate))
+
+    def visit(child: Node) -> Node:
+        if not isinstance(child, Stmt):
+            return child
+        return simplify_bindings(child, scope.of_child(stmt, child))
+
+    return stmt.map_children(visit)

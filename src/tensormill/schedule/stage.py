@@ -1,0 +1,177 @@
+"""Blocks that define a buffer as a pure function of other buffers. Only these can be moved."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tensormill import tir
+from tensormill.ir import walk
+from tensormill.schedule.error import ScheduleError
+from tensormill.schedule.tree import Tree, access_key, distinct_loads
+from tensormill.tir import Block, BlockRealize, Buffer, BufferLoad, BufferStore, PrimExpr, Var, op
+from tensormill.tir.access import common_loops, determined_vars, filled_box, find_accesses
+from tensormill.tir.arith import Analyzer
+from tensormill.tir.scope import Scope
+from tensormill.tir.stmt import loop_nest
+
+_COMBINERS = (tir.Add, tir.Mul, tir.Min, tir.Max, tir.And, tir.Or)
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """`out[i] = combiner(out[i], source)`, whose steps may run in any order."""
+
+    combiner: type[tir.BinaryOp]
+    source: PrimExpr
+
+    @property
+    def identity(self) -> PrimExpr:
+        dtype = self.source.dtype
+        if self.combiner in (tir.Min, tir.Max):
+            return op.max_value(dtype) if self.combiner is tir.Min else op.min_value(dtype)
+        return op.const(int(self.combiner in (tir.Mul, tir.And)), dtype)
+
+
+def match_reduction(block: Block) -> Reduction | None:
+    store = block.body
+    if not isinstance(store, BufferStore) or not isinstance(store.value, _COMBINERS):
+        return None
+    for own, source in ((store.value.a, store.value.b), (store.value.b, store.value.a)):
+        is_own = isinstance(own, BufferLoad) and access_key(own) == access_key(store)
+        if is_own and all(load.buffer is not store.buffer for load in walk(source, BufferLoad)):
+            return Reduction(type(store.value), source)
+    return None
+
+
+def spatial_vars(block: Block) -> list[Var]:
+    return [axis.var for axis in block.iter_vars if not axis.is_reduction]
+
+
+def has_reduction(block: Block) -> bool:
+    return any(axis.is_reduction for axis in block.iter_vars)
+
+
+def require_stage(tree: Tree, realize: BlockRealize) -> BufferStore:
+    """The store of a block that gives each element one value, which nothing else changes."""
+    block, store = realize.block, realize.block.body
+
+    def refuse(reason: str) -> ScheduleError:
+        return ScheduleError(
+            "cannot transform block {block}: " + reason, at=block.span, block=realize
+        )
+
+    if not isinstance(store, BufferStore) or (not block.iter_vars and realize is tree.func.body):
+        raise refuse("its body is not a single store")
+    if any(write.scope.realize is not realize for write in tree.writes(store.buffer)):
+        raise refuse("another block writes to the same buffer")
+    known = {*realize.bindings, *tree.func.params, *tree.func.shape_vars}
+    if any(var not in known and var.dtype != "handle" for var in walk(block, Var)):
+        raise refuse("it uses a loop variable directly, and not through one of its axes")
+    own_reads = [read for read in tree.reads(store.buffer) if read.scope.realize is realize]
+    if has_reduction(block):
+        init = block.init
+        is_set = isinstance(init, BufferStore) and access_key(init) == access_key(store)
+        if not is_set or len(own_reads) != 1 or match_reduction(block) is None:
+            raise refuse("it is not a reduction with an init")
+    elif own_reads or block.init is not None:
+        raise refuse("it reads what it writes")
+    if not _writes_once(block, store):
+        raise refuse("its spatial axes do not name one element each")
+    for read in tree.reads(store.buffer):
+        if read.scope.realize is not realize and tree.precedes(read.statement, realize):
+            raise refuse("its buffer is read before it is written")
+    return store
+
+
+def _writes_once(block: Block, store: BufferStore) -> bool:
+    spatial = set(spatial_vars(block))
+    used = {var for index in store.indices for var in walk(index, Var)}
+    if any(axis.is_reduction and axis.var in used for axis in block.iter_vars):
+        return False
+    if spatial <= set(store.indices):
+        return True
+    write = find_accesses(loop_nest(block), Scope(block))[0]
+    varying = {
+        loop.loop_var
+        for loop, axis in zip(write.loops, block.iter_vars)
+        if not axis.is_reduction and not op.is_const(axis.dom.extent, 1)
+    }
+    return determined_vars(write.indices, varying, write.scope) == varying
+
+
+def require_movable(tree: Tree, realize: BlockRealize) -> BufferStore:
+    """The store of a stage whose inputs keep their values, so that it may run later, or again."""
+    store = require_stage(tree, realize)
+    for load in distinct_loads(realize.block):
+        read = next(r for r in tree.reads(load.buffer) if r.scope.realize is realize)
+        writes = tree.writes(load.buffer)
+        for write in writes:
+            writer = write.scope.realize
+            if not tree.precedes(write.statement, realize):
+                raise ScheduleError(
+                    "cannot move block {block}: its input {buffer} is overwritten after it",
+                    block=realize, buffer=load.buffer,
+                )  # fmt: skip
+            if writer is not None and common_loops([read, write]):
+                require_movable(tree, writer)
+    return store
+
+
+def axis_of_each_index(block: Block, access: BufferLoad | BufferStore) -> list[Var | None] | None:
+    """The spatial axis that each index is, or None for a 0 into a dimension of size 1.
+
+    None if an index is anything else, or if an axis is used twice.
+    """
+    spatial = set(spatial_vars(block))
+    axes: list[Var | None] = []
+    for index, extent in zip(access.indices, access.buffer.shape):
+        if index in spatial and isinstance(index, Var):
+            spatial.remove(index)
+            axes.append(index)
+        elif op.is_const(index, 0) and op.is_const(extent, 1):
+            axes.append(None)
+        else:
+            return None
+    return axes
+
+
+def require_whole_domain(tree: Tree, realize: BlockRealize, only_reductions: bool = False) -> None:
+    """The loops must visit each point of the block's domain once, or each of its reduction."""
+    scope = tree.inside(realize)
+    analyzer = scope.analyzer
+    axes = [axis for axis in realize.block.iter_vars if axis.is_reduction or not only_reductions]
+    if not axes or is_plain_nest(tree, realize):
+        return
+    values = [analyzer.poly(axis.var) for axis in axes]
+    driving = frozenset().union(*(value.variables for value in values))
+    others = {loop.loop_var for loop in scope.loops} - driving if only_reductions else set()
+    box = filled_box(values, scope, 0, others)
+    domains = [(analyzer.poly(axis.dom.min), analyzer.poly(axis.dom.extent)) for axis in axes]
+    if box is None or not box.covers(domains, analyzer):
+        raise ScheduleError(
+            "cannot show that the loops round block {block} cover its axes", block=realize
+        )
+
+
+def is_plain_nest(tree: Tree, realize: BlockRealize) -> bool:
+    """Whether the block has one loop of its own for each axis, as `loop_nest` makes them."""
+    axes, own = realize.block.iter_vars, tree.own_loops(realize)
+    equal = Analyzer().can_prove_equal
+    return (
+        op.is_const(realize.predicate, 1)
+        and len(own) == len(axes)
+        and all(
+            value is loop.loop_var
+            and equal(loop.min, axis.dom.min)
+            and equal(loop.extent, axis.dom.extent)
+            for loop, axis, value in zip(own, axes, realize.iter_values)
+        )
+    )
+
+
+def require_scratch(tree: Tree, realize: BlockRealize, buffer: Buffer) -> None:
+    if not tree.is_scratch(buffer):
+        raise ScheduleError(
+            "block {block} writes {buffer}, which the caller must see in full",
+            at=realize.block.span, block=realize, buffer=buffer,
+        )  # fmt: skip

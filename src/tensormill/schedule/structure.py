@@ -1,0 +1,164 @@
+"""The structure of a kernel that has not been scheduled: what fusion and the default rules match.
+
+Nothing here looks at a name. An axis of extent 1 is ignored throughout.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from tensormill import tir
+from tensormill.ir import walk
+from tensormill.schedule.stage import has_reduction, is_plain_nest, match_reduction
+from tensormill.schedule.tree import Tree, distinct_loads
+from tensormill.tir import Block, BufferLoad, BufferStore, IterVar, PrimExpr, PrimFunc, builtin, op
+from tensormill.tir.arith import Analyzer, Poly
+from tensormill.tir.arith.polynomial import Leaf
+from tensormill.tir.stmt import statements
+
+Element = BufferLoad | BufferStore
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A block whose body is one store."""
+
+    block: Block
+
+    @property
+    def store(self) -> BufferStore:
+        assert isinstance(self.block.body, BufferStore)
+        return self.block.body
+
+    @cached_property
+    def loads(self) -> list[BufferLoad]:
+        return distinct_loads(self.block)
+
+    @cached_property
+    def axes(self) -> list[IterVar]:
+        return [axis for axis in self.block.iter_vars if not op.is_const(axis.dom.extent, 1)]
+
+    @property
+    def spatial(self) -> list[IterVar]:
+        return [axis for axis in self.axes if not axis.is_reduction]
+
+    @property
+    def is_reduction(self) -> bool:
+        return has_reduction(self.block)
+
+    @property
+    def is_copy(self) -> bool:
+        """Whether it only moves elements, by indices that are not themselves loaded."""
+        return (
+            isinstance(self.store.value, BufferLoad)
+            and len(self.loads) == 1
+            and self.offset(self.loads[0]).is_pure
+        )
+
+    @property
+    def is_padding(self) -> bool:
+        match self.store.value:
+            case tir.Call(
+                op=builtin.IF_THEN_ELSE, args=(_, BufferLoad(), tir.IntImm() | tir.FloatImm())
+            ):
+                return len(self.loads) == 1
+        return False
+
+    @cached_property
+    def analyzer(self) -> Analyzer:
+        analyzer = Analyzer()
+        for axis in self.block.iter_vars:
+            analyzer.bind(axis.var, axis.dom)
+        return analyzer
+
+    def extents(self, axes: Sequence[IterVar]) -> list[Poly]:
+        return [Analyzer().poly(axis.dom.extent) for axis in axes]
+
+    def offset(self, element: Element) -> Poly:
+        """Where in its buffer an element lies, in terms of the axes."""
+        return self.analyzer.poly(op.flat_index(element.indices, element.buffer.shape))
+
+    def uses(self, element: Element, axis: IterVar) -> bool:
+        return axis.var in self.offset(element).variables
+
+    def stride(self, element: Element, axis: IterVar) -> Poly | None:
+        """How far an element moves with each step along `axis`, if that is always the same."""
+        stride, rest = self.offset(element).split(Leaf.of_var(axis.var))
+        return None if axis.var in stride.variables | rest.variables else stride
+
+    def can_merge(self, outer: IterVar, inner: IterVar, elements: Sequence[Element]) -> bool:
+        """Whether each of `elements` moves along the two axes as it would along one."""
+        extent = self.analyzer.poly(inner.dom.extent)
+        strides = [(self.stride(each, outer), self.stride(each, inner)) for each in elements]
+        conditions = (c for c in walk(self.store.value, tir.Comparison) if self.analyzer.is_pure(c))
+        tested = {var for condition in conditions for var in walk(condition, tir.Var)}
+        return {outer.var, inner.var}.isdisjoint(tested) and all(
+            step is not None and big == step * extent for big, step in strides
+        )
+
+    def plain_axes(self, load: BufferLoad) -> list[IterVar] | None:
+        """The axes that index `load`, if each index is just one of them, and none comes twice."""
+        by_var: dict[PrimExpr, IterVar] = {axis.var: axis for axis in self.axes}
+        indices = [i for i, n in zip(load.indices, load.buffer.shape) if not op.is_const(n, 1)]
+        axes = [by_var.pop(index) for index in indices if index in by_var]
+        return axes if len(axes) == len(indices) else None
+
+    def reads_once(self, load: BufferLoad) -> bool:
+        """Whether the stage reads each element of a buffer exactly once."""
+        axes = self.plain_axes(load)
+        sizes = [self.analyzer.poly(n) for n in load.buffer.shape if not op.is_const(n, 1)]
+        return (
+            axes is not None
+            and len(axes) == len(self.axes)
+            and sizes == [self.analyzer.poly(a.dom.extent) for a in axes]
+        )
+
+
+def match_stages(func: PrimFunc) -> list[Stage] | None:
+    """The stages of a kernel that is a sequence of plain loop nests, one for each."""
+    if not isinstance(func.body, tir.BlockRealize):
+        return None
+    tree = Tree(func)
+    blocks = list(tree.blocks.values())[1:]
+    if [tree.own_nest(realize) for realize in blocks] != list(statements(func.body.block.body)):
+        return None
+    if not all(isinstance(r.block.body, BufferStore) and is_plain_nest(tree, r) for r in blocks):
+        return None
+    return [Stage(realize.block) for realize in blocks]
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """C[batch..., m..., n] += A[batch..., m..., k...] * B[batch..., k..., n].
+
+    `A` may depend on `n` as well, as it does in a grouped or a depthwise convolution.
+    """
+
+    a: BufferLoad
+    b: BufferLoad
+    batch: list[IterVar]
+    m: list[IterVar]
+    n: IterVar
+
+
+def match_contraction(stage: Stage) -> Contraction | None:
+    """A sum of products in which some operand is used more than once."""
+    reduction = match_reduction(stage.block) if stage.is_reduction else None
+    if reduction is None or reduction.combiner is not tir.Add or not stage.spatial:
+        return None
+    match reduction.source:
+        case tir.Mul(BufferLoad() as a, BufferLoad() as b):
+            *others, n = stage.spatial
+        case _:
+            return None
+
+    def spread(load: BufferLoad) -> tuple[bool, int]:
+        return not stage.uses(load, n), sum(stage.uses(load, axis) for axis in others)
+
+    b, a = sorted((b, a), key=spread)
+    m = [axis for axis in others if not stage.uses(b, axis)]
+    if not stage.uses(b, n) or (stage.uses(a, n) and not m):
+        return None
+    return Contraction(a, b, [axis for axis in others if stage.uses(b, axis)], m, n)

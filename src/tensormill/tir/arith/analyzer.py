@@ -1,0 +1,203 @@
+"""The face of the arithmetic: expressions in, simpler expressions and proofs out.
+
+Index arithmetic (int32 and int64, with no load in it) is taken not to overflow. Arithmetic on
+loaded values may wrap, so it keeps the form in which it was written.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from tensormill.base.dtype import INT32, INT64
+from tensormill.ir import Node
+from tensormill.tir import builtin, op
+from tensormill.tir import expr as e
+from tensormill.tir.arith.algebra import Algebra
+from tensormill.tir.arith.polynomial import Leaf, Poly
+from tensormill.tir.expr import PrimExpr
+
+_OPPOSITE: dict[type, type[e.Comparison]] = {
+    e.LT: e.GE, e.LE: e.GT, e.GT: e.LE, e.GE: e.LT, e.EQ: e.NE, e.NE: e.EQ,
+}  # fmt: skip
+
+
+def is_index(expr: PrimExpr) -> bool:
+    return expr.dtype is INT64 or expr.dtype is INT32
+
+
+class Analyzer(Algebra):
+    def __init__(self) -> None:
+        self._values: dict[e.Var, Poly] = {}
+        self._purity: dict[Node, bool] = {}
+        super().__init__()
+
+    def _forget(self) -> None:
+        super()._forget()
+        self._polys: dict[PrimExpr, Poly] = {}
+        self._simplified: dict[PrimExpr, PrimExpr] = {}
+
+    def fork(self) -> Self:
+        other = super().fork()
+        other._values = dict(self._values)
+        return other
+
+    def bind(self, var: e.Var, value: e.Range | PrimExpr) -> None:
+        """From here on `var` lies in a range, or equals an expression."""
+        if not is_index(var):
+            return
+        if isinstance(value, e.Range):
+            first, extent = self.poly(value.min), self.poly(value.extent)
+            self.set_range(var, first, first + extent - 1)
+            if extent != 1:
+                return
+            value = value.min
+        if self.is_pure(value):
+            self._values[var] = self.poly(value)
+            self._forget()
+
+    def assuming(self, condition: PrimExpr, holds: bool = True) -> Self:
+        """An analyzer for the code that runs only where `condition` is `holds`."""
+        if op.is_const(condition, holds):
+            return self
+        other = self.fork()
+        for part in op.conjuncts(condition) if holds else [self._opposite(condition)]:
+            for slack in self.slacks(part) or ():
+                other.assume_nonnegative(slack)
+        return other
+
+    @staticmethod
+    def _opposite(condition: PrimExpr) -> PrimExpr:
+        if isinstance(condition, e.Comparison) and is_index(condition.a):
+            return _OPPOSITE[type(condition)](condition.a, condition.b)
+        return op.logical_not(condition)
+
+    def slacks(self, condition: PrimExpr) -> list[Poly] | None:
+        """Polynomials that are all non-negative exactly where `condition` holds, if there are."""
+        if not isinstance(condition, e.Comparison) or isinstance(condition, e.NE):
+            return None
+        if not is_index(condition.a) or not self.is_pure(condition):
+            return None
+        gap = self.poly(condition.b) - self.poly(condition.a)
+        if isinstance(condition, e.EQ):
+            return [gap, -gap]
+        is_strict = isinstance(condition, e.LT | e.GT)
+        return [(gap if isinstance(condition, e.LT | e.LE) else -gap) - int(is_strict)]
+
+    def is_pure(self, expr: Node) -> bool:
+        """Whether the value depends on variables alone, and evaluating it has no effect."""
+        verdict = self._purity.get(expr)
+        if verdict is None:
+            has_effect = isinstance(expr, e.Call) and expr.op.get_attr("effect")
+            touches_memory = has_effect or isinstance(expr, e.BufferLoad)
+            verdict = not touches_memory and all(map(self.is_pure, expr.children()))
+            self._purity[expr] = verdict
+        return verdict
+
+    def poly(self, expr: PrimExpr) -> Poly:
+        """The normal form of an integer expression."""
+        poly = self._polys.get(expr)
+        if poly is None:
+            poly = self._polys[expr] = self._normalize(expr)
+        return poly
+
+    def _normalize(self, expr: PrimExpr) -> Poly:
+        match expr:
+            case e.IntImm():
+                return Poly.of(expr.value)
+            case e.Var():
+                return self._values[expr] if expr in self._values else Poly.of(expr)
+            case e.BinaryOp() if is_index(expr):
+                poly = self._normalize_binary(expr, self.poly(expr.a), self.poly(expr.b))
+                if poly is not None:
+                    return poly
+            case e.Cast() if is_index(expr) and is_index(expr.value) and self.is_pure(expr):
+                poly = self.poly(expr.value)
+                low, high = self.interval(poly)
+                if expr.dtype is INT64 or -(2**31) <= low <= high < 2**31:
+                    return poly
+        if not self.is_pure(expr):
+            return Poly.of(Leaf.of(expr, f"impure{id(expr)}", is_pure=False))
+        simpler = self._simplify_parts(expr)
+        if type(simpler) is not type(expr):
+            return self.poly(simpler)
+        return Poly.of(Leaf.of(simpler, _spelling(simpler)))
+
+    def _normalize_binary(self, expr: e.BinaryOp, a: Poly, b: Poly) -> Poly | None:
+        match expr:
+            case e.Add():
+                return self.rejoin(a + b)
+            case e.Sub():
+                return self.rejoin(a - b)
+            case e.Mul():
+                return a * b
+        if not (a.is_pure and b.is_pure):
+            return None
+        if not isinstance(expr, e.Div | e.Mod):
+            return self.apply(type(expr), a, b)
+        if self.is_nonnegative(a) and self.is_nonnegative(b):  # both roundings agree
+            return self.divmod(a, b)[isinstance(expr, e.Mod)]
+        return None
+
+    def simplify(self, expr: PrimExpr) -> PrimExpr:
+        simpler = self._simplified.get(expr)
+        if simpler is None:
+            if isinstance(expr, e.IntImm | e.FloatImm):
+                simpler = expr
+            elif is_index(expr) and self.is_pure(expr):
+                simpler = self.poly(expr).to_expr(expr.dtype)
+            else:
+                simpler = self._simplify_parts(expr)
+            self._simplified[expr] = simpler
+        return simpler
+
+    def _simplify_parts(self, expr: PrimExpr) -> PrimExpr:
+        if isinstance(expr, e.Call) and expr.op is builtin.IF_THEN_ELSE:
+            condition = self.simplify(expr.args[0])
+            a = self.assuming(condition).simplify(expr.args[1])
+            b = self.assuming(condition, False).simplify(expr.args[2])
+            return op.if_then_else(condition, a, b)
+        expr = expr.map_children(self.simplify_child)
+        match expr:
+            case e.Comparison():
+                return self._decide(expr)
+            case e.And() | e.Or() if expr.dtype.lanes == 1:
+                return (op.all if isinstance(expr, e.And) else op.any)(expr.a, expr.b)
+            case e.Not():
+                return self._opposite(expr.a)
+            case e.Select():
+                return op.select(expr.condition, expr.true_value, expr.false_value)
+            case e.Cast():
+                return op.cast(expr.value, expr.dtype)
+            case e.Call(op=builtin.CHECKED) if op.is_const(expr.args[1], 1):
+                return expr.args[0]
+        return expr
+
+    def simplify_child(self, child: Node) -> Node:
+        """Simplify an expression; leave a buffer as it is, since it is known by identity."""
+        return self.simplify(child) if isinstance(child, PrimExpr) else child
+
+    def _decide(self, comparison: e.Comparison) -> PrimExpr:
+        for verdict, claim in ((True, comparison), (False, self._opposite(comparison))):
+            slacks = self.slacks(claim)
+            if slacks is not None and all(map(self.is_nonnegative, slacks)):
+                return op.const(verdict)
+            if slacks is not None and any(self.is_nonnegative(-slack - 1) for slack in slacks):
+                return op.const(not verdict)
+        return op.compare(type(comparison), comparison.a, comparison.b)
+
+    def can_prove(self, condition: Any) -> bool:
+        """True if proved. False means only that it is not known."""
+        return op.is_const(self.simplify(op.convert(condition)), 1)
+
+    def can_prove_equal(self, a: Any, b: Any) -> bool:
+        return a is b or self.poly(op.convert(a)) == self.poly(op.convert(b))
+
+
+def _spelling(expr: Node) -> str:
+    """Text that is the same for two pure expressions only if they are the same."""
+    if isinstance(expr, e.Var):
+        return Leaf.of_var(expr)
+    parts = [str(getattr(expr, name, "")) for name in ("dtype", "op")]
+    if isinstance(expr, e.IntImm | e.FloatImm):
+        parts.append(repr(expr.value))
+    return f"{type(expr).__name__}({','.join([*parts, *map(_spelling, expr.children())])})"

@@ -1,0 +1,149 @@
+"""The value of an expression, in NumPy. This is what the operations of TensorIR mean.
+
+A value may be an array that holds many instances at once: the lanes of a vector, or all the
+points of a tensor expression. `mask` then tells which instances are really evaluated.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tensormill.base.dtype import DataType
+from tensormill.base.errors import ExecutionError, UnsupportedError
+from tensormill.ir import EMPTY_MAP
+from tensormill.tir import builtin
+from tensormill.tir import expr as e
+
+Value = Any  # a NumPy scalar or array
+
+
+def _divide(a: Value, b: Value) -> Value:
+    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+_BINARY: dict[type, Callable[[Value, Value], Value]] = {
+    e.Add: np.add, e.Sub: np.subtract, e.Mul: np.multiply, e.Div: _divide, e.Mod: np.fmod,
+    e.FloorDiv: np.floor_divide, e.FloorMod: np.mod, e.Min: np.minimum, e.Max: np.maximum,
+    e.And: np.logical_and, e.Or: np.logical_or, e.EQ: np.equal, e.NE: np.not_equal,
+    e.LT: np.less, e.LE: np.less_equal, e.GT: np.greater, e.GE: np.greater_equal,
+}  # fmt: skip
+
+
+def numpy_function(kind: type) -> Any:
+    """NumPy's counterpart of a binary node class, or None."""
+    return _BINARY.get(kind)
+
+
+class Evaluator:
+    """Evaluates expressions at one binding of the variables. Call it under `np.errstate`."""
+
+    def __init__(
+        self,
+        variables: Mapping[e.Var, Value],
+        array_of: Callable[[Any], np.ndarray] = EMPTY_MAP.__getitem__,
+        mask: Value = np.True_,
+    ) -> None:
+        self.variables = variables
+        self.array_of = array_of  # the contents of a buffer or of a tensor
+        self.mask = mask
+        self._values: dict[e.PrimExpr, Value] = {}
+
+    def __call__(self, expr: e.PrimExpr) -> Value:
+        value = self._values.get(expr)
+        if value is None:
+            value = self._values[expr] = self._compute(expr)
+        return value
+
+    def where(self, condition: Value) -> Evaluator:
+        return Evaluator(self.variables, self.array_of, self.mask & condition)
+
+    def _compute(self, expr: e.PrimExpr) -> Value:
+        match expr:
+            case e.Var():
+                if expr not in self.variables:
+                    raise ExecutionError(f"the variable {expr.name!r} has no value")
+                return self.variables[expr]
+            case e.IntImm() | e.FloatImm():
+                return expr.dtype.numpy.type(expr.value)
+            case e.BinaryOp():
+                return _BINARY[type(expr)](self(expr.a), self(expr.b))
+            case e.BufferLoad():
+                here = self if expr.predicate is None else self.where(self(expr.predicate))
+                return here._load(expr.buffer, expr.indices)
+            case e.ProducerLoad():
+                return self._load(expr.producer, expr.indices)
+            case e.Cast():
+                return _cast(self(expr.value), expr.dtype)
+            case e.Not():
+                return np.logical_not(self(expr.a))
+            case e.Select():
+                return np.where(*map(self, expr.children()))  # type: ignore[arg-type]
+            case e.Ramp():
+                steps = np.arange(expr.lanes, dtype=expr.dtype.numpy)
+                return self(expr.base) + self(expr.stride) * steps
+            case e.Broadcast():
+                return np.full(expr.lanes, self(expr.value))
+            case e.Call():
+                return self._call(expr)
+        raise UnsupportedError(f"cannot evaluate a {type(expr).__name__}", at=expr.span)
+
+    def _call(self, call: e.Call) -> Value:
+        match call.op:
+            case builtin.IF_THEN_ELSE:
+                condition, a, b = self(call.args[0]), call.args[1], call.args[2]
+                if np.all(condition) or not np.any(condition):
+                    return self(a if np.all(condition) else b)
+                return np.where(condition, self.where(condition)(a), self.where(~condition)(b))
+            case builtin.CHECKED:
+                value, condition, message, *shown = call.args
+                assert isinstance(message, e.StringImm)
+                self.check(condition, message.value, shown)
+                return self(value)
+            case builtin.REINTERPRET:
+                return self(call.args[0]).view(call.dtype.numpy)
+            case builtin.PREFETCH:
+                return np.int32(0)
+        function = call.op.get_attr("numpy")
+        if function is None:
+            raise UnsupportedError(f"cannot evaluate {call.op.name}", at=call.span)
+        return np.asarray(function(*map(self, call.args))).astype(call.dtype.numpy, copy=False)
+
+    def check(self, condition: e.PrimExpr, message: str, shown: Any) -> None:
+        failed = self.mask & ~self(condition)
+        if np.any(failed):
+            failed, *values = np.broadcast_arrays(failed, *map(self, shown))
+            raise ExecutionError(message.format(*(value[failed][0] for value in values)))
+
+    def position(self, source: Any, indices: tuple[e.PrimExpr, ...]) -> tuple[Value, ...]:
+        """NumPy's index for an access, checked. Instances that are masked off get index 0."""
+        position = []
+        for axis, extent in enumerate(self.array_of(source).shape):
+            index = self(indices[axis])
+            outside = (index < 0) | (index >= extent)
+            if np.any(outside):
+                wrong, values = np.broadcast_arrays(outside & self.mask, index)
+                if np.any(wrong):
+                    raise ExecutionError(
+                        f"index {values[wrong][0]} is out of bounds for axis {axis} "
+                        f"of {source.name!r}, which has size {extent}"
+                    )
+                index = np.where(outside, 0, index)
+            position.append(index)
+        return tuple(position)
+
+    def _load(self, source: Any, indices: tuple[e.PrimExpr, ...]) -> Value:
+        array, position = self.array_of(source), self.position(source, indices)
+        if array.size == 0:
+            return np.zeros(np.broadcast_shapes(*map(np.shape, position)), array.dtype)
+        return array[position]
+
+
+def _cast(value: Value, dtype: DataType) -> Value:
+    if not (dtype.is_integer and value.dtype.kind == "f"):
+        return value.astype(dtype.numpy)
+    least, greatest = map(dtype.numpy.type, dtype.limits)
+    inside = np.nan_to_num(value).astype(dtype.numpy)
+    return np.where(value <= least, least, np.where(value >= greatest, greatest, inside))

@@ -1,0 +1,214 @@
+"""The statements of TensorIR, and its functions."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from enum import IntEnum
+from typing import Any
+
+from tensormill.base.dtype import INT32
+from tensormill.base.errors import InvalidTypeError
+from tensormill.ir import EMPTY_MAP, BaseFunc, Binds, Hint, Node, node, walk
+from tensormill.ir.node import set_slot
+from tensormill.tir import op
+from tensormill.tir.expr import Buffer, IntImm, IterVar, PrimExpr, Var
+
+_block_ids = itertools.count(1)
+
+
+class Stmt(Node):
+    __slots__ = ()
+
+
+@node
+class BufferStore(Stmt):
+    """The last index may be a vector. Lanes whose `predicate` is false write nothing."""
+
+    buffer: Buffer
+    value: PrimExpr
+    indices: tuple[PrimExpr, ...]
+    predicate: PrimExpr | None = None
+
+    def __post_init__(self) -> None:
+        self.buffer.require_rank(self.indices)
+        if self.value.dtype.scalar != self.buffer.dtype:
+            raise InvalidTypeError(
+                f"cannot store {self.value.dtype} in {self.buffer.name!r}, "
+                f"a buffer of {self.buffer.dtype}",
+                at=self.span,
+            )
+
+
+@node
+class Evaluate(Stmt):
+    value: PrimExpr
+
+
+@node
+class SeqStmt(Stmt):
+    seq: tuple[Stmt, ...]
+
+
+@node
+class LetStmt(Stmt):
+    var: Binds[Var]
+    value: PrimExpr
+    body: Stmt
+
+
+@node
+class AssertStmt(Stmt):
+    """Unless `condition` holds, fail with `message`, a format string over the integers `shown`."""
+
+    condition: PrimExpr
+    message: str
+    shown: tuple[PrimExpr, ...] = ()
+
+
+@node
+class IfThenElse(Stmt):
+    condition: PrimExpr
+    then_case: Stmt
+    else_case: Stmt | None = None
+
+
+class ForKind(IntEnum):
+    SERIAL = 0
+    PARALLEL = 1
+    VECTORIZED = 2
+    UNROLLED = 3
+
+
+@node
+class For(Stmt):
+    """Run `body` for each `loop_var` in [min, min + extent). The variable identifies the loop."""
+
+    loop_var: Binds[Var]
+    min: PrimExpr
+    extent: PrimExpr
+    kind: ForKind
+    body: Stmt
+    annotations: Mapping[str, Any] = EMPTY_MAP
+
+
+@node
+class Allocate(Stmt):
+    """Give `buffer` storage, with undefined contents, while `body` runs."""
+
+    buffer: Binds[Buffer]
+    body: Stmt
+
+
+@node
+class DeclBuffer(Stmt):
+    """Declare `buffer` as a view of storage that exists already."""
+
+    buffer: Buffer
+    body: Stmt
+
+
+@node
+class Block(Stmt):
+    """A computation over `iter_vars`: the unit that a schedule moves.
+
+    `init` runs before `body` wherever every reduction axis is at its start. `uid` survives
+    rewriting, so that a schedule's handle finds its block again. What a block reads and writes
+    is derived from its body (see `tir.access`), so that it cannot go stale.
+    """
+
+    iter_vars: Binds[tuple[IterVar, ...]]
+    name_hint: Hint[str]
+    body: Stmt
+    init: Stmt | None = None
+    alloc_buffers: Binds[tuple[Buffer, ...]] = ()
+    annotations: Mapping[str, Any] = EMPTY_MAP
+    uid: Hint[int] = 0
+
+    def __post_init__(self) -> None:
+        if not self.uid:
+            set_slot(self, "uid", next(_block_ids))
+
+
+@node
+class BlockRealize(Stmt):
+    """Run `block` with its axes at `iter_values`, if `predicate` holds."""
+
+    iter_values: tuple[PrimExpr, ...]
+    predicate: PrimExpr
+    block: Block
+
+    @property
+    def bindings(self) -> dict[Var, PrimExpr]:
+        axes = self.block.iter_vars
+        return {axis.var: value for axis, value in zip(axes, self.iter_values, strict=True)}
+
+
+@node
+class PrimFunc(BaseFunc):
+    """A loop-level function. A parameter in `buffer_map` is a tensor; the others are scalars."""
+
+    params: Binds[tuple[Var, ...]]
+    body: Stmt
+    buffer_map: Binds[Mapping[Var, Buffer]] = EMPTY_MAP
+    attrs: Mapping[str, Any] = EMPTY_MAP
+
+    def with_body(self, body: Stmt) -> PrimFunc:
+        return self if body is self.body else self.replace(body=body)
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        """The tensor parameters, in order."""
+        return [self.buffer_map[param] for param in self.params if param in self.buffer_map]
+
+    @property
+    def shape_vars(self) -> list[Var]:
+        """The variables that are not parameters, and get their values from the tensors' shapes."""
+        explicit = set(self.params)
+        extents = (extent for buffer in self.buffers for extent in buffer.shape)
+        found = dict.fromkeys(var for extent in extents for var in walk(extent, Var))
+        return [var for var in found if var not in explicit]
+
+
+NO_OP = Evaluate(IntImm(INT32, 0))
+
+
+def is_no_op(stmt: Stmt | None) -> bool:
+    return stmt is None or (isinstance(stmt, Evaluate) and isinstance(stmt.value, IntImm))
+
+
+def statements(stmt: Stmt) -> Sequence[Stmt]:
+    return stmt.seq if isinstance(stmt, SeqStmt) else (stmt,)
+
+
+def sequence(stmts: Iterable[Stmt]) -> Stmt:
+    """`stmts` as one statement, flat and without no-ops."""
+    flat = tuple(part for stmt in stmts for part in statements(stmt) if not is_no_op(part))
+    return SeqStmt(flat) if len(flat) > 1 else flat[0] if flat else NO_OP
+
+
+def serial_loop(var: Var, extent: PrimExpr, body: Stmt) -> For:
+    return For(var, IntImm(var.dtype, 0), op.cast(extent, var.dtype), ForKind.SERIAL, body)
+
+
+def loop_nest(block: Block) -> Stmt:
+    """`block` under one serial loop for each of its axes."""
+    axes = block.iter_vars
+    loop_vars = [Var(axis.var.name.removeprefix("v_"), axis.var.dtype) for axis in axes]
+    values = tuple(var + axis.dom.min for var, axis in zip(loop_vars, axes))
+    nest: Stmt = BlockRealize(values, op.const(True), block)
+    for var, axis in zip(reversed(loop_vars), reversed(axes)):
+        nest = serial_loop(var, axis.dom.extent, nest)
+    return nest
+
+
+def root_block(body: Stmt, alloc_buffers: Iterable[Buffer] = ()) -> BlockRealize:
+    """The body of a function that can be scheduled: a block with no axes round everything."""
+    block = Block((), "root", body, alloc_buffers=tuple(alloc_buffers))
+    return BlockRealize((), op.const(True), block)
+
+
+def make_prim_func(buffers: Sequence[Buffer], body: Stmt, scalars: Sequence[Var] = ()) -> PrimFunc:
+    """A function of `buffers`, which never overlap, and then of `scalars`."""
+    handles = {Var(f"{buffer.name}_handle", buffer.data.dtype): buffer for buffer in buffers}
+    return PrimFunc((*handles, *scalars), body, handles, {"tir.noalias": True})

@@ -1,0 +1,84 @@
+"""The sliding window that convolution and pooling share, in any number of dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from tensormill import te
+from tensormill.base.errors import InvalidValueError
+from tensormill.tir import IterVar, PrimExpr, op
+from tensormill.tir.arith import Analyzer
+from tensormill.topi.checks import require, require_rank
+from tensormill.topi.nn.padding import pad
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Window:
+    """`padding` is the count before each spatial axis, and then the count after each."""
+
+    size: Sequence[Any]
+    strides: Sequence[int]
+    padding: Sequence[Any]
+    dilation: Sequence[int]
+    channels_last: bool = False
+    ceil_mode: bool = False
+
+    def __post_init__(self) -> None:
+        rank = len(self.size)
+        if not len(self.strides) == len(self.dilation) == rank or len(self.padding) != 2 * rank:
+            raise InvalidValueError(f"strides, dilation and padding must describe {rank} axes")
+        if min(*self.strides, *self.dilation, 1) < 1:
+            raise InvalidValueError("strides and dilation must be positive")
+        for count in self.padding:
+            require(op.int64(count) >= 0, "padding must not be negative, but is {0}", count)
+        for size in self.size:
+            require(op.int64(size) > 0, "a window must not have size {0}", size)
+
+    def split(self, items: Sequence[T]) -> tuple[T, T, Sequence[T]]:
+        """The batch, the channel and the spatial part of an index or a shape."""
+        if self.channels_last:
+            return items[0], items[-1], items[1:-1]
+        return items[0], items[1], items[2:]
+
+    def join(self, batch: T, channel: T, spatial: Sequence[T]) -> list[T]:
+        return [batch, *spatial, channel] if self.channels_last else [batch, channel, *spatial]
+
+    def _reach(self, axis: int) -> PrimExpr:
+        return (op.int64(self.size[axis]) - 1) * self.dilation[axis] + 1
+
+    def output_extents(self, data: te.Tensor) -> list[PrimExpr]:
+        """How many places the window takes along each spatial axis."""
+        rank = len(self.size)
+        require_rank(data, rank + 2, rank + 2, "the input")
+        counts = []
+        for axis, extent in enumerate(self.split(data.shape)[2]):
+            stride, leading = self.strides[axis], extent + self.padding[axis]
+            padded, reach = leading + self.padding[rank + axis], self._reach(axis)
+            slack = padded - reach + (stride - 1 if self.ceil_mode else 0)
+            require(slack >= 0, "a window of {0} does not fit in an input of {1}", reach, padded)
+            count = slack // stride + 1
+            # Rounding up must not add a window that starts in the padding at the end.
+            counts.append(op.min(count, op.ceildiv(leading, stride)) if self.ceil_mode else count)
+        return counts
+
+    def padded(self, data: te.Tensor, value: Any) -> te.Tensor:
+        """`data` with `value` round it, as far as any window reaches."""
+        rank, analyzer = len(self.size), Analyzer()
+        before, after = list(self.padding[:rank]), list(self.padding[rank:])
+        if self.ceil_mode:
+            after = [count + stride - 1 for count, stride in zip(after, self.strides)]
+        if all(analyzer.can_prove_equal(count, 0) for count in before + after):
+            return data
+        return pad(data, self.join(0, 0, before), self.join(0, 0, after), value)
+
+    def taps(self) -> list[IterVar]:
+        return [te.reduce_axis((0, op.int64(size)), f"r{at}") for at, size in enumerate(self.size)]
+
+    def positions(self, places: Sequence[PrimExpr], taps: Sequence[IterVar]) -> list[PrimExpr]:
+        """Where in the padded input a tap of the window at `places` lies."""
+        steps = zip(places, self.strides, taps, self.dilation)
+        return [place * stride + tap * dilation for place, stride, tap, dilation in steps]
