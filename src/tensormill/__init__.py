@@ -13,7 +13,8 @@ from tensormill.base.version import __version__
 
 if TYPE_CHECKING:
     from tensormill.api.compile import compile_model
-    from tensormill.driver import build, lower
+    from tensormill.driver.builder import build
+    from tensormill.driver.pipeline import lower
     from tensormill.ir import IRModule
     from tensormill.runtime import Model, load_model
 

@@ -148,12 +148,10 @@ def demo() -> None:
     from tensormill.frontend.onnx import from_onnx
 
     network = demo_network()
-    _say(
-        f"network: a residual convolution block and multi-head attention, {len(network.graph.node)} nodes"
-    )
+    _say(f"a residual convolution block and multi-head attention: {len(network.graph.node)} nodes")
     started = time.perf_counter()
     model = _compile(network, None, {}, None)
-    _say(f"compiled to {len(model.kernels)} kernel calls in {time.perf_counter() - started:.1f} s")
+    _say(f"compiled to {len(model.kernels)} kernels in {time.perf_counter() - started:.1f} s")
     image = np.random.default_rng(0).standard_normal((2, *IMAGE), dtype="float32")
     (expected,) = relax.evaluate(from_onnx(network)["main"], image)
     error = np.linalg.norm(model.run({"image": image})["scores"] - expected) / np.linalg.norm(

@@ -20,7 +20,7 @@ class ScheduleRule(ABC):
 
 
 def ApplyDefaultSchedule(*rules: ScheduleRule, target: Target) -> Pass:
-    """Schedule each kernel that is not marked `tir.is_scheduled`, by the first rule that takes it."""
+    """Schedule each kernel by the first rule that takes it, unless it is `tir.is_scheduled`."""
     return each_function(
         PrimFunc, "ApplyDefaultSchedule", lambda func: schedule_by_rules(func, rules, target)
     )

@@ -9,7 +9,7 @@ from tensormill.tir import BufferLoad, PrimFunc, op
 
 
 def inlined_schedule(func: PrimFunc) -> Schedule | None:
-    """A schedule in which that is done; None unless `func` is a sequence of stages with work in it."""
+    """A schedule with that done; None unless `func` is a sequence of stages, none of them empty."""
     stages = match_stages(func)
     if not stages or any(op.is_const(a.dom.extent, 0) for stage in stages for a in stage.axes):
         return None

@@ -129,7 +129,7 @@ def _vectorize(
     if not loops or any(axis.is_reduction for axis in axes[:count]):
         return
     sch.reorder(*units, *loops)
-    dtypes = [element.buffer.dtype for element in (stage.store, *stage.loads)]
+    dtypes = [stage.store.buffer.dtype, *(load.dtype for load in stage.loads)]
     lanes = target.vector_lanes(max(dtypes, key=lambda dtype: (dtype.is_float, dtype.bits)))
     if reduction and not (spatial and _runs_across(stage)):
         if spread:

@@ -41,7 +41,7 @@ class BlockBuilder:
         return self._mod
 
     def add_func(self, func: BaseFunc, func_name: str, variant: Hashable = ()) -> GlobalVar:
-        """Add `func` under a name like `func_name`, unless an equal one of this `variant` is there."""
+        """Add `func` under a name like `func_name`, unless this `variant` of it is there."""
         key = digest(func), variant
         if key not in self._added:
             self._added[key] = GlobalVar(unused_name(func_name, self._mod))

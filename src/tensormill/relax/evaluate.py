@@ -1,4 +1,4 @@
-"""The reference evaluation of a graph: each operator's definition, in NumPy, with no optimisation."""
+"""The reference evaluation of a graph: each operator's definition, in NumPy, unoptimised."""
 
 from __future__ import annotations
 

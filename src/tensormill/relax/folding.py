@@ -86,7 +86,7 @@ class _Expander:
         if not all(0 <= at < size for at, size in zip(index, sizes)):
             raise _NotKnown
         if not isinstance(tensor.op, ComputeOp):
-            return self._inputs[tensor][np.ravel_multi_index(index, sizes) if sizes else 0]
+            return self._inputs[tensor][int(np.ravel_multi_index(index, sizes)) if sizes else 0]
         compute, body = tensor.op, tensor.op.body
         axes = [axis.var for axis in (*compute.axis, *compute.reduce_axis)]
         steps = itertools.product(*(range(self._number(k.dom.extent)) for k in compute.reduce_axis))

@@ -104,7 +104,7 @@ class Model:
 
 
 def load_model(path: PathLike, threads: int | None = None) -> Model:
-    """Open a file that `Model.save` wrote. It holds native code: trust it as you would a program."""
+    """Open a file that `Model.save` wrote. It is native code: trust it as you would a program."""
     model = read_model(path, threads)
     with located(path):
         model._module.code.require_runnable()

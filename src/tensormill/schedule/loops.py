@@ -127,7 +127,7 @@ def _require_free_order(tree: Tree, chain: Sequence[For]) -> None:
         is_reduction = owner and has_reduction(owner.block) and match_reduction(owner.block)
         if len(carriers) > 1 and (others or not is_reduction):
             raise ScheduleError(
-                "cannot reorder {first} and {second}: it may change the order of accesses to {buffer}",
+                "cannot reorder {first} and {second}: it may reorder the accesses to {buffer}",
                 at=carriers[0].span, first=carriers[0], second=carriers[1], buffer=buffer,
             )  # fmt: skip
 

@@ -17,7 +17,8 @@ def get_block(tree: Tree, name: str) -> BlockRealize:
         names = (realize.block.name_hint for realize in tree.blocks.values())
         raise ScheduleError(
             "{count} blocks are called {name}",
-            hint=None if found else did_you_mean(name, names), count=len(found) or "no", name=repr(name),
+            hint=None if found else did_you_mean(name, names),
+            count=len(found) or "no", name=repr(name),
         )  # fmt: skip
     return found[0]
 

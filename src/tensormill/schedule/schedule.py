@@ -33,7 +33,7 @@ def _handle_of(node: For | Block | BlockRealize) -> Handle:
 def primitive(step: Callable[..., Any]) -> Callable[..., Any]:
     """The method for `step`, a pure function of a `Tree`.
 
-    `step` returns a new function, loops or blocks, or a pair of both. If it raises, nothing changes.
+    `step` returns a new function, loops or blocks, or a pair of both. A refusal changes nothing.
     """
     signature = inspect.signature(step)
 

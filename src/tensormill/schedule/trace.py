@@ -16,7 +16,7 @@ class Handle:
         self.key = key
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and bool(other.key == self.key)  # type: ignore[attr-defined]
+        return type(other) is type(self) and bool(other.key == self.key)
 
     def __hash__(self) -> int:
         return hash(self.key)

@@ -166,7 +166,7 @@ class ExpressionWriter(FunctionWriter):
     def _masking(
         self, access: tir.BufferLoad | tir.BufferStore, dtype: DataType, address: Value
     ) -> tuple[str, Value, Value]:
-        """The name's suffix, the address with its alignment, and the mask for a masked intrinsic."""
+        """For a masked intrinsic: its name's suffix, the aligned address, and the mask."""
         pointers = "p0" if address.type == "ptr" else f"v{dtype.lanes}p0"
         aligned = Value(f"{address.type} align {dtype.scalar.itemsize}", address.name)
         everywhere = constant(BOOL.with_lanes(dtype.lanes), 1)

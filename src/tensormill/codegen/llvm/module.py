@@ -125,9 +125,8 @@ class _StatementWriter(ExpressionWriter):
         closure, passed = self.stack_slot(layout), Value("ptr", "%closure")
         for position, var in enumerate(captured):
             value, field = self.variables[var], f"i32 0, i32 {position}"
-            self.do(
-                f"store {value}, {self.compute('ptr', f'getelementptr {layout}, {closure}, {field}')}"
-            )
+            slot = self.compute("ptr", f"getelementptr {layout}, {closure}, {field}")
+            self.do(f"store {value}, {slot}")
             slot = task.compute("ptr", f"getelementptr {layout}, {passed}, {field}")
             task.variables[var] = task.load(value.type, slot)
         begin, end, task.worker = (Value("i64", name) for name in ("%begin", "%end", "%worker"))

@@ -103,7 +103,7 @@ class _Importer:
         self.opset, newest = max(versions, default=0), onnx.defs.onnx_opset_version()
         if source.model.graph.node and not _OLDEST_OPSET <= self.opset <= newest:
             raise UnsupportedError(
-                f"the model has opset {self.opset}; opsets {_OLDEST_OPSET} to {newest} are supported"
+                f"the model has opset {self.opset}, not one of {_OLDEST_OPSET} to {newest}"
             )
 
     def value(self, name: str) -> Expr:

@@ -52,7 +52,7 @@ class OnnxSource:
         stored = (t for t in self._tensors() if t.data_location == onnx.TensorProto.EXTERNAL)
         for path in dict.fromkeys(map(self._external_file, stored)):
             with reading(path) as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())  # type: ignore[arg-type]
+                digest.update(hashlib.file_digest(file, "sha256").digest())  # type: ignore[call-overload]
         return digest.hexdigest()
 
     def _tensors(self) -> Iterator[onnx.TensorProto]:

@@ -78,7 +78,7 @@ class _LayoutConverter(Mutator):
         return self._source(max(args, key=weight))[1]
 
     def _in_layout(self, tensor: Expr, order: Order) -> Expr:
-        """A tensor that holds `tensor` in layout `order`. A lower rank is first padded with ones."""
+        """A tensor that holds `tensor` in layout `order`. A lower rank is padded with ones."""
         if (tensor, order) not in self._transposed:
             held, present = self._source(tensor)
             missing = len(order) - len(present)

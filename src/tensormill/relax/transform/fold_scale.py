@@ -1,4 +1,4 @@
-"""Fold a constant scale and shift for each channel, such as a batch norm, into the weights before it.
+"""Fold a constant scale and shift for each channel, such as a batch norm, into the weights.
 
 (conv(x, W) + b - mean) * s + t     ->     conv(x, W * s) + ((b - mean) * s + t)
 """

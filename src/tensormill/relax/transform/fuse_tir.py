@@ -52,7 +52,8 @@ def _merge(group: Function, mod: IRModule) -> PrimFunc:
         assert isinstance(block.body, tir.BufferStore)
         return block.replace(name_hint=block.body.buffer.name, uid=0)
 
-    nests, scratch = [], []
+    nests = []
+    scratch: list[Buffer] = []
     for binding in group.bindings():
         call = KernelCall.match(binding.value)
         assert call is not None

@@ -10,7 +10,7 @@ from tensormill.topi.nn.window import Window
 
 
 def conv(data: te.Tensor, weight: te.Tensor, window: Window, groups: int = 1) -> te.Tensor:
-    """`weight` has the axes (filters, channels in a group, *taps), whatever the layout of `data`."""
+    """`weight` has the axes (filters, channels in a group, *taps), in either layout of `data`."""
     require_one_dtype(data, weight)
     if groups < 1:
         raise InvalidValueError(f"the number of groups must be positive, not {groups}")

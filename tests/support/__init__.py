@@ -1,0 +1,1 @@
+"""What the tests share: ways to make programs, and the oracles that check them."""
