@@ -35,6 +35,7 @@ class _Plan:
     copies_panel: bool
     tiles_per_block: int | None  # that use one panel in turn; None puts the panels innermost
     is_parallel: bool
+    prefetches: bool = False  # the next panel, while it works on this one
 
 
 class Contraction(ScheduleRule):
@@ -65,10 +66,10 @@ def _plan(stage: Stage, product: structure.Contraction, target: Target) -> _Plan
     depth = _size([axis for axis in stage.axes if axis.is_reduction])
     match product.b.indices[-1]:
         case tir.FloorMod(a=lane, b=tir.IntImm(value=width)) if lane is product.n.var:
-            is_ready = True
+            is_packed = is_ready = True
         case _:
             width = panel_width(target, dtype, n, exact=stage.uses(product.a, product.n))
-            is_ready = _is_one_panel(stage, product, width)
+            is_packed, is_ready = False, _is_one_panel(stage, product, width)
     rows = tile_rows(target, dtype, width, m)
     work = _size(stage.axes)
     is_parallel = work is None or work >= _PARALLEL_WORK
@@ -82,7 +83,8 @@ def _plan(stage: Stage, product: structure.Contraction, target: Target) -> _Plan
     everything = op.const_int(op.product(product.a.buffer.shape))
     per_row = min(depth or 1024, everything // m if everything and m else 1 << 30)
     most = max(4, CACHE_BUDGET // (max(per_row, 1) * dtype.itemsize * rows))
-    return _Plan(rows, width, False, _even_share(tiles, most), is_parallel)
+    streams = is_packed and depth is not None and (n or 0) > width
+    return _Plan(rows, width, False, _even_share(tiles, most), is_parallel, streams)
 
 
 def _is_one_panel(stage: Stage, product: structure.Contraction, width: int) -> bool:
@@ -159,6 +161,8 @@ def _schedule_product(
     sch.unroll(rows)
     sch.vectorize(lanes)
     sch.decompose_reduction(block, k[0])
+    if plan.prefetches:
+        sch.prefetch(block, position, panels, rows)
     if plan.is_parallel:
         sch.parallel(sch.fuse(*tasks))
 

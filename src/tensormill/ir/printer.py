@@ -5,7 +5,6 @@ Each IR registers how its own nodes print, with `expression.register` and `state
 
 from __future__ import annotations
 
-import json
 import keyword
 import math
 import re
@@ -49,7 +48,10 @@ class Printer:
     def indented(self, header: str) -> Iterator[None]:
         self.line(f"{header}:")
         self._depth += 1
+        before = len(self.lines)
         yield
+        if len(self.lines) == before:
+            self.line("pass")
         self._depth -= 1
 
     @contextmanager
@@ -102,7 +104,7 @@ def unused_name(name: str, taken: Collection[str]) -> str:
     if name not in taken:
         return name
     # Starting from the count of names keeps a thousand variables with one hint from colliding.
-    number = 1 if f"{name}_8" not in taken else len(taken)
+    number = 1 if f"{name}_99" not in taken else len(taken)
     while f"{name}_{number}" in taken:
         number += 1
     return f"{name}_{number}"
@@ -115,7 +117,7 @@ def expression(value: object, printer: Printer) -> str:
         case Enum():
             return printer.text(value.value)
         case str():
-            return json.dumps(value)
+            return '"{}"'.format(value.encode("unicode_escape").decode().replace('"', r"\""))
         case float() if not math.isfinite(value):
             return f'float("{value}")'
         case tuple():

@@ -9,6 +9,7 @@ from tensormill.lowering.opaque_blocks import ConvertBlocksToOpaque, LowerOpaque
 from tensormill.lowering.packed_api import MakePackedAPI
 from tensormill.lowering.place_buffers import PlanAndUpdateBufferAllocationLocation
 from tensormill.lowering.plan_scratch import PlanScratch
+from tensormill.lowering.prefetch import InjectPrefetch
 from tensormill.lowering.reductions import FuseMultiplyAdd, LowerInitBlock
 from tensormill.lowering.simplify import Simplify
 from tensormill.lowering.unroll import UnrollLoop
@@ -27,6 +28,7 @@ def default_lowering() -> Sequential:
         LowerOpaqueBlock(),
         FlattenBuffer(),
         Simplify(),
+        InjectPrefetch(),
         VectorizeLoop(),
         PlanScratch(),
         MakePackedAPI(),

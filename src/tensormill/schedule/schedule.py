@@ -11,6 +11,7 @@ from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.ir import IRModule
 from tensormill.schedule import compute_at, inline, loop_kinds, loops, queries, reduction, reindex
 from tensormill.schedule.error import ScheduleError
+from tensormill.schedule.prefetch import prefetch
 from tensormill.schedule.trace import Handle, Instruction, Trace, map_handles
 from tensormill.schedule.tree import Tree
 from tensormill.tir import Block, BlockRealize, For, PrimFunc
@@ -121,6 +122,7 @@ class Schedule:
     vectorize = primitive(loop_kinds.vectorize)
     unroll = primitive(loop_kinds.unroll)
     annotate = primitive(loop_kinds.annotate)
+    prefetch = primitive(prefetch)
 
     compute_inline = primitive(inline.compute_inline)
     reverse_compute_inline = primitive(inline.reverse_compute_inline)

@@ -7,7 +7,7 @@ from importlib import resources
 from string import Template
 from typing import Any
 
-from tensormill.base.host import llvm
+from tensormill.base.host import MAX_THREADS, llvm
 from tensormill.runtime import abi
 from tensormill.target import Target
 
@@ -31,7 +31,7 @@ def support_object(target: Target) -> bytes:
     source = resources.files(__package__).joinpath("support.ll").read_text()
     offsets = {field[0]: getattr(abi.Context, field[0]).offset for field in abi.Context._fields_}
     text = Template(source).substitute(
-        offsets, alignment=abi.ALIGNMENT, pause=_PAUSE[target.architecture]
+        offsets, alignment=abi.ALIGNMENT, max_threads=MAX_THREADS, pause=_PAUSE[target.architecture]
     )
     return object_code(text, target)
 

@@ -66,13 +66,15 @@ grow:
   ret ptr %new
 }
 
-; The pool runs one parallel loop at a time, cut into tasks. `ticket` holds, in 16 bits each from
-; the lowest, the first unclaimed task, the end of the unclaimed tasks, and how many workers may
-; join in. Workers claim from both ends, so that each tends to get neighbouring tasks, and the same
-; ones as in the loop before. The job's fields are read only with a task in hand, and the job does
-; not end until that task is done: so nobody waits for a worker that has claimed nothing.
+; The pool runs one parallel loop at a time, cut into tasks. Each worker is dealt a run of them,
+; the same as in the loop before, so that its data is still in its cache. It takes its own from the
+; front, and then those of the others from the back. A ticket holds, in 16 bits each from the
+; lowest, the first unclaimed task of a run, their end, and how many workers may join in.
+;
+; The job's fields are read only with a task in hand, and the job does not end until that task is
+; done. So nobody waits for a worker that has claimed nothing.
 
-@ticket = internal global i64 0, align 64
+@tickets = internal global [$max_threads x [8 x i64]] zeroinitializer, align 64 ; a cache line each
 @unfinished = internal global i64 0, align 64
 @job = internal global { ptr, ptr, ptr, i64, i64 } zeroinitializer, align 64 ; body, context, closure, extent, tasks
 @holder = internal global i32 0, align 64 ; the process in which a caller is using the pool, or 0
@@ -93,19 +95,37 @@ define internal i1 @has_task(i64 %ticket, i64 %worker) alwaysinline #0 {
   ret i1 %result
 }
 
-; Claim and run tasks until none is left. A failure is recorded in the context.
+define internal ptr @ticket_of(i64 %worker) alwaysinline #0 {
+  %slot = getelementptr [8 x i64], ptr @tickets, i64 %worker
+  ret ptr %slot
+}
+
+; Run tasks until none is left, going round the workers. A failure is recorded in the context.
 define internal void @run_tasks(i64 %worker) #0 {
 start:
-  %from_end = trunc i64 %worker to i1
+  br label %visit
+visit:
+  %owner = phi i64 [ %worker, %start ], [ %next_owner, %leave ]
+  %visited = phi i64 [ 1, %start ], [ %next_visited, %leave ]
+  %slot = call ptr @ticket_of(i64 %owner)
+  %from_end = icmp ne i64 %owner, %worker
   %step = select i1 %from_end, i64 -65536, i64 1
   br label %look
+leave:
+  %width = lshr i64 %ticket, 32
+  %following = add i64 %owner, 1
+  %wraps = icmp uge i64 %following, %width
+  %next_owner = select i1 %wraps, i64 0, i64 %following
+  %next_visited = add i64 %visited, 1
+  %has_seen_all = icmp uge i64 %visited, %width
+  br i1 %has_seen_all, label %done, label %visit
 look:
-  %ticket = load atomic i64, ptr @ticket acquire, align 8
+  %ticket = load atomic i64, ptr %slot acquire, align 8
   %found = call i1 @has_task(i64 %ticket, i64 %worker)
-  br i1 %found, label %claim, label %done
+  br i1 %found, label %claim, label %leave
 claim:
   %next = add i64 %ticket, %step
-  %exchange = cmpxchg ptr @ticket, i64 %ticket, i64 %next acq_rel acquire
+  %exchange = cmpxchg ptr %slot, i64 %ticket, i64 %next acq_rel acquire
   %won = extractvalue { i64, i1 } %exchange, 1
   br i1 %won, label %run, label %look
 run:
@@ -145,13 +165,14 @@ spin:
 define internal ptr @work(ptr %number) #0 {
 start:
   %worker = ptrtoint ptr %number to i64
+  %slot = call ptr @ticket_of(i64 %worker)
   br label %busy
 busy:
   call void @run_tasks(i64 %worker)
   br label %poll
 poll:
   %round = phi i64 [ 0, %busy ], [ %next_round, %idle ]
-  %ticket = load atomic i64, ptr @ticket monotonic, align 8
+  %ticket = load atomic i64, ptr %slot monotonic, align 8
   %found = call i1 @has_task(i64 %ticket, i64 %worker)
   br i1 %found, label %busy, label %idle
 idle:
@@ -163,7 +184,7 @@ idle:
 retire:
   call i32 @pthread_mutex_lock(ptr @lock)
   atomicrmw add ptr @sleepers, i64 1 seq_cst
-  %latest = load atomic i64, ptr @ticket seq_cst, align 8
+  %latest = load atomic i64, ptr %slot seq_cst, align 8
   %arrived = call i1 @has_task(i64 %latest, i64 %worker)
   br i1 %arrived, label %rise, label %sleep
 sleep:
@@ -186,7 +207,8 @@ settle:
   store i32 %process, ptr @home
   store i64 1, ptr @workers
   store i64 0, ptr @sleepers
-  store i64 0, ptr @ticket
+  %bytes = mul i64 $max_threads, 64
+  call void @llvm.memset.p0.i64(ptr @tickets, i8 0, i64 %bytes, i1 false)
   call i32 @pthread_mutex_init(ptr @lock, ptr null)
   call i32 @pthread_cond_init(ptr @wake, ptr null)
   br label %count
@@ -239,9 +261,22 @@ publish:
   store { ptr, ptr, ptr, i64, i64 } %job.4, ptr @job
   store atomic i64 %tasks, ptr @unfinished monotonic, align 8
   %width_bits = shl i64 %width, 32
-  %end_bits = shl i64 %tasks, 16
-  %ticket = or i64 %width_bits, %end_bits
-  store atomic i64 %ticket, ptr @ticket seq_cst, align 8
+  br label %deal
+deal:
+  %owner = phi i64 [ 0, %publish ], [ %next_owner, %deal ]
+  %first = phi i64 [ 0, %publish ], [ %end, %deal ]
+  %next_owner = add i64 %owner, 1
+  %scaled_end = mul i64 %tasks, %next_owner
+  %end = udiv i64 %scaled_end, %width
+  %end_bits = shl i64 %end, 16
+  %run = or i64 %end_bits, %first
+  %ticket = or i64 %width_bits, %run
+  %slot = call ptr @ticket_of(i64 %owner)
+  store atomic i64 %ticket, ptr %slot release, align 8
+  %is_dealt = icmp eq i64 %next_owner, %width
+  br i1 %is_dealt, label %announce, label %deal
+announce:
+  fence seq_cst
   %sleepers = load atomic i64, ptr @sleepers seq_cst, align 8
   %all_awake = icmp eq i64 %sleepers, 0
   br i1 %all_awake, label %join, label %rouse
