@@ -2,6 +2,7 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support.hub import HUB_REFUSED
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -14,3 +15,14 @@ def private_cache(tmp_path_factory):
     """No test reads or fills the user's own compile cache."""
     os.environ["TENSORMILL_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
     os.environ.pop("TENSORMILL_NUM_THREADS", None)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI installs every tool, so a skip there would hide a test that never runs."""
+    report = yield
+    if os.environ.get("TENSORMILL_FORBID_SKIPS") and report.skipped:
+        reason = str(report.longrepr)
+        if HUB_REFUSED not in reason:
+            report.outcome, report.longrepr = "failed", f"skipped, which CI forbids: {reason}"
+    return report

@@ -1,0 +1,1 @@
+"""Races tensormill against ONNX Runtime and OpenVINO: `python -m benchmarks`."""

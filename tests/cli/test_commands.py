@@ -1,0 +1,127 @@
+import contextlib
+import os
+import pty
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from support.onnx_graphs import Graph
+
+import tensormill as tm
+from tensormill.cli import main
+
+X = np.random.default_rng(0).standard_normal((2, 5), "float32")
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs the command line in a folder with m.onnx and in.npz; gives status, stdout and stderr."""
+    g = Graph()
+    proto = g.model(g.Relu(g.input("x", ["batch", 5])))
+    proto.graph.node[0].output[0] = proto.graph.output[0].name = "file"  # a keyword of np.savez
+    monkeypatch.chdir(tmp_path)
+    onnx.save(proto, "m.onnx")
+    np.savez("in.npz", x=X)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["tensormill", *line.split()])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return ending.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_version_and_help(command):
+    assert command("--version") == (0, f"tensormill {tm.__version__}\n", "")
+    status, out, _ = command("--help")
+    assert status == 0
+    assert all(name in out for name in ("compile", "run", "bench", "demo"))
+
+
+def test_demo_checks_and_times_its_network(command):
+    status, out, err = command("demo")
+    assert (status, err) == (0, "")
+    assert "matches the reference evaluation" in out
+    assert " ms" in out
+
+
+@pytest.mark.parametrize("model", ["m.onnx", "m.mill"])
+def test_run_writes_the_outputs(command, model):
+    assert command("compile m.onnx -o m.mill")[0] == 0
+    assert command(f"run {model} --input in.npz --output out.npz")[0] == 0
+    np.testing.assert_array_equal(np.load("out.npz")["file"], np.maximum(X, 0))
+
+
+@pytest.mark.parametrize("shape", ["4x5", "4,5", "[4,5]", "4X5"])
+def test_shape_fixes_an_input(command, shape):
+    command(f"compile m.onnx -o m.mill --shape x={shape}")
+    assert tm.load_model("m.mill").inputs[0].shape == (4, 5)
+
+
+@pytest.mark.parametrize(
+    ("options", "shape"),
+    [("m.onnx", "[1, 5]"), ("m.mill --shape x=9x5", "[9, 5]"), ("m.onnx --input in.npz", "[2, 5]")],
+)
+def test_bench_says_what_it_timed(command, options, shape):
+    command("compile m.onnx -o m.mill")
+    status, out, _ = command(f"bench {options} --seconds 0 --threads 1")
+    assert status == 0
+    assert f"x: float32{shape}\nmedian" in out
+
+
+def test_a_hub_name_is_downloaded(command, monkeypatch, tmp_path):
+    asked = []
+
+    class Hub:
+        @staticmethod
+        def hf_hub_download(*name):
+            asked.append(name)
+            return tmp_path / "m.onnx"
+
+    monkeypatch.setitem(sys.modules, "huggingface_hub", Hub)
+    assert command("compile hf:owner/repo/onnx/model.onnx -o m.mill")[0] == 0
+    assert set(asked) == {("owner/repo", "onnx/model.onnx")}
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    assert "need the hub extra" in command("bench hf:owner/repo/model.onnx")[2]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("compile absent.onnx -o x.mill", "cannot read absent.onnx: No such file"),
+        ("compile in.npz -o x.mill", "in.npz is not an ONNX model"),
+        ("compile . -o x.mill", "Is a directory"),
+        ("compile m.onnx -o m.onnx", "ends in .mill"),
+        ("compile m.onnx -o absent/x.mill", "cannot write absent/x.mill"),
+        ("compile m.onnx -o x.mill --shape x=big", "cannot understand --shape"),
+        ("compile m.onnx -o x.mill --shape x=1x6", "dimension 1 is fixed at 5"),
+        ("compile m.onnx -o x.mill --target gpu", "unknown target 'gpu'"),
+        ("compile hf:owner -o x.mill", "hf:OWNER/REPO/PATH"),
+        ("run m.onnx --input m.onnx --output x.npz", "m.onnx is not an .npz file"),
+        ("bench m.onnx --shape \x1b[2J=1", "\\x1b[2J"),
+    ],
+)
+def test_an_error_is_one_message_and_a_failing_status(command, line, message):
+    status, out, err = command(line)
+    assert (status, out) == (1, "")
+    assert err.startswith("error: ")
+    assert message in err
+    assert sorted(os.listdir()) == ["in.npz", "m.onnx"]
+
+
+def test_a_terminal_gets_a_progress_bar(command, tmp_path):
+    ours, theirs = pty.openpty()
+    environment = {**os.environ, "TERM": "xterm", "TENSORMILL_CACHE_DIR": str(tmp_path / "new")}
+    line = [sys.executable, "-m", "tensormill", "compile", "m.onnx", "-o", "m.mill"]
+    shown = b""
+    with subprocess.Popen(line, stderr=theirs, stdout=subprocess.DEVNULL, env=environment) as child:
+        os.close(theirs)
+        with contextlib.suppress(OSError):  # how Linux says that the other end has closed
+            while chunk := os.read(ours, 4096):
+                shown += chunk
+    os.close(ours)
+    assert child.returncode == 0
+    assert b"compiling kernels" in shown
