@@ -32,6 +32,8 @@ class RowWise(ScheduleRule):
 
 def schedule_stages(sch: Schedule, blocks: Sequence[BlockRV], target: Target) -> None:
     """Schedule `blocks`, which are in program order and still have their plain loop nests."""
+    for block in blocks:
+        _merge_reduction_axes(sch, block)
     pending = list(blocks)
     while pending:
         last = pending.pop()
@@ -49,6 +51,20 @@ def schedule_stages(sch: Schedule, blocks: Sequence[BlockRV], target: Target) ->
         for block in [*pending, last]:
             _vectorize(sch, block, _loops_below(sch, block, row), target)
         return
+
+
+def _merge_reduction_axes(sch: Schedule, block: BlockRV) -> None:
+    """Make one axis of the last reduction axes that run on evenly, and drop those of extent 1."""
+    stage = Stage(sch.get(block))
+    axes = [axis for axis in stage.axes if axis.is_reduction]
+    if not axes:
+        return
+    count = _even_run(stage, axes, stage.loads)
+    kept = [axis for axis in stage.block.iter_vars if not axis.is_reduction] + axes[:-count]
+    if len(kept) + 1 < len(stage.block.iter_vars):
+        run = axes[-count:]
+        merged = op.flat_index([axis.var for axis in run], [axis.dom.extent for axis in run])
+        sch.transform_block_layout(block, lambda *_: [*(axis.var for axis in kept), merged])
 
 
 def _shared_depth(sch: Schedule, blocks: Sequence[BlockRV]) -> int:
@@ -134,9 +150,13 @@ def _vectorize(
     if reduction and not (spatial and _runs_across(stage)):
         if spread:
             _spread(sch, spatial, None)
-        _reduce_along(sch, block, _merged(sch, stage, reduction, axes, stage.loads), lanes)
+        _reduce_along(sch, block, reduction, lanes)
         return
-    *rows, columns = _merged(sch, stage, spatial, axes[:count], [stage.store, *stage.loads])
+    # An open extent among the others stays a loop of rows: no index is then divided by it.
+    is_open = [op.const_int(axis.dom.extent) is None for axis in axes[:count]]
+    start = max((at + 1 for at in range(1, count) if is_open[at]), default=0)
+    run = _even_run(stage, axes[start:count], [stage.store, *stage.loads])
+    rows, columns = spatial[:-run], sch.fuse(*spatial[-run:]) if run > 1 else spatial[-1]
     # Several vectors of sums in flight hide the latency of each step.
     widest = lanes * (4 if reduction else 1)
     vectors, lane = sch.split(
@@ -167,15 +187,9 @@ def _reduce_along(sch: Schedule, block: BlockRV, loops: Sequence[LoopRV], lanes:
     sch.unroll(across)
 
 
-def _merged(
-    sch: Schedule,
-    stage: Stage,
-    loops: Sequence[LoopRV],
-    axes: Sequence[IterVar],
-    elements: Sequence[Element],
-) -> list[LoopRV]:
-    """`loops`, with the last ones fused as far as `elements` run through them evenly."""
+def _even_run(stage: Stage, axes: Sequence[IterVar], elements: Sequence[Element]) -> int:
+    """How many of the last `axes` are as good as one, for each of `elements`."""
     count = 1
-    while count < len(loops) and stage.can_merge(axes[-count - 1], axes[-count], elements):
+    while count < len(axes) and stage.can_merge(axes[-count - 1], axes[-count], elements):
         count += 1
-    return list(loops) if count == 1 else [*loops[:-count], sch.fuse(*loops[-count:])]
+    return count

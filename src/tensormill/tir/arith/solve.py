@@ -10,7 +10,7 @@ from collections.abc import Iterable, Set
 
 from tensormill.tir.arith.analyzer import Analyzer
 from tensormill.tir.arith.polynomial import Atom, Compound, Leaf, Poly
-from tensormill.tir.expr import FloorMod, Var
+from tensormill.tir.expr import FloorDiv, FloorMod, Var
 
 
 def solve(
@@ -69,9 +69,31 @@ class _Solver:
         equations = []
         for atom, remainder in self.known.items():
             if isinstance(atom, Compound) and atom.kind is FloorMod and atom not in self._rejoined:
-                unknown, quotient = self._separate(self.analyzer.floordiv(atom.a, atom.b))
-                if unknown == 0 and self.unknowns.isdisjoint(atom.b.variables):
+                quotient = self._known_quotient(atom.a, atom.b)
+                if quotient is not None and self.unknowns.isdisjoint(atom.b.variables):
                     self._rejoined.add(atom)
                     equations.append((atom.a, self.analyzer.rejoin(quotient * atom.b + remainder)))
         self.has_news = bool(equations)
         return equations
+
+    def _known_quotient(self, a: Poly, b: Poly) -> Poly | None:
+        """The value of a // b, which may be known as another spelling of the same division."""
+        unknown, value = self._separate(self.analyzer.floordiv(a, b))
+        if unknown == 0:
+            return value
+        for atom, known in self.known.items():
+            if isinstance(atom, Compound) and atom.kind is FloorDiv:
+                difference = self._undivided(a, b) - self._undivided(atom.a, atom.b)
+                unknown, value = self._separate(difference)
+                if unknown == 0:
+                    return known + value
+        return None
+
+    def _undivided(self, a: Poly, b: Poly) -> Poly:
+        """a // b as one division: (p + x // d) // b is (p * d + x) // (b * d)."""
+        for atom in sorted(a.atoms) if self.analyzer.is_nonnegative(b) else ():
+            if isinstance(atom, Compound) and atom.kind is FloorDiv:
+                scale, rest = a.split(atom)
+                if scale == 1 and self.analyzer.is_nonnegative(atom.b):
+                    return self._undivided(rest * atom.b + atom.a, b * atom.b)
+        return self.analyzer.floordiv(a, b)
