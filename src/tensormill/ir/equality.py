@@ -73,8 +73,11 @@ def _paired_parts(left: Any, right: Any) -> list[tuple[Any, Any, bool, str]] | N
         if len(left) != len(right):
             return None
         return [(a, b, False, f"[{i}]") for i, (a, b) in enumerate(zip(left, right))]
-    if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
-        left, right = ((array.dtype, array.shape, array.tobytes()) for array in (left, right))
-    elif isinstance(left, float):  # tells 0.0 from -0.0, and finds NaN equal to itself
-        left, right = repr(left), repr(right)
-    return [] if not isinstance(right, Node) and left == right else None
+    return [] if not isinstance(right, Node) and _exact(left) == _exact(right) else None
+
+
+def _exact(value: object) -> object:
+    """A stand-in under which 0.0 is not -0.0, 1 is not 1.0, and NaN equals itself."""
+    if isinstance(value, np.ndarray):
+        return value.dtype.str, value.shape, value.tobytes()
+    return (float, repr(float(value))) if isinstance(value, float) else value

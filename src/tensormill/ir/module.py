@@ -94,5 +94,3 @@ def _(mod: IRModule, printer: Printer) -> None:
             if position:
                 printer.line("")
             statement.dispatch(type(mod[name]))(mod[name], printer, identifier(name))
-        if not mod.functions:
-            printer.line("pass")

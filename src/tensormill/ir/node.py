@@ -14,12 +14,14 @@ A field's annotation says all that the generic machinery needs:
 from __future__ import annotations
 
 import builtins
+import inspect
 import re
 import sys
+import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from types import MappingProxyType
+from types import MappingProxyType, UnionType
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeVar, dataclass_transform
 
 from tensormill.ir.printer import Printable
@@ -91,6 +93,9 @@ class Node(_Spanned):
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"{type(self).__name__} is immutable; use replace({name}=...)")
 
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)
+
 
 class Variable(Node):
     """A node that stands for itself: two variables with equal fields are still different."""
@@ -106,9 +111,9 @@ set_slot = object.__setattr__
 def node(cls: type[N]) -> type[N]:
     """Give `cls` slots, a constructor and child accessors, all generated from its annotations."""
     own = {
-        name: _parse_field(cls, name, annotation)
-        for name, annotation in cls.__annotations__.items()
-        if not annotation.startswith("ClassVar")
+        name: _parse_field(cls, name, text)
+        for name, annotation in inspect.get_annotations(cls).items()
+        if not (text := _spelled(annotation)).startswith("ClassVar")
     }
     fields = tuple(({field.name: field for field in cls.node_fields} | own).values())
     inherited = {slot for base in cls.__mro__[1:] for slot in vars(base).get("__slots__", ())}
@@ -122,6 +127,20 @@ def node(cls: type[N]) -> type[N]:
     _generate_methods(made)
     NODE_CLASSES[type_key] = made
     return made
+
+
+def _spelled(annotation: Any) -> str:
+    """An annotation as text, which it is already under `from __future__ import annotations`."""
+    if isinstance(annotation, str):
+        return annotation
+    origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is Annotated:
+        return f"{parts[1].title()}[{_spelled(parts[0])}]"
+    if origin in (UnionType, typing.Union):
+        return " | ".join("None" if part is type(None) else _spelled(part) for part in parts)
+    if origin in (tuple, Mapping, ClassVar):
+        return f"{origin.__name__}[{', '.join(map(_spelled, parts))}]"
+    return "_some_node" if isinstance(annotation, type) and issubclass(annotation, Node) else "int"
 
 
 def _parse_field(cls: type, name: str, annotation: str) -> Field:

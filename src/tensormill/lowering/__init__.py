@@ -1,6 +1,7 @@
 """From TensorIR with blocks to flat code that a back end only has to translate."""
 
 from tensormill.ir.transform import Sequential
+from tensormill.lowering.check_sizes import CheckScratchSizes
 from tensormill.lowering.clamp_tails import ClampTails
 from tensormill.lowering.compact_buffers import CompactBufferAllocation
 from tensormill.lowering.flatten_buffers import FlattenBuffer
@@ -19,6 +20,7 @@ from tensormill.lowering.vectorize import VectorizeLoop
 def default_lowering() -> Sequential:
     """Every lowering pass, in order."""
     passes = [
+        CheckScratchSizes(),
         LowerInitBlock(),
         FuseMultiplyAdd(),
         PlanAndUpdateBufferAllocationLocation(),

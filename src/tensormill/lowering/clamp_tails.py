@@ -98,7 +98,7 @@ def _claim(
             analyzer.poly(extent - index)
             for index, extent in zip(store.indices, store.buffer.shape)
         ]
-        if slack + 1 not in ends:
+        if slack + 1 not in ends or sum(loop.loop_var in end.variables for end in ends) > 1:
             return None
         claims.append((padding[store.buffer], ends.index(slack + 1)))
     for extra, axis in claims:

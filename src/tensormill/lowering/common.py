@@ -26,15 +26,19 @@ def function_pass(name: str, change: Callable[[PrimFunc], PrimFunc]) -> Pass:
 
 
 def movable_buffers(func: PrimFunc) -> list[Buffer]:
-    """The buffers that blocks allocate, and that only their own loads and stores can reach."""
+    """The buffers that blocks allocate, and that only their own scalar accesses can reach."""
     calls = walk(func.body, Call)
-    passed = {arg for call in calls for arg in call.args if isinstance(arg, Var)}
+    pinned = {arg for call in calls for arg in call.args if isinstance(arg, Var)}
+    kinds: tuple[type[BufferLoad | BufferStore], ...] = (BufferLoad, BufferStore)
+    for access in walk(func.body, kinds):
+        if any(index.dtype.lanes > 1 for index in access.indices):
+            pinned.add(access.buffer.data)
     buffers = list(walk(func.body, Buffer))
     return [
         buffer
         for block in walk(func.body, Block)
         for buffer in block.alloc_buffers
-        if buffer.data not in passed and sum(other.data is buffer.data for other in buffers) == 1
+        if buffer.data not in pinned and sum(other.data is buffer.data for other in buffers) == 1
     ]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensormill.base.errors import InvalidValueError
 from tensormill.ir import rewrite, rule, substitute
 from tensormill.ir.transform import Pass
 from tensormill.lowering.common import function_pass
@@ -18,7 +19,8 @@ def ConvertBlocksToOpaque() -> Pass:
 
 @rule
 def substitute_axes(realize: BlockRealize) -> BlockRealize:
-    assert realize.block.init is None, "LowerInitBlock comes first"
+    if realize.block.init is not None:
+        raise InvalidValueError("tir.LowerInitBlock must run first", at=realize.span)
     values = {var: op.cast(value, var.dtype) for var, value in realize.bindings.items()}
     block = substitute(realize.block.replace(iter_vars=()), values)
     return realize.replace(iter_values=(), block=block)
@@ -31,7 +33,8 @@ def LowerOpaqueBlock() -> Pass:
 
 @rule
 def dissolve_block(realize: BlockRealize) -> Stmt:
-    assert not realize.iter_values, "ConvertBlocksToOpaque comes first"
+    if realize.iter_values:
+        raise InvalidValueError("tir.ConvertBlocksToOpaque must run first", at=realize.span)
     body = realize.block.body
     for buffer in reversed(realize.block.alloc_buffers):
         body = Allocate(buffer, body)

@@ -21,6 +21,7 @@ from tensormill.tir import (
     IfThenElse,
     PrimExpr,
     PrimFunc,
+    SizeVar,
     Stmt,
     Var,
     builtin,
@@ -42,8 +43,8 @@ def _make_packed_api(mod: IRModule) -> IRModule:
     for name, func in mod.functions_of(PrimFunc).items():
         if "global_symbol" in func.attrs and IS_ENTRY not in func.attrs:
             attrs = {key: value for key, value in func.attrs.items() if key != "global_symbol"}
-            mod[f"{name}.body"] = func.replace(attrs=attrs)
-            mod[name] = _wrapper(func, f"{name}.body")
+            mod[f"body.{name}"] = func.replace(attrs=attrs)
+            mod[name] = _wrapper(func, f"body.{name}")
     return mod
 
 
@@ -159,7 +160,11 @@ def _check_shape(
 
 def _fits(given: PrimExpr, var: Var, label: str) -> Stmt:
     fits = op.const(True) if var.dtype is INT64 else op.int64(op.cast(given, var.dtype)) == given
-    return AssertStmt(fits, f"{label} is {{0}}, which does not fit in {var.dtype}", (given,))
+    check = AssertStmt(fits, f"{label} is {{0}}, which does not fit in {var.dtype}", (given,))
+    if var.dtype.is_signed and not isinstance(var, SizeVar):
+        return check
+    message = f"{label} is {{0}}, but must not be negative"
+    return sequence([AssertStmt(given >= 0, message, (given,)), check])
 
 
 def _get(dtype: DataType, struct: PrimExpr, field: Field, index: int = 0) -> PrimExpr:

@@ -10,12 +10,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from tensormill.ir import rewrite, rule
+from tensormill.ir import rewrite, rule, walk
 from tensormill.ir.transform import Pass
 from tensormill.lowering.common import function_pass, movable_buffers
 from tensormill.tir import Block, BlockRealize, Buffer, For, ForKind, PrimFunc, Var, op
 from tensormill.tir.access import Access, by_buffer, common_loops, find_accesses
-from tensormill.tir.dependence import private_loop
+from tensormill.tir.dependence import private_loop, touches_distinct_elements
 from tensormill.tir.scope import Scope
 
 
@@ -48,10 +48,9 @@ def _place_buffers(func: PrimFunc) -> PrimFunc:
 def _home_of(accesses: Sequence[Access]) -> For | None:
     loops = common_loops(accesses)
     if not private_loop(accesses):
-        # No value flows between the iterations of a parallel loop, proved or not.
-        while loops and loops[-1].kind is not ForKind.PARALLEL:
+        while loops and not _is_copied_per_iteration(accesses, loops):
             loops.pop()
-    outside = list(itertools.takewhile(lambda loop: loop.kind is not ForKind.VECTORIZED, loops))
+    outside = list(itertools.takewhile(lambda loop: not _lanes_can_share(accesses, loop), loops))
     if not outside:
         return None
     buffer = accesses[0].buffer
@@ -60,3 +59,23 @@ def _home_of(accesses: Sequence[Access]) -> For | None:
         outer.owner.block for outer in scope.outward() if isinstance(outer.owner, BlockRealize)
     )
     return outside[-1] if any(buffer in block.alloc_buffers for block in holders) else None
+
+
+def _is_copied_per_iteration(accesses: Sequence[Access], loops: Sequence[For]) -> bool:
+    """No value flows between the iterations of a parallel loop, proved or not.
+
+    But an iteration with elements of its own may find them again when a serial loop comes round.
+    """
+    if loops[-1].kind is not ForKind.PARALLEL:
+        return False
+    runs_once = all(loop.kind is ForKind.PARALLEL for loop in loops)
+    return runs_once or not touches_distinct_elements(accesses, loops[-1], set())
+
+
+def _lanes_can_share(accesses: Sequence[Access], loop: For) -> bool:
+    """Lanes run in step, so one copy serves them only if each keeps to its own elements."""
+    return (
+        loop.kind is ForKind.VECTORIZED
+        and all(inner.kind is not ForKind.PARALLEL for inner in walk(loop, For))
+        and touches_distinct_elements(accesses, loop, set())
+    )

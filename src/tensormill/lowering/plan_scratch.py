@@ -9,6 +9,8 @@ A buffer inside a parallel loop gets one slice for each worker:
 
 from __future__ import annotations
 
+import math
+
 from tensormill.base.dtype import HANDLE, INT64
 from tensormill.base.errors import UnsupportedError
 from tensormill.ir import Node, walk
@@ -50,7 +52,9 @@ def _plan_scratch(func: PrimFunc) -> PrimFunc:
             return None
         buffer = stmt.buffer
         size = Analyzer().simplify(op.max(op.product(buffer.shape), 0) * buffer.dtype.itemsize)
-        if (constant := op.const_int(size)) is not None and constant <= stack_left:
+        unrolled = (loop.extent for loop in scope.loops if loop.kind is ForKind.UNROLLED)
+        copies = math.prod(max(op.const_int(extent) or 1, 1) for extent in unrolled)
+        if (constant := op.const_int(size * copies)) is not None and constant <= stack_left:
             stack_left -= constant
             return None
         if not known_at_entry.issuperset(walk(size, Var)) or not Analyzer().is_pure(size):

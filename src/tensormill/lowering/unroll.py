@@ -9,6 +9,7 @@ from tensormill.ir import rewrite, rule, substitute, walk
 from tensormill.ir.transform import Pass
 from tensormill.lowering.common import function_pass
 from tensormill.tir import Allocate, For, ForKind, LetStmt, Stmt, op
+from tensormill.tir.arith import Analyzer
 from tensormill.tir.stmt import sequence
 
 
@@ -20,6 +21,8 @@ def UnrollLoop() -> Pass:
 def unroll_loop(loop: For) -> Stmt | None:
     count = op.const_int(loop.extent)
     if loop.kind is not ForKind.UNROLLED or count is None:
+        return None
+    if not Analyzer().is_pure(loop.min):  # it is read once, and the body may then change it
         return None
     # Each copy defines variables of its own.
     defined = [inner.loop_var for inner in walk(loop.body, For)]

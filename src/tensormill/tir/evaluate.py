@@ -24,9 +24,14 @@ def _divide(a: Value, b: Value) -> Value:
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
+def _floor_divide(a: Value, b: Value) -> Value:
+    is_float = np.result_type(a, b).kind == "f"
+    return np.floor(np.divide(a, b)) if is_float else np.floor_divide(a, b)
+
+
 _BINARY: dict[type, Callable[[Value, Value], Value]] = {
     e.Add: np.add, e.Sub: np.subtract, e.Mul: np.multiply, e.Div: _divide, e.Mod: np.fmod,
-    e.FloorDiv: np.floor_divide, e.FloorMod: np.mod, e.Min: np.minimum, e.Max: np.maximum,
+    e.FloorDiv: _floor_divide, e.FloorMod: np.mod, e.Min: np.minimum, e.Max: np.maximum,
     e.And: np.logical_and, e.Or: np.logical_or, e.EQ: np.equal, e.NE: np.not_equal,
     e.LT: np.less, e.LE: np.less_equal, e.GT: np.greater, e.GE: np.greater_equal,
 }  # fmt: skip
@@ -70,9 +75,11 @@ class Evaluator:
                 return expr.dtype.numpy.type(expr.value)
             case e.BinaryOp():
                 return _BINARY[type(expr)](self(expr.a), self(expr.b))
+            case e.BufferLoad(predicate=e.PrimExpr() as predicate):
+                loaded = self.where(self(predicate))._load(expr.buffer, expr.indices)
+                return np.where(self(predicate), loaded, np.zeros_like(loaded))
             case e.BufferLoad():
-                here = self if expr.predicate is None else self.where(self(expr.predicate))
-                return here._load(expr.buffer, expr.indices)
+                return self._load(expr.buffer, expr.indices)
             case e.ProducerLoad():
                 return self._load(expr.producer, expr.indices)
             case e.Cast():

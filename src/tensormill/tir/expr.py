@@ -6,6 +6,8 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+
 from tensormill.base.dtype import BOOL, HANDLE, INT32, DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.ir import Hint, Node, Op, Variable, node
@@ -135,8 +137,15 @@ class IntImm(PrimExpr):
 
 @node
 class FloatImm(PrimExpr):
+    """A float constant, rounded to its dtype."""
+
     dtype: DataType
     value: float
+
+    def __post_init__(self) -> None:
+        set_slot(self, "dtype", DataType(self.dtype))
+        with np.errstate(over="ignore"):
+            set_slot(self, "value", float(self.dtype.numpy.type(self.value)))
 
 
 @node
@@ -183,7 +192,10 @@ class Mul(BinaryOp): ...
 
 @node
 class Div(BinaryOp):
-    """Float division, or integer division that rounds toward zero."""
+    """Float division, or integer division that rounds toward zero.
+
+    Every integer division or remainder by zero gives 0.
+    """
 
 
 @node
@@ -192,7 +204,8 @@ class Mod(BinaryOp):
 
 
 @node
-class FloorDiv(BinaryOp): ...
+class FloorDiv(BinaryOp):
+    """Division that rounds down. For floats it is `floor(a / b)`."""
 
 
 @node

@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from tensormill.base.errors import InvalidValueError, UnsupportedError
+from tensormill.base.errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from tensormill.ir import walk
+from tensormill.tir import op
 from tensormill.tir import stmt as s
 from tensormill.tir.evaluate import Evaluator, Value
 from tensormill.tir.expr import Buffer, PrimExpr, Var
@@ -25,6 +27,8 @@ def interpret(func: s.PrimFunc, *args: Any) -> None:
     arrays = {}
     for param, arg in zip(func.params, args):
         if param in func.buffer_map:
+            if not isinstance(arg, np.ndarray):
+                raise InvalidTypeError(f"{func.buffer_map[param].name!r} must be a NumPy array")
             arrays[func.buffer_map[param]] = arg
         else:
             machine.bind(param, arg)
@@ -59,24 +63,30 @@ class _Machine:
         return tuple(int(self.value(extent)) for extent in buffer.shape)
 
     def _view(self, buffer: Buffer) -> np.ndarray:
-        view, storage = self._views.get(buffer), self.storage[buffer.data]
-        if view is None or view.base is not (storage if storage.base is None else storage.base):
-            shape = self.shape_of(buffer)
-            view = self._views[buffer] = storage[: math.prod(shape)].reshape(shape)
-        return view
+        if buffer not in self._views:
+            shape = [max(extent, 0) for extent in self.shape_of(buffer)]
+            memory = self.storage[buffer.data].view(np.uint8)
+            size = math.prod(shape) * buffer.dtype.itemsize
+            if size > memory.size:
+                raise InvalidValueError(f"{buffer.name!r} is larger than the storage that it views")
+            self._views[buffer] = memory[:size].view(buffer.dtype.numpy).reshape(shape)
+        return self._views[buffer]
 
     def _allocate(self, buffer: Buffer) -> None:
         junk = np.nan if buffer.dtype.is_float else 77
         size = math.prod(max(extent, 0) for extent in self.shape_of(buffer))
         self.storage[buffer.data] = np.full(size, junk).astype(buffer.dtype.numpy)
+        self._views = {b: view for b, view in self._views.items() if b.data is not buffer.data}
 
     def run(self, stmt: s.Stmt) -> None:
         match stmt:
             case s.BufferStore():
                 self._store(stmt)
             case s.For():
-                first = int(self.value(stmt.min))
-                for index in range(first, first + int(self.value(stmt.extent))):
+                first, count = int(self.value(stmt.min)), int(self.value(stmt.extent))
+                if count <= 0:
+                    self._run_empty_reductions(stmt)
+                for index in range(first, first + count):
                     self.bind(stmt.loop_var, index)
                     self.run(stmt.body)
             case s.BlockRealize():
@@ -96,6 +106,7 @@ class _Machine:
                 self._allocate(stmt.buffer)
                 self.run(stmt.body)
             case s.DeclBuffer():
+                self._views.pop(stmt.buffer, None)  # its shape may have changed
                 self.run(stmt.body)
             case s.AssertStmt():
                 Evaluator(self.variables, self._view).check(
@@ -105,6 +116,24 @@ class _Machine:
                 self.value(stmt.value)
             case _:
                 raise UnsupportedError(f"cannot run a {type(stmt).__name__}", at=stmt.span)
+
+    def _run_empty_reductions(self, loop: s.For) -> None:
+        """A reduction with no step still gets its init, for each of its elements."""
+        for realize in walk(loop, s.BlockRealize):
+            axes, values = realize.block.iter_vars, realize.bindings
+            reducing = {v for a in axes if a.is_reduction for v in walk(values[a.var], Var)}
+            if realize.block.init is None or loop.loop_var not in reducing:
+                continue
+            if all(self.value(axis.dom.extent) > 0 for axis in axes if axis.is_reduction):
+                continue
+            conditions = op.conjuncts(realize.predicate)
+            guards = [c for c in conditions if reducing.isdisjoint(walk(c, Var))]
+            init = realize.block.replace(init=None, body=realize.block.init)
+            nest: s.Stmt = realize.replace(predicate=op.all(*guards), block=init)
+            for outer in reversed([o for o in walk(loop, s.For) if realize in walk(o, s.Stmt)]):
+                count = op.const(1) if outer.loop_var in reducing else outer.extent
+                nest = outer.replace(extent=op.cast(count, outer.extent.dtype), body=nest)
+            self.run(nest)
 
     def _run_block(self, realize: s.BlockRealize) -> None:
         block = realize.block

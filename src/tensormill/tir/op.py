@@ -27,8 +27,7 @@ def const(value: Any, dtype: str | None = None) -> e.PrimExpr:
     if kind.lanes > 1:
         return e.Broadcast(const(value, kind.scalar), kind.lanes)
     if kind.is_float:
-        with np.errstate(over="ignore"):
-            return e.FloatImm(kind, float(kind.numpy.type(value)))
+        return e.FloatImm(kind, value)
     least, greatest = kind.limits
     if not least <= value <= greatest:
         raise InvalidValueError(f"the constant {value} does not fit in {kind}")
@@ -82,7 +81,10 @@ def max_value(dtype: str) -> e.PrimExpr:
 
 
 def cast(value: Any, dtype: str) -> e.PrimExpr:
-    value, kind = convert(value), DataType(dtype)
+    kind = DataType(dtype)
+    if type(value) is float and kind.is_float:  # not by way of float32
+        return const(value, kind)
+    value = convert(value)
     if value.dtype.lanes < kind.lanes:
         return e.Broadcast(cast(value, kind.scalar), kind.lanes)
     kind = kind.with_lanes(value.dtype.lanes)

@@ -91,6 +91,10 @@ class For(Stmt):
     body: Stmt
     annotations: Mapping[str, Any] = EMPTY_MAP
 
+    def __post_init__(self) -> None:
+        if self.min.dtype is not self.loop_var.dtype and self.min.dtype.is_integer:
+            set_slot(self, "min", op.cast(self.min, self.loop_var.dtype))
+
 
 @node
 class Allocate(Stmt):

@@ -99,6 +99,10 @@ class ExpressionWriter(FunctionWriter):
     def _binary(self, expr: tir.BinaryOp) -> Value:
         dtype, a, b = expr.a.dtype, self.value(expr.a), self.value(expr.b)
         name = _INSTRUCTIONS[type(expr)][0 if dtype.is_float else 1 if dtype.is_signed else 2]
+        if not name:
+            raise UnsupportedError(f"the LLVM back end cannot emit {expr}", at=expr.span)
+        if isinstance(expr, tir.Add) and dtype.is_bool:
+            name = "or"
         if isinstance(expr, tir.Div | tir.Mod) and not dtype.is_float:
             return self._divide(name, dtype, a, b)
         if "cmp" not in name:
@@ -109,7 +113,8 @@ class ExpressionWriter(FunctionWriter):
     def _divide(self, name: str, dtype: DataType, a: Value, b: Value) -> Value:
         """The machine traps on a divisor of 0, and on the least value over -1. This does not."""
         mask, one = type_of(BOOL.with_lanes(dtype.lanes)), constant(dtype, 1)
-        b = self.select(self._instruction("icmp eq", b, constant(dtype, 0), mask), one, b)
+        is_zero = self._instruction("icmp eq", b, constant(dtype, 0), mask)
+        a, b = self.select(is_zero, constant(dtype, 0), a), self.select(is_zero, one, b)
         if dtype.is_signed:
             is_minus_one = self._instruction("icmp eq", b, constant(dtype, -1), mask)
             a = self.select(is_minus_one, self._instruction("sub", constant(dtype, 0), a), a)
@@ -156,6 +161,8 @@ class ExpressionWriter(FunctionWriter):
 
     def address(self, access: tir.BufferLoad | tir.BufferStore) -> Value:
         """One address if the lanes are adjacent, and otherwise a vector of addresses."""
+        if len(access.indices) != 1:
+            raise UnsupportedError("tir.FlattenBuffer must run first", at=access.span)
         (index,) = access.indices
         if isinstance(index, tir.Ramp) and op.is_const(index.stride, 1):
             index = index.base

@@ -6,6 +6,7 @@ import ctypes
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from tensormill.base.dtype import BOOL
 from tensormill.base.errors import UnsupportedError
 from tensormill.codegen.llvm.writer import CONTEXT, Value, constant, suffix_of, type_of
 from tensormill.ir import Op
@@ -61,7 +62,12 @@ def _erf_of_double(w: ExpressionWriter, call: Call, x: Any) -> Value:
 @_emits(builtin.SHIFT_LEFT, builtin.SHIFT_RIGHT)
 def _shift(w: ExpressionWriter, call: Call, value: Any, places: Any) -> Value:
     name = "shl" if call.op is builtin.SHIFT_LEFT else "ashr" if call.dtype.is_signed else "lshr"
-    return w.compute(type_of(call.dtype), f"{name} {w.value(value)}, {w.value(places).name}")
+    # LLVM leaves a shift by the width or more undefined; here every bit is shifted out.
+    bits, count, most = w.value(value), w.value(places), constant(call.dtype, call.dtype.bits - 1)
+    mask = type_of(BOOL.with_lanes(call.dtype.lanes))
+    is_within = w.compute(mask, f"icmp ule {count}, {most.name}")
+    shifted = w.compute(bits.type, f"{name} {bits}, {w.select(is_within, count, most).name}")
+    return shifted if name == "ashr" else w.select(is_within, shifted, constant(call.dtype, 0))
 
 
 @_emits(builtin.REINTERPRET)

@@ -69,13 +69,13 @@ class _StatementWriter(ExpressionWriter):
             case tir.IfThenElse():
                 self._branch(stmt)
             case tir.LetStmt():
-                self.variables[stmt.var] = self.value(stmt.value)
-                self.statement(stmt.body)
+                self._with(stmt.var, self.value(stmt.value), stmt.body)
             case tir.Allocate():
-                count = max(Analyzer().poly(op.product(stmt.buffer.shape)).constant or 0, 0)
+                count = Analyzer().poly(op.max(op.product(stmt.buffer.shape), 0)).constant
+                if count is None:
+                    raise UnsupportedError("tir.PlanScratch must run first", at=stmt.span)
                 element = type_of(stmt.buffer.dtype, in_memory=True)
-                self.variables[stmt.buffer.data] = self.stack_slot(f"[{count} x {element}]")
-                self.statement(stmt.body)
+                self._with(stmt.buffer.data, self.stack_slot(f"[{count} x {element}]"), stmt.body)
             case tir.DeclBuffer():
                 self.statement(stmt.body)
             case tir.AssertStmt():
@@ -85,6 +85,12 @@ class _StatementWriter(ExpressionWriter):
             case _:
                 name = type(stmt).__name__
                 raise UnsupportedError(f"the LLVM back end cannot emit a {name}", at=stmt.span)
+
+    def _with(self, var: tir.Var, value: Value, body: Stmt) -> None:
+        """Only variables in scope are kept, since a parallel loop captures those that it names."""
+        self.variables[var] = value
+        self.statement(body)
+        del self.variables[var]
 
     def _branch(self, stmt: tir.IfThenElse) -> None:
         labels, end = (self.fresh("then"), self.fresh("else")), self.fresh("merge")
@@ -109,8 +115,7 @@ class _StatementWriter(ExpressionWriter):
         self.branch(self.compute("i1", f"icmp slt {count}, {end.name}"), body, after)
         self.start(body)
         steps = self.convert("trunc", count, first.type)
-        self.variables[loop.loop_var] = self.compute(first.type, f"add {first}, {steps.name}")
-        self.statement(loop.body)
+        self._with(loop.loop_var, self.compute(first.type, f"add {first}, {steps.name}"), loop.body)
         self.jump(latch)
         self.start(latch)
         self.do(f"{following} = add nsw {count}, 1")

@@ -13,7 +13,7 @@ from tensormill.ir import Node
 from tensormill.tir import builtin, op
 from tensormill.tir import expr as e
 from tensormill.tir.arith.algebra import Algebra
-from tensormill.tir.arith.polynomial import Leaf, Poly
+from tensormill.tir.arith.polynomial import Compound, Leaf, Poly
 from tensormill.tir.expr import PrimExpr
 
 _OPPOSITE: dict[type, type[e.Comparison]] = {
@@ -88,7 +88,7 @@ class Analyzer(Algebra):
         verdict = self._purity.get(expr)
         if verdict is None:
             has_effect = isinstance(expr, e.Call) and expr.op.get_attr("effect")
-            touches_memory = has_effect or isinstance(expr, e.BufferLoad)
+            touches_memory = has_effect or isinstance(expr, e.BufferLoad | e.ProducerLoad)
             verdict = not touches_memory and all(map(self.is_pure, expr.children()))
             self._purity[expr] = verdict
         return verdict
@@ -112,8 +112,7 @@ class Analyzer(Algebra):
                     return poly
             case e.Cast() if is_index(expr) and is_index(expr.value) and self.is_pure(expr):
                 poly = self.poly(expr.value)
-                low, high = self.interval(poly)
-                if expr.dtype is INT64 or -(2**31) <= low <= high < 2**31:
+                if expr.dtype is INT64 or self._fits_in_int32(poly):
                     return poly
         if not self.is_pure(expr):
             return Poly.of(Leaf.of(expr, f"impure{id(expr)}", is_pure=False))
@@ -121,6 +120,14 @@ class Analyzer(Algebra):
         if type(simpler) is not type(expr):
             return self.poly(simpler)
         return Poly.of(Leaf.of(simpler, _spelling(simpler)))
+
+    def _fits_in_int32(self, poly: Poly) -> bool:
+        """Whether nothing overflows once `poly` is written out as an int32 expression."""
+        low, high = self.interval(poly)
+        narrow = (atom for atom in poly.atoms if isinstance(atom, Compound) and not atom.is_wide)
+        return -(2**31) <= low <= high < 2**31 and all(
+            self._fits_in_int32(side) for atom in narrow for side in (atom.a, atom.b)
+        )
 
     def _normalize_binary(self, expr: e.BinaryOp, a: Poly, b: Poly) -> Poly | None:
         match expr:
@@ -198,6 +205,6 @@ def _spelling(expr: Node) -> str:
     if isinstance(expr, e.Var):
         return Leaf.of_var(expr)
     parts = [str(getattr(expr, name, "")) for name in ("dtype", "op")]
-    if isinstance(expr, e.IntImm | e.FloatImm):
+    if isinstance(expr, e.IntImm | e.FloatImm | e.StringImm):
         parts.append(repr(expr.value))
     return f"{type(expr).__name__}({','.join([*parts, *map(_spelling, expr.children())])})"

@@ -10,7 +10,7 @@ import functools
 import math
 from collections.abc import Iterable
 
-from tensormill.base.dtype import DataType
+from tensormill.base.dtype import INT32, INT64, DataType
 from tensormill.ir import walk
 from tensormill.tir import op
 from tensormill.tir.expr import BinaryOp, IntImm, PrimExpr, Var
@@ -27,6 +27,11 @@ class Atom(str):
     height = 0
 
     def to_expr(self, dtype: DataType) -> PrimExpr:
+        raise NotImplementedError
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it holds a value or a constant of more than 32 bits."""
         raise NotImplementedError
 
 
@@ -49,6 +54,10 @@ class Leaf(Atom):
     def to_expr(self, dtype: DataType) -> PrimExpr:
         return op.cast(self.expr, dtype)
 
+    @property
+    def is_wide(self) -> bool:
+        return self.expr.dtype.bits > 32
+
 
 class Compound(Atom):
     """FloorDiv, FloorMod, Min or Max of two polynomials."""
@@ -67,7 +76,16 @@ class Compound(Atom):
         return atom
 
     def to_expr(self, dtype: DataType) -> PrimExpr:
-        return self.kind(self.a.to_expr(dtype), self.b.to_expr(dtype))
+        # Unlike a sum or a product, this needs the high bits of its operands.
+        exact = INT64 if dtype is INT32 and self.is_wide else dtype
+        return op.cast(self.kind(self.a.to_expr(exact), self.b.to_expr(exact)), dtype)
+
+    @property
+    def is_wide(self) -> bool:
+        coefficients = (*self.a.terms.values(), *self.b.terms.values())
+        return any(abs(c) >= 2**31 for c in coefficients) or any(
+            atom.is_wide for atom in self.a.atoms | self.b.atoms
+        )
 
 
 Monomial = tuple[Atom, ...]  # sorted; () is the constant term

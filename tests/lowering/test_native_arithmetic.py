@@ -1,0 +1,83 @@
+"""Every operation on every dtype: native code against the interpreter, at the edge values."""
+
+import math
+
+import numpy as np
+import pytest
+from support.loop_ir import DTYPES, assert_same, edge_pairs, edge_values, elementwise, run
+
+import tensormill
+from tensormill import tir
+from tensormill.tir import builtin, op
+from tensormill.tir.evaluate import Evaluator
+
+COMMON = [tir.Add, tir.Mul, tir.Min, tir.Max, tir.EQ, tir.NE, tir.LT, tir.LE, tir.GT, tir.GE]
+NUMERIC = [tir.Sub, tir.Div, tir.Mod, tir.FloorDiv, tir.FloorMod]
+
+
+def natively(formulas, inputs, lanes):
+    func, arguments = elementwise(formulas, inputs, lanes)
+    return run(tensormill.build(func), arguments)[len(inputs) :]
+
+
+def assert_agrees(formulas, inputs, lanes, rtol=0.0):
+    operands = {tir.Var("x", array.dtype.name): array for array in inputs}
+    for formula, actual in zip(formulas, natively(formulas, inputs, lanes)):
+        expr = formula(*operands)
+        with np.errstate(all="ignore"):
+            assert_same([actual], [Evaluator(operands)(expr)], rtol, str(expr))
+
+
+def formulas_for(dtype):
+    casts = [lambda a, b, to=to: a.astype(to) for to in DTYPES]
+    if dtype == "bool":
+        return [*COMMON, *casts, tir.And, tir.Or, lambda a, b: tir.Not(a)]
+    extras = [lambda a, b: -a, lambda a, b: tir.abs(a), lambda a, b: a // 3, lambda a, b: a % 3]
+    extras += [lambda a, b: tir.max(0, a), lambda a, b: tir.if_then_else(a < b, a, b)]
+    if "int" in dtype:
+        for shift in (builtin.SHIFT_LEFT, builtin.SHIFT_RIGHT):
+            extras.append(lambda a, b, shift=shift: op.call(a.dtype, shift, a, b))
+    return [*COMMON, *NUMERIC, *casts, *extras]
+
+
+@pytest.mark.parametrize("lanes", [1, 3])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_operations_and_casts_agree_with_the_interpreter(dtype, lanes):
+    inputs = [np.append(array, array[:1]) for array in edge_pairs(dtype)]
+    assert_agrees(formulas_for(dtype), inputs, lanes)
+
+
+@pytest.mark.parametrize("lanes", [1, 4])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_math_functions_agree_with_the_interpreter(dtype, lanes):
+    formulas = [tir.exp, tir.log, tir.sqrt, tir.erf, tir.tanh, tir.sin, tir.cos, tir.sigmoid]
+    formulas += [tir.floor, tir.ceil, tir.nearbyint, lambda x: op.copysign(2.0, x)]
+    formulas += [lambda x, power=power: tir.power(x, power) for power in (1.5, 2.0, 3.0, -1.0)]
+    assert_agrees(formulas, [edge_values(dtype)], lanes, 1e-6 if dtype == "float32" else 1e-14)
+
+
+def test_a_float_constant_is_rounded_to_its_own_dtype_only():
+    single, double = tir.FloatImm("float32", 0.1), op.cast(0.1, "float64")
+    results = natively([lambda x: single, lambda x: double], [np.zeros(1, "float32")], 1)
+    assert_same(results, [np.float32([0.1]), np.float64([0.1])])
+
+
+@pytest.mark.parametrize(
+    ("function", "reference", "ulps"),
+    [(tir.exp, np.exp, 2), (tir.tanh, np.tanh, 7), (tir.erf, np.vectorize(math.erf), 7)],
+    ids=["exp", "tanh", "erf"],
+)
+def test_inline_functions_are_accurate_over_all_of_float32(function, reference, ulps):
+    everywhere = np.arange(0, 2**32, 20011, np.uint64).astype(np.uint32).view(np.float32)
+    dense = [np.linspace(-110, 95, 100_001), np.linspace(-10, 10, 100_001)]
+    x = np.concatenate([everywhere, edge_values("float32"), *map(np.float32, dense)])
+    (actual,) = natively([function], [x], 8)
+    with np.errstate(all="ignore"):
+        exact = reference(x.astype(np.float64))
+        rounded = exact.astype(np.float32)
+    finite = np.isfinite(rounded)
+    np.testing.assert_array_equal(actual[~finite], rounded[~finite])
+    np.testing.assert_array_equal(np.signbit(actual[finite]), np.signbit(rounded[finite]))
+    error = np.abs(actual[finite] - exact[finite]) / np.spacing(np.abs(rounded[finite]))
+    assert error.max() <= ulps, f"at {x[finite][error.argmax()]}"
+    np.testing.assert_array_equal(actual[np.isinf(x)], rounded[np.isinf(x)])
