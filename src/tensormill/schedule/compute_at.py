@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from tensormill.base.dtype import INT64
 from tensormill.schedule.error import ScheduleError
+from tensormill.schedule.loop_kinds import keeping_independence
 from tensormill.schedule.loops import simplify_bindings
 from tensormill.schedule.stage import (
     axis_of_each_index,
@@ -37,6 +38,15 @@ def compute_at(
             hint="to follow a producer, use reverse_compute_at",
             at=block.block.span, block=block, loop=loop,
         )  # fmt: skip
+    outer_vars = {outer.loop_var for outer in tree.inside(loop).loops}
+    for read in reads:
+        reader = read.scope.realize
+        is_init = reader is not None and read.statement is reader.block.init
+        if is_init and not outer_vars.isdisjoint(reduction_vars(read.scope)):
+            raise ScheduleError(
+                "cannot compute {block} at {loop}: {reader} needs it before its reduction starts",
+                block=block, loop=loop, reader=reader,
+            )  # fmt: skip
     axes = axis_of_each_index(block.block, store)
     if axes is None:
         raise ScheduleError("cannot move {block}: its indices are not just its axes", block=block)
@@ -186,4 +196,5 @@ def _nest_over(
 def _insert(tree: Tree, block: BlockRealize, loop: For, position: int, nest: Stmt) -> PrimFunc:
     body = list(statements(loop.body))
     body.insert(position, nest)
-    return tree.edit({block: NO_OP, loop: loop.replace(body=sequence(body))})
+    changed = tree.edit({block: NO_OP, loop: loop.replace(body=sequence(body))})
+    return keeping_independence(tree, changed)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tensormill.ir import rewrite, rule, substitute
 from tensormill.schedule.error import ScheduleError
+from tensormill.schedule.loop_kinds import keeping_independence
 from tensormill.schedule.stage import (
     axis_of_each_index,
     has_reduction,
@@ -37,7 +38,7 @@ def compute_inline(tree: Tree, block: BlockRealize) -> PrimFunc:
     if not all(isinstance(reader, BufferStore) for reader in readers):
         raise ScheduleError("cannot inline {block}: a loop or a condition reads it", block=block)
     changes = {reader: rewrite(reader, [expand]) for reader in readers}
-    return tree.edit({**changes, block: NO_OP}, free=[store.buffer])
+    return keeping_independence(tree, tree.edit({**changes, block: NO_OP}, free=[store.buffer]))
 
 
 def reverse_compute_inline(tree: Tree, block: BlockRealize) -> PrimFunc:
@@ -70,7 +71,8 @@ def reverse_compute_inline(tree: Tree, block: BlockRealize) -> PrimFunc:
     values = _axis_values(block, load, source.indices)
     reads = {read.node: source.value for read in tree.reads(source.buffer)}
     merged = substitute(store, {**values, **reads})
-    return tree.edit({source: merged, block: NO_OP}, free=[source.buffer])
+    changed = tree.edit({source: merged, block: NO_OP}, free=[source.buffer])
+    return keeping_independence(tree, changed)
 
 
 def _require_spatial(tree: Tree, block: BlockRealize) -> BufferStore:

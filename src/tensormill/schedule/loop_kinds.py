@@ -37,6 +37,32 @@ def annotate(
     return tree.edit({target: target.replace(annotations={**target.annotations, ann_key: ann_val})})
 
 
+def keeping_independence(tree: Tree, changed: PrimFunc) -> PrimFunc:
+    """`changed`, unless a block that moved has made a parallel or vectorized loop unsafe."""
+    kinds = (ForKind.PARALLEL, ForKind.VECTORIZED)
+    concurrent = [loop for loop in tree.loops.values() if loop.kind in kinds]
+    if not concurrent:
+        return changed
+    after = Tree(changed)
+    for old in concurrent:
+        new = after.loops.get(old.loop_var)
+        # A loop that was written parallel may never have been provable.
+        if new and not _is_independent(after, new) and _is_independent(tree, old):
+            raise ScheduleError(
+                "this step would make the iterations of {loop} depend on each other",
+                hint="take it before {loop} is made parallel or vectorized", at=old.span, loop=old,
+            )  # fmt: skip
+    return changed
+
+
+def _is_independent(tree: Tree, loop: For) -> bool:
+    try:
+        _require_independent(tree, loop, "run")
+    except ScheduleError:
+        return False
+    return True
+
+
 def shared_buffers(tree: Tree, loop: For, action: str) -> dict[Buffer, list[Access]]:
     """The accesses under `loop` to each buffer through which its iterations could interfere."""
     for effect in walk(loop, Evaluate):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 
 from tensormill.ir import Node, substitute, walk
 from tensormill.schedule.error import ScheduleError
 from tensormill.schedule.loop_kinds import shared_buffers
-from tensormill.schedule.stage import has_reduction, match_reduction
+from tensormill.schedule.stage import driving_vars, has_reduction, match_reduction, may_have_no_step
 from tensormill.schedule.tree import Tree
 from tensormill.tir import BlockRealize, For, ForKind, PrimExpr, PrimFunc, Stmt, Var, op
 from tensormill.tir.arith import Analyzer
@@ -34,17 +35,21 @@ def split(
         raise ScheduleError('tail must be "guard" or "clamp", not {tail}', tail=repr(tail))
     scope, dtype = tree.around(loop), loop.loop_var.dtype
     analyzer = scope.analyzer
-    given = [op.cast(factor, dtype) for factor in factors if factor is not None]
+    if not isinstance(factors, list | tuple):
+        raise ScheduleError("cannot split {loop}: the factors must be a list", loop=loop)
+    given = [_factor(factor, loop, scope) for factor in factors if factor is not None]
     if not factors or len(given) < len(factors) - 1:
         raise ScheduleError("cannot split {loop}: at most one factor can be inferred", loop=loop)
-    if not all(analyzer.can_prove(factor > 0) for factor in given):
-        raise ScheduleError("cannot split {loop}: each factor must be positive", loop=loop)
+    if math.prod(op.const_int(factor) or 1 for factor in given) > dtype.limits[1]:
+        raise ScheduleError("cannot split {loop}: its factors overflow {to}", loop=loop, to=dtype)
     covered = op.cast(op.product(given), dtype)
     if len(given) == len(factors) and not analyzer.can_prove(covered >= loop.extent):
         raise ScheduleError(
             "cannot split {loop}: {covered} iterations do not cover its {extent}",
             at=loop.span, loop=loop, covered=analyzer.simplify(covered), extent=loop.extent,
         )  # fmt: skip
+    if len(given) == len(factors) and not analyzer.can_prove(loop.extent > 0):
+        raise ScheduleError("cannot split {loop}: it may be empty, so infer one factor", loop=loop)
     inferred = analyzer.simplify(op.ceildiv(loop.extent, covered))
     extents = [inferred if factor is None else op.cast(factor, dtype) for factor in factors]
     variables = [Var(f"{loop.loop_var.name}_{at}", dtype) for at in range(len(factors))]
@@ -75,6 +80,7 @@ def fuse(tree: Tree, *loops: For) -> tuple[PrimFunc, For]:
                 at=inner.span, outer=outer, inner=inner,
             )  # fmt: skip
     _require_rectangular(loops, "fuse")
+    _require_init_outside(tree, loops)
     analyzer = tree.around(loops[0]).analyzer
     dtype = max((loop.loop_var.dtype for loop in loops), key=lambda dtype: dtype.bits)
     # Two negative extents must not multiply into a loop that runs.
@@ -124,12 +130,42 @@ def _require_free_order(tree: Tree, chain: Sequence[For]) -> None:
             loop for loop in chain if not touches_distinct_elements(accesses, loop, varying)
         ]
         (owner, *others) = {access.scope.realize for access in accesses}
-        is_reduction = owner and has_reduction(owner.block) and match_reduction(owner.block)
-        if len(carriers) > 1 and (others or not is_reduction):
+        if len(carriers) > 1 and (others or not owner or not _steps_commute(owner, carriers)):
             raise ScheduleError(
                 "cannot reorder {first} and {second}: it may reorder the accesses to {buffer}",
                 at=carriers[0].span, first=carriers[0], second=carriers[1], buffer=buffer,
             )  # fmt: skip
+
+
+def _steps_commute(realize: BlockRealize, loops: Sequence[For]) -> bool:
+    if not has_reduction(realize.block) or not match_reduction(realize.block):
+        return False
+    # The init runs with the first step, which stays first only under loops that do nothing else.
+    reducing = driving_vars(realize, True) - driving_vars(realize, False)
+    return realize.block.init is None or all(loop.loop_var in reducing for loop in loops)
+
+
+def _require_init_outside(tree: Tree, loops: Sequence[For]) -> None:
+    """A spatial loop that is fused with an empty reduction would leave the init no place to run."""
+    for realize in walk(loops[-1], BlockRealize):
+        reducing = driving_vars(realize, True)
+        kinds = {loop.loop_var in reducing for loop in loops}
+        if len(kinds) > 1 and may_have_no_step(tree, realize):
+            raise ScheduleError(
+                "cannot fuse spatial and reduction loops of {block}: the reduction may be empty",
+                hint="use decompose_reduction first", block=realize,
+            )  # fmt: skip
+
+
+def _factor(factor: int | PrimExpr, loop: For, scope: Scope) -> PrimExpr:
+    value, dtype = op.convert(factor), loop.loop_var.dtype
+    size = op.const_int(value)
+    fits = value.dtype.is_integer and (size is None or size <= dtype.limits[1])
+    if not fits or not scope.analyzer.can_prove(value > 0):
+        raise ScheduleError(
+            "cannot split {loop}: each factor must be a positive {dtype}", loop=loop, dtype=dtype
+        )
+    return op.cast(value, dtype)
 
 
 def _has_loaded_range(loop: For) -> bool:

@@ -6,11 +6,17 @@ from collections.abc import Sequence, Set
 
 from tensormill.ir import substitute, walk
 from tensormill.schedule.error import ScheduleError
-from tensormill.schedule.stage import match_reduction, require_stage, require_whole_domain
+from tensormill.schedule.stage import (
+    driving_vars,
+    match_reduction,
+    require_stage,
+    require_whole_domain,
+)
 from tensormill.schedule.tree import Tree
 from tensormill.tir import (
     Block,
     BlockRealize,
+    BufferLoad,
     BufferStore,
     For,
     IterVar,
@@ -20,6 +26,7 @@ from tensormill.tir import (
     Var,
     op,
 )
+from tensormill.tir.access import determined_vars
 from tensormill.tir.dependence import reduction_vars
 from tensormill.tir.stmt import sequence, serial_loop
 
@@ -28,6 +35,7 @@ def decompose_reduction(tree: Tree, block: BlockRealize, loop: For) -> tuple[Pri
     """Make the init of `block` a block of its own, just before `loop`. Returns that block."""
     store = _require_reduction(tree, block, loop)
     loops, reducing = tree.loops_of(block), _reducing_vars(tree, block)
+    _require_first_step(tree, block, reducing)
     depth = loops.index(loop)
     if not reducing.isdisjoint(outer.loop_var for outer in loops[:depth]):
         raise ScheduleError(
@@ -41,11 +49,19 @@ def decompose_reduction(tree: Tree, block: BlockRealize, loop: For) -> tuple[Pri
         )  # fmt: skip
     name, init = block.block.name_hint, block.block.init
     assert init is not None
+    if any(w.is_under(loop) for load in walk(init, BufferLoad) for w in tree.writes(load.buffer)):
+        raise ScheduleError(
+            "cannot put the init of {block} before {loop}: its input is computed inside that loop",
+            block=block, loop=loop,
+        )  # fmt: skip
+    _require_no_repeats(tree, block, [o for o in loops[depth:] if o.loop_var not in reducing])
     spatial = tuple(axis for axis in block.block.iter_vars if not axis.is_reduction)
     first_step = {a.var: a.dom.min for a in block.block.iter_vars if a.is_reduction}
-    init_block = Block(spatial, f"{name}_init", substitute(init, first_step))
+    init_block = Block(
+        spatial, tree.unused_block_name(f"{name}_init"), substitute(init, first_step)
+    )
     init_nest = _spatial_nest(block, init_block, loops[depth:], reducing)
-    update = block.block.replace(init=None, name_hint=f"{name}_update")
+    update = block.block.replace(init=None, name_hint=tree.unused_block_name(f"{name}_update"))
     nests = [init_nest, substitute(loop, {block.block: update})]
     return tree.edit({loop: sequence(nests)}), init_block
 
@@ -56,8 +72,12 @@ def rfactor(tree: Tree, loop: For, factor_axis: int) -> tuple[PrimFunc, Block]:
     The partial results get a buffer with a new dimension at `factor_axis`. Returns the block that
     computes them, in which `loop` is spatial; the original block then combines them.
     """
-    block, *others = walk(loop, BlockRealize)
+    blocks = list(walk(loop, BlockRealize))
+    if not blocks:
+        raise ScheduleError("cannot rfactor {loop}: it holds no block", loop=loop)
+    block, *others = blocks
     store = _require_reduction(tree, block, loop)
+    require_whole_domain(tree, block, only_reductions=True)
     reducing, own = _reducing_vars(tree, block), tree.own_loops(block)
     reduction_loops = [outer for outer in tree.loops_of(block) if outer.loop_var in reducing]
     if loop not in reduction_loops:
@@ -65,7 +85,7 @@ def rfactor(tree: Tree, loop: For, factor_axis: int) -> tuple[PrimFunc, Block]:
     if others or reduction_loops[0] not in own:
         raise ScheduleError("cannot rfactor {loop}: its reduction holds other blocks", loop=loop)
     rank = len(store.indices)
-    if not -rank - 1 <= factor_axis <= rank:
+    if factor_axis not in range(-rank - 1, rank + 1):
         raise ScheduleError("factor_axis must lie in [{low}, {high}]", low=-rank - 1, high=rank)
     loop_vars = {outer.loop_var for outer in tree.loops_of(block)}
     conditions = op.conjuncts(block.predicate)
@@ -97,17 +117,17 @@ def rfactor(tree: Tree, loop: For, factor_axis: int) -> tuple[PrimFunc, Block]:
     source = substitute(source, {var: axis.var for var, axis in axes.items()})
 
     at = factor_axis % (rank + 1)
-    name = block.block.name_hint
+    name = tree.unused_block_name(f"{block.block.name_hint}_rf")
     shape = store.buffer.shape
     partials = op.decl_buffer(
-        [*shape[:at], loop.extent, *shape[at:]], store.buffer.dtype, f"{store.buffer.name}_rf"
+        [*shape[:at], tree.count(loop.extent), *shape[at:]], store.buffer.dtype, name
     )
     partial = partials[
         [*store.indices[:at], axes[loop.loop_var].var - loop.min, *store.indices[at:]]
     ]
     partial_block = Block(
         (*spatial, *axes.values()),
-        f"{name}_rf",
+        name,
         BufferStore(partials, reduction.combiner(partial, source), partial.indices),
         BufferStore(partials, reduction.identity, partial.indices),
     )
@@ -131,20 +151,43 @@ def _require_reduction(tree: Tree, block: BlockRealize, loop: For) -> BufferStor
         raise ScheduleError("block {block} is not a reduction with an init", block=block)
     if loop not in tree.loops_of(block):
         raise ScheduleError("block {block} does not lie under {loop}", block=block, loop=loop)
-    require_whole_domain(tree, block, only_reductions=True)
     return store
+
+
+def _require_first_step(tree: Tree, block: BlockRealize, reducing: Set[Var]) -> None:
+    """The loops must begin with the step at which the init runs, unless there is no step."""
+    start = {o.loop_var: o.min for o in tree.loops_of(block) if o.loop_var in reducing}
+    axes = [axis for axis in block.block.iter_vars if axis.is_reduction]
+    claims = [block.bindings[axis.var] == axis.dom.min for axis in axes]
+    claims += [c for c in op.conjuncts(block.predicate) if not reducing.isdisjoint(walk(c, Var))]
+    has_steps = op.all(*(axis.dom.extent > 0 for axis in axes))
+    if op.is_const(has_steps, 0):
+        return
+    analyzer = tree.around(block).analyzer.assuming(has_steps)
+    if not all(analyzer.can_prove(substitute(claim, start)) for claim in claims):
+        raise ScheduleError(
+            "cannot show that the loops round block {block} start its reduction", block=block
+        )
+
+
+def _require_no_repeats(tree: Tree, block: BlockRealize, loops: Sequence[For]) -> None:
+    """After `compute_at`, several iterations may each compute one element from its init on."""
+    scope = tree.inside(block)
+    poly = scope.analyzer.poly
+    varying = {loop.loop_var for loop in loops if poly(loop.extent) != 1}
+    values = [poly(axis.var) for axis in block.block.iter_vars if not axis.is_reduction]
+    if varying and determined_vars(values, varying, scope) != varying:
+        raise ScheduleError(
+            "cannot separate the init of {block}: its loops may compute an element more than once",
+            block=block,
+        )
 
 
 def _reducing_vars(tree: Tree, block: BlockRealize) -> set[Var]:
     """The variables of the loops that drive the reduction, which must drive nothing else."""
     loop_vars = {loop.loop_var for loop in tree.loops_of(block)}
-    reducing = reduction_vars(tree.inside(block)) & loop_vars
-    spatial: set[Var] = set()
-    for axis, value in zip(block.block.iter_vars, block.iter_values):
-        (reducing if axis.is_reduction else spatial).update(
-            loop_vars.intersection(walk(value, Var))
-        )
-    if reducing & spatial:
+    reducing = (reduction_vars(tree.inside(block)) | driving_vars(block, True)) & loop_vars
+    if reducing & driving_vars(block, False):
         raise ScheduleError("a loop of block {block} is both spatial and a reduction", block=block)
     return reducing
 

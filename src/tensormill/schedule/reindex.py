@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensormill.ir import substitute, walk
-from tensormill.ir.printer import unused_name
 from tensormill.schedule.error import ScheduleError
 from tensormill.schedule.stage import is_plain_nest, require_stage
 from tensormill.schedule.tree import Tree, access_key, distinct_loads
@@ -44,8 +44,13 @@ def transform_block_layout(
     def refuse(reason: str) -> ScheduleError:
         return ScheduleError("cannot give {block} these axes: " + reason, block=block)
 
+    try:
+        inspect.signature(index_map).bind(*old_axes)
+    except TypeError:
+        raise refuse(f"the map must be a function of its {len(old_axes)} axes") from None
+    results = index_map(*(axis.var for axis in old_axes))
     new_axes, equations = [], []
-    for position, result in enumerate(index_map(*(axis.var for axis in old_axes))):
+    for position, result in enumerate(results if isinstance(results, Sequence) else [results]):
         index = op.convert(result)
         sources = old_vars.intersection(walk(index, Var))
         if not (sources <= reductions or sources.isdisjoint(reductions)):
@@ -83,10 +88,10 @@ def reindex(tree: Tree, block: BlockRealize, buffer: tuple[str, int]) -> tuple[P
     Returns the block that copies to or from the new buffer.
     """
     store = _require_unscheduled(tree, block)
-    direction, position = buffer
+    direction, position = buffer if isinstance(buffer, tuple) and len(buffer) == 2 else ("", 0)
     choices: Sequence[BufferLoad | BufferStore]
     choices = {"read": distinct_loads(block.block), "write": [store]}.get(direction, [])  # type: ignore[assignment]
-    if not 0 <= position < len(choices):
+    if position not in range(len(choices)):
         raise ScheduleError("block {block} has no operand {which}", block=block, which=buffer)
     operand = choices[position]
     uses = [
@@ -102,9 +107,9 @@ def reindex(tree: Tree, block: BlockRealize, buffer: tuple[str, int]) -> tuple[P
 
     used = {var for index in operand.indices for var in walk(index, Var)}
     axes = [axis for axis in block.block.iter_vars if axis.var in used]
-    names = {realize.block.name_hint for realize in tree.blocks.values()}
-    name = unused_name(f"{operand.buffer.name}_reindex", names)
-    staged = op.decl_buffer([axis.dom.extent for axis in axes], operand.buffer.dtype, name)
+    name = tree.unused_block_name(f"{operand.buffer.name}_reindex")
+    shape = [tree.count(a.dom.extent) if a.is_reduction else a.dom.extent for a in axes]
+    staged = op.decl_buffer(shape, operand.buffer.dtype, name)
     element = staged[[axis.var - axis.dom.min for axis in axes]]
 
     loads = {access.node: element for access in uses if not access.is_write}

@@ -25,6 +25,13 @@ class BlockRV(Handle):
     prefix = "b"
 
 
+_HANDLE_KINDS = {
+    "For": (LoopRV, "loop"),
+    "BlockRealize": (BlockRV, "block"),
+    "BlockRealize | For": (Handle, "block or a loop"),
+}
+
+
 def _handle_of(node: For | Block | BlockRealize) -> Handle:
     if isinstance(node, For):
         return LoopRV(node.loop_var)
@@ -40,8 +47,8 @@ def primitive(step: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(step)
     def method(self: Schedule, *args: Any, **options: Any) -> Any:
+        _require_handles(signature, step.__name__, (self._tree, *args), options)
         resolved, named = map_handles((args, options), self._resolve)
-        _require_handles(signature, step.__name__, (self._tree, *resolved), named)
         outcome = step(self._tree, *resolved, **named)
         if isinstance(outcome, PrimFunc):
             outcome = outcome, None
@@ -64,9 +71,7 @@ def _require_handles(signature: inspect.Signature, name: str, args: Any, options
         raise InvalidTypeError(f"{name}: {error}") from None
     for key, value in bound.arguments.items():
         parameter = signature.parameters[key]
-        wanted = {"For": (For, "loop"), "BlockRealize": (BlockRealize, "block")}.get(
-            parameter.annotation
-        )
+        wanted = _HANDLE_KINDS.get(parameter.annotation)
         values = value if parameter.kind is parameter.VAR_POSITIONAL else [value]
         if wanted and not all(isinstance(item, wanted[0]) for item in values):
             raise InvalidTypeError(f"{name}: {key} must be the handle of a {wanted[1]}")
@@ -76,6 +81,8 @@ class Schedule:
     """Transforms one PrimFunc step by step. Each step keeps its result, or is refused."""
 
     def __init__(self, mod: PrimFunc | IRModule) -> None:
+        if not isinstance(mod, PrimFunc | IRModule):
+            raise InvalidTypeError(f"cannot schedule a {type(mod).__name__}: give a PrimFunc")
         self._mod = mod.clone() if isinstance(mod, IRModule) else IRModule({"main": mod})
         names = list(self._mod.functions_of(PrimFunc))
         if "main" not in names and len(names) != 1:

@@ -51,6 +51,23 @@ def has_reduction(block: Block) -> bool:
     return any(axis.is_reduction for axis in block.iter_vars)
 
 
+def driving_vars(realize: BlockRealize, of_reductions: bool) -> set[Var]:
+    """The variables in the values of a block's reduction axes, or of its spatial ones."""
+    pairs = zip(realize.block.iter_vars, realize.iter_values)
+    values = (value for axis, value in pairs if axis.is_reduction == of_reductions)
+    return {var for value in values for var in walk(value, Var)}
+
+
+def may_have_no_step(tree: Tree, realize: BlockRealize) -> bool:
+    """Whether a reduction may be empty. Its init must then be able to run before its loops."""
+    analyzer = tree.around(tree.func.body).analyzer
+    return realize.block.init is not None and not all(
+        analyzer.can_prove(axis.dom.extent > 0)
+        for axis in realize.block.iter_vars
+        if axis.is_reduction
+    )
+
+
 def require_stage(tree: Tree, realize: BlockRealize) -> BufferStore:
     """The store of a block that gives each element one value, which nothing else changes."""
     block, store = realize.block, realize.block.body

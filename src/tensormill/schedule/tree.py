@@ -7,8 +7,20 @@ from functools import cached_property
 from typing import Any
 
 from tensormill.ir import Node, walk
+from tensormill.ir.printer import unused_name
 from tensormill.schedule.error import ScheduleError
-from tensormill.tir import BlockRealize, Buffer, BufferLoad, BufferStore, For, PrimFunc, Stmt, Var
+from tensormill.tir import (
+    BlockRealize,
+    Buffer,
+    BufferLoad,
+    BufferStore,
+    For,
+    PrimExpr,
+    PrimFunc,
+    Stmt,
+    Var,
+    op,
+)
 from tensormill.tir.access import Access, by_buffer, own_accesses
 from tensormill.tir.arith import Analyzer
 from tensormill.tir.scope import Scope, scoped_nodes
@@ -64,6 +76,14 @@ class Tree:
         """Whether the function allocates `buffer`, so that no caller sees it."""
         return any(buffer in realize.block.alloc_buffers for realize in self.blocks.values())
 
+    def count(self, extent: PrimExpr) -> PrimExpr:
+        """How often a loop of this extent runs: unlike the extent, a valid size for a buffer."""
+        analyzer = self._top.analyzer
+        return extent if analyzer.can_prove(extent >= 0) else op.max(extent, 0)
+
+    def unused_block_name(self, wanted: str) -> str:
+        return unused_name(wanted, {realize.block.name_hint for realize in self.blocks.values()})
+
     def own_loops(self, realize: BlockRealize) -> list[For]:
         """The innermost loops round a block that hold nothing else."""
         own: list[For] = []
@@ -107,7 +127,8 @@ class Tree:
 def distinct_loads(block: Block) -> list[BufferLoad]:
     """A block's loads from buffers that it does not write, one for each way of indexing."""
     written = {store.buffer for store in walk(block, BufferStore)}
-    loads = (load for load in walk(block.body, BufferLoad) if load.buffer not in written)
+    parts = (walk(part, BufferLoad) for part in (block.body, block.init) if part is not None)
+    loads = (load for part in parts for load in part if load.buffer not in written)
     return list({access_key(load): load for load in loads}.values())
 
 

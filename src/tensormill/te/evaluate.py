@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from tensormill.base.errors import InvalidValueError
 from tensormill.te.reduction import Reduce
 from tensormill.te.tensor import ComputeOp, Tensor, producers_first
 from tensormill.tir import Var
@@ -19,14 +20,29 @@ _CHUNK = 1 << 18
 def evaluate(
     output: Tensor, inputs: Mapping[Tensor, np.ndarray], sizes: Mapping[Var, int] | None = None
 ) -> np.ndarray:
-    """The value of `output`, given those of its placeholders and of its open dimensions."""
+    """The value of `output`, given its placeholders, and the sizes that their shapes leave open."""
     arrays = dict(inputs)
-    variables = {var: var.dtype.numpy.type(size) for var, size in (sizes or {}).items()}
+    known = {n: size for t, a in inputs.items() for n, size in zip(t.shape, np.shape(a))}
+    known = {n: size for n, size in known.items() if isinstance(n, Var)} | dict(sizes or {})
+    variables = {var: var.dtype.numpy.type(size) for var, size in known.items()}
     with np.errstate(all="ignore"):
         for tensor in producers_first([output]):
             if isinstance(tensor.op, ComputeOp):
                 arrays[tensor] = _compute(tensor, tensor.op, arrays, variables)
+            else:
+                _require_input(tensor, arrays.get(tensor), variables)
     return arrays[output]
+
+
+def _require_input(tensor: Tensor, array: np.ndarray | None, variables: Mapping) -> None:
+    if array is None:
+        raise InvalidValueError(f"the placeholder {tensor.name!r} was given no value")
+    shape = tuple(int(size) for size in map(Evaluator(variables), tensor.shape))
+    if (array.shape, array.dtype) != (shape, tensor.dtype.numpy):
+        raise InvalidValueError(
+            f"{tensor.name!r} must be {tensor.dtype} of shape {shape}, "
+            f"not {array.dtype} of shape {array.shape}"
+        )
 
 
 def _compute(

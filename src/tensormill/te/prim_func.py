@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from tensormill.base.errors import InvalidValueError
+from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.ir import rewrite, rule
 from tensormill.ir.printer import unused_name
 from tensormill.te.reduction import Reduce
@@ -16,9 +16,14 @@ from tensormill.tir.stmt import loop_nest, make_prim_func, root_block, sequence
 
 def create_prim_func(ops: Sequence[Tensor | Var]) -> PrimFunc:
     """A function of these tensors, inputs and outputs alike, and then of these scalars."""
+    for each in ops:
+        if not isinstance(each, Tensor | Var):
+            raise InvalidTypeError(f"an argument is a {type(each).__name__}, not a tensor or a var")
+    if len(set(map(id, ops))) != len(ops):
+        raise InvalidValueError("a tensor or a variable is an argument twice")
     arguments = [each for each in ops if isinstance(each, Tensor)]
     buffers: dict[Tensor, Buffer] = {}
-    names: set[str] = set()
+    names = {"root"}
     nests = []
     for tensor in producers_first(arguments):
         name = unused_name(tensor.name, names)

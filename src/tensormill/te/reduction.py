@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tensormill import tir
@@ -37,9 +37,11 @@ def reduce_axis(dom: tuple[Any, Any], name: str = "rv") -> IterVar:
 
 def _reducer(combiner: type[tir.BinaryOp]) -> Callable[..., PrimExpr]:
     def reduce(expr: Any, axis: IterVar | Sequence[IterVar]) -> PrimExpr:
-        axes = (axis,) if isinstance(axis, IterVar) else tuple(axis)
+        axes = tuple(axis) if isinstance(axis, Iterable) else (axis,)
         if not all(isinstance(each, IterVar) and each.is_reduction for each in axes):
             raise InvalidValueError("a reduction runs over axes that reduce_axis made")
+        if len({each.var for each in axes}) != len(axes):
+            raise InvalidValueError("a reduction names one of its axes twice")
         return Reduce(combiner, op.convert(expr), axes) if axes else op.convert(expr)
 
     return reduce

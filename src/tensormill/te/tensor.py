@@ -6,10 +6,10 @@ import inspect
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 from tensormill.base.dtype import DataType
-from tensormill.base.errors import InvalidValueError
+from tensormill.base.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from tensormill.ir import walk
 from tensormill.te.reduction import Reduce
 from tensormill.tir import IterVar, PrimExpr, ProducerLoad, Range, SizeVar, Var, op
@@ -65,10 +65,17 @@ class Tensor:
             )
         if isinstance(self.op, ComputeOp) and self.op.tag == _SCALAR:
             return self.op.body
-        return ProducerLoad(self, tuple(map(op.convert, indices)))
+        position = tuple(map(op.convert, indices))
+        if not all(index.dtype.is_integer for index in position):
+            raise InvalidTypeError(f"the indices of {self.name!r} must be integers")
+        return ProducerLoad(self, position)
 
     def __getitem__(self, indices: Any) -> PrimExpr:
         return self(*indices) if isinstance(indices, tuple | list) else self(indices)
+
+    def __iter__(self) -> NoReturn:
+        # Python would otherwise index the tensor with 0, 1, 2... for ever.
+        raise InvalidTypeError(f"{self.name!r} is one tensor, and not a list")
 
 
 _SCALAR = "scalar"
@@ -82,13 +89,18 @@ def size_var(name: str = "size", dtype: str = "int32") -> Var:
     return SizeVar(name, DataType(dtype))
 
 
-def _extents(shape: Iterable[Any]) -> tuple[PrimExpr, ...]:
+def _extents(shape: Any, name: str) -> tuple[PrimExpr, ...]:
     analyzer = Analyzer()
-    return tuple(analyzer.simplify(op.convert(extent)) for extent in shape)
+    given = [shape] if op.is_operand(shape) else shape
+    extents = tuple(analyzer.simplify(op.convert(extent)) for extent in given)
+    for extent in extents:
+        if not extent.dtype.is_integer or (op.const_int(extent) or 0) < 0:
+            raise InvalidValueError(f"{name!r} cannot have a dimension of size {extent}")
+    return extents
 
 
 def placeholder(shape: Iterable[Any], dtype: str = "float32", name: str = "placeholder") -> Tensor:
-    return Tensor(_extents(shape), DataType(dtype), PlaceholderOp(name))
+    return Tensor(_extents(shape, name), DataType(dtype), PlaceholderOp(name))
 
 
 def scalar(value: PrimExpr, shape: Sequence[Any] = ()) -> Tensor:
@@ -100,7 +112,11 @@ def compute(
     shape: Iterable[Any], fcompute: Callable[..., Any], name: str = "compute", tag: str = ""
 ) -> Tensor:
     """The tensor whose element at each index is `fcompute(*index)`."""
-    extents = _extents(shape)
+    extents = _extents(shape, name)
+    try:
+        inspect.signature(fcompute).bind(*extents)
+    except TypeError:
+        raise InvalidTypeError(f"{name!r} needs a function of {len(extents)} indices") from None
     code = getattr(fcompute, "__code__", None)
     named = code.co_varnames[: code.co_argcount] if inspect.isfunction(fcompute) and code else ()
     names = named if len(named) == len(extents) else [f"i{at}" for at in range(len(extents))]
@@ -114,6 +130,13 @@ def compute(
             f"the reduction in {name!r} must be its whole body",
             hint="give the reduction a compute of its own",
         )
+    if isinstance(body, Reduce):
+        own = {axis.var for axis in (*axes, *body.axis)}
+        if any(not own.isdisjoint(walk(axis.dom, Var)) for axis in body.axis):
+            raise UnsupportedError(
+                f"the range of the reduction in {name!r} depends on another axis",
+                hint="reduce over the widest range, and mask the terms with if_then_else",
+            )
     return Tensor(extents, body.dtype, ComputeOp(name, axes, body, tag))
 
 
