@@ -15,6 +15,7 @@ from tensormill.ir import Node, substitute, walk
 from tensormill.relax.block_builder import BlockBuilder
 from tensormill.relax.evaluate import evaluate_call
 from tensormill.relax.expr import Call, Constant, Expr
+from tensormill.relax.kernel_call import assert_shape
 from tensormill.relax.op.create import TensorOf
 from tensormill.relax.operator import instantiate, operator_of
 from tensormill.te.reduction import Reduce
@@ -29,7 +30,10 @@ _SMALL_SYMBOLIC = 64
 
 
 def fold(call: Call, builder: BlockBuilder) -> Expr | None:
-    """A constant or a `TensorOf` that equals `call`, if its operands are known well enough."""
+    """A constant or a `TensorOf` that equals `call`, if its operands are known well enough.
+
+    What the call would have checked of the open dimensions is emitted into `builder`.
+    """
     operator = operator_of(call)
     if operator is None or not operator.is_foldable:
         return None
@@ -51,6 +55,8 @@ def fold(call: Call, builder: BlockBuilder) -> Expr | None:
         values = [expander.element(instance.output, index) for index in np.ndindex(shape)]
     except _NotKnown:
         return None
+    for check in expander.checks:
+        builder.emit(assert_shape(check), "_")
     return tensor_of(values, shape, instance.output.dtype)
 
 
@@ -62,9 +68,11 @@ def tensor_of(values: Sequence[PrimExpr], shape: tuple[int, ...], dtype: str) ->
     return TensorOf(tuple(values), shape)()
 
 
-def symbolic_elements(tensor: Expr, builder: BlockBuilder) -> Sequence[PrimExpr] | None:
+def symbolic_elements(
+    tensor: Expr, builder: BlockBuilder, most: int = _SMALL_SYMBOLIC
+) -> Sequence[PrimExpr] | None:
     """The elements of a small tensor in terms of the open dimensions, if they are known."""
-    if isinstance(tensor, Constant) and tensor.data.size <= _SMALL_SYMBOLIC:
+    if isinstance(tensor, Constant) and tensor.data.size <= most:
         return [op.const(number, tensor.data.dtype.name) for number in tensor.data.ravel().tolist()]
     operator = operator_of(builder.lookup_binding(tensor))
     return operator.values if isinstance(operator, TensorOf) else None
@@ -78,6 +86,7 @@ class _Expander:
     """Writes out single elements of a tensor expression, down to the elements of its inputs."""
 
     def __init__(self, inputs: Mapping[te.Tensor, Sequence[PrimExpr]]) -> None:
+        self.checks: list[tir.AssertStmt] = []
         self._inputs = inputs
         self._simplify = Analyzer().simplify
 
@@ -106,10 +115,16 @@ class _Expander:
                 return self.element(expr.producer, [self._number(index) for index in expr.indices])
             case tir.Call(op=builtin.IF_THEN_ELSE, args=(condition, a, b)):
                 return self._expand(a if self._number(condition) else b)
-            case tir.Call(op=builtin.CHECKED, args=(value, condition, *_)):
-                # A divisor that is an open dimension is taken not to be zero.
-                if op.is_const(self._simplify(self._expand(condition)), 0):
+            case tir.Call(
+                op=builtin.CHECKED, args=(value, condition, tir.StringImm() as text, *shown)
+            ):
+                holds = self._simplify(self._expand(condition))
+                if op.is_const(holds, 0):
                     raise _NotKnown
+                if not op.is_const(holds, 1):
+                    self.checks.append(
+                        tir.AssertStmt(holds, text.value, tuple(map(self._expand, shown)))
+                    )
                 return self._expand(value)
         return expr.map_children(self._expand)
 

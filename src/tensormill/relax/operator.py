@@ -7,17 +7,18 @@ on its operands, its kernel, its fusion pattern and constant folding all follow 
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, dataclass_transform
 
 from tensormill import te
-from tensormill.base.errors import InvalidTypeError
+from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.ir import Node, Op, node
 from tensormill.relax.expr import Call, Constant, Expr, TensorStructInfo
 from tensormill.tir import AssertStmt, PrimExpr, op
 from tensormill.tir.arith import Analyzer
-from tensormill.topi.checks import collecting_requirements
+from tensormill.topi.checks import collecting_requirements, shape_text
 
 O = TypeVar("O", bound="Operator")  # noqa: E741
 
@@ -115,4 +116,8 @@ def _instantiate(signature: _Signature) -> Instance:
         for at, (info, value) in enumerate(signature.operands)
     ]
     with collecting_requirements() as requirements:
-        return Instance(inputs, signature.operator.compute(*inputs), requirements)
+        output = signature.operator.compute(*inputs)
+    # Sizes are multiplied in 64 bits, where a larger one would wrap round to a small allocation.
+    if math.prod(op.const_int(n) or 1 for n in output.shape) * output.dtype.itemsize >= 2**63:
+        raise InvalidValueError(f"a tensor of shape {shape_text(output.shape)} is too large")
+    return Instance(inputs, output, requirements)

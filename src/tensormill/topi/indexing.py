@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Iterable, Sequence
+
 from tensormill import te
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.tir import PrimExpr, op
@@ -9,17 +12,18 @@ from tensormill.topi.checks import normalize_axis, require, require_equal, requi
 from tensormill.topi.transform import replaced
 
 
-def _position(index: PrimExpr, extent: PrimExpr) -> PrimExpr:
-    if not index.dtype.is_integer:
-        raise InvalidTypeError(f"indices must be integers, not {index.dtype}")
-    index = op.int64(index)
-    return op.checked(
-        op.select(index < 0, index + extent, index),
-        op.all(-extent <= index, index < extent),
-        "gather index {0} is out of range for an axis of size {1}",
-        index,
-        extent,
-    )
+def _load(data: te.Tensor, index: Sequence[PrimExpr], untrusted: Iterable[int]) -> PrimExpr:
+    """The element of `data` at `index`, of which the axes `untrusted` come from a tensor."""
+    position, checks = list(index), []
+    for axis in untrusted:
+        if not index[axis].dtype.is_integer:
+            raise InvalidTypeError(f"indices must be integers, not {index[axis].dtype}")
+        at, extent = op.int64(index[axis]), data.shape[axis]
+        message = "gather index {0} is out of range for an axis of size {1}"
+        checks.append((op.all(-extent <= at, at < extent), message, at, extent))
+        position[axis] = op.checked(op.select(at < 0, at + extent, at), *checks[-1])
+    # The value is checked too: fusion drops an index on which `data` does not depend.
+    return functools.reduce(lambda value, check: op.checked(value, *check), checks, data[position])
 
 
 def take(data: te.Tensor, indices: te.Tensor, axis: int) -> te.Tensor:
@@ -28,7 +32,7 @@ def take(data: te.Tensor, indices: te.Tensor, axis: int) -> te.Tensor:
     end = axis + indices.ndim
 
     def element(*at: PrimExpr) -> PrimExpr:
-        return data(*at[:axis], _position(indices[at[axis:end]], data.shape[axis]), *at[end:])
+        return _load(data, [*at[:axis], indices[at[axis:end]], *at[end:]], [axis])
 
     return te.compute(replaced(data.shape, axis, *indices.shape), element, "take")
 
@@ -43,7 +47,7 @@ def gather(data: te.Tensor, axis: int, indices: te.Tensor) -> te.Tensor:
             require(wanted <= extent, message, wanted, extent)
     return te.compute(
         indices.shape,
-        lambda *at: data[replaced(at, axis, _position(indices[at], data.shape[axis]))],
+        lambda *at: _load(data, replaced(at, axis, indices[at]), [axis]),
         "gather",
     )
 
@@ -58,10 +62,9 @@ def gather_nd(data: te.Tensor, indices: te.Tensor, batch_dims: int = 0) -> te.Te
         require_equal(data.shape[axis], indices.shape[axis], "the batch dimensions")
 
     def element(*at: PrimExpr) -> PrimExpr:
-        chosen = [
-            _position(indices(*at[:outer], i), data.shape[batch_dims + i]) for i in range(depth)
-        ]
-        return data(*at[:batch_dims], *chosen, *at[outer:])
+        chosen = [indices(*at[:outer], i) for i in range(depth)]
+        untrusted = range(batch_dims, batch_dims + depth)
+        return _load(data, [*at[:batch_dims], *chosen, *at[outer:]], untrusted)
 
     return te.compute(
         [*indices.shape[:-1], *data.shape[batch_dims + depth :]], element, "gather_nd"

@@ -8,7 +8,7 @@ from tensormill import te
 from tensormill.base.errors import InvalidValueError
 from tensormill.tir import PrimExpr, op
 from tensormill.topi.broadcast import elementwise
-from tensormill.topi.checks import normalize_axis
+from tensormill.topi.checks import normalize_axis, require
 from tensormill.topi.transform import replaced
 
 Axes = Sequence[int] | None  # None is all of them
@@ -47,7 +47,10 @@ max = _along_axes(te.max, "max")
 
 
 def mean(data: te.Tensor, axis: Axes = None, keepdims: bool = False) -> te.Tensor:
-    count = op.product(data.shape[at] for at in normalize_axes(axis, data.ndim)).astype(data.dtype)
+    count = op.product(data.shape[at] for at in normalize_axes(axis, data.ndim))
+    if not data.dtype.is_float:
+        require(count > 0, "the mean of no integers is not defined")
+    count = count.astype(data.dtype)
     return elementwise(
         lambda total: op.truncdiv(total, count), sum(data, axis, keepdims), name="mean"
     )

@@ -11,12 +11,16 @@ from tensormill.base.errors import InvalidValueError, UnsupportedError, located
 from tensormill.frontend.onnx.node import CONVERTERS, Node
 from tensormill.frontend.onnx.signature import Shapes, parameters
 from tensormill.frontend.onnx.source import OnnxSource
+from tensormill.frontend.onnx.validation import (
+    DEFAULT_DOMAINS,
+    require_valid_dtypes,
+    require_valid_node,
+)
 from tensormill.ir import IRModule, Span
 from tensormill.relax import BlockBuilder, Constant, Expr, Tuple
 from tensormill.relax.host import OUTPUT_NAMES
 
 _OLDEST_OPSET = 7
-_DEFAULT_DOMAINS = ("", "ai.onnx")
 
 
 def from_onnx(model: onnx.ModelProto | OnnxSource, shape_dict: Shapes | None = None) -> IRModule:
@@ -25,6 +29,8 @@ def from_onnx(model: onnx.ModelProto | OnnxSource, shape_dict: Shapes | None = N
     graph = source.model.graph
     if not graph.output:
         raise InvalidValueError("the model has no outputs")
+    if graph.sparse_initializer:
+        raise UnsupportedError("sparse initializers are not supported")
     _require_supported(graph.node)
     importer = _Importer(source)
     inputs = [info for info in graph.input if info.name not in importer.initializers]
@@ -49,14 +55,15 @@ def _describe(proto: onnx.NodeProto) -> str:
 
 
 def _name(proto: onnx.NodeProto) -> str:
-    return repr(proto.name) if proto.name else f"with output {next(iter(proto.output), '')!r}"
+    output = next(filter(None, proto.output), "")
+    return repr(proto.name) if proto.name else f"with output {output!r}"
 
 
 def _require_supported(nodes: Sequence[onnx.NodeProto]) -> None:
     missing: dict[str, list[str]] = {}
     for proto in nodes:
         kind = (
-            proto.op_type if proto.domain in _DEFAULT_DOMAINS else f"{proto.domain}.{proto.op_type}"
+            proto.op_type if proto.domain in DEFAULT_DOMAINS else f"{proto.domain}.{proto.op_type}"
         )
         if kind not in CONVERTERS:
             missing.setdefault(kind, []).append(_name(proto))
@@ -97,8 +104,10 @@ class _Importer:
         }
         self.values: dict[str, Expr] = {}
         self._refused: dict[str, str] = {}  # outputs that we do not compute, and their nodes
+        if len(self.initializers) != len(source.model.graph.initializer):
+            raise InvalidValueError("two initializers of the model have the same name")
         versions = [
-            each.version for each in source.model.opset_import if each.domain in _DEFAULT_DOMAINS
+            each.version for each in source.model.opset_import if each.domain in DEFAULT_DOMAINS
         ]
         self.opset, newest = max(versions, default=0), onnx.defs.onnx_opset_version()
         if source.model.graph.node and not _OLDEST_OPSET <= self.opset <= newest:
@@ -118,31 +127,20 @@ class _Importer:
         return self.values[name]
 
     def convert(self, proto: onnx.NodeProto) -> None:
-        self._validate(proto)
+        require_valid_node(proto, self.opset)
         inputs = [self.value(name) if name else None for name in proto.input]
+        require_valid_dtypes(proto.op_type, self.opset, inputs)
         node = Node(proto, inputs, self.opset, self.builder, self.source)
         results = CONVERTERS[proto.op_type](node)
         if node.unread:
             raise UnsupportedError(f"the attribute {next(iter(node.unread))!r} is not supported")
         results = [results] if isinstance(results, Expr) else results
-        for name in filter(None, proto.output):
-            if name in self.values or name in self.initializers:
+        for position, name in enumerate(proto.output):
+            if not name:
+                continue
+            if name in self.values or name in self.initializers or name in self._refused:
                 raise InvalidValueError(f"{name!r} is defined twice")
-        self.values.update((name, result) for name, result in zip(proto.output, results) if name)
-        self._refused.update(dict.fromkeys(proto.output[len(results) :], _describe(proto)))
-
-    def _validate(self, proto: onnx.NodeProto) -> None:
-        """Have ONNX check the count of inputs and the types of attributes against its schema."""
-        if any(
-            attribute.t.data_location == onnx.TensorProto.EXTERNAL for attribute in proto.attribute
-        ):
-            return  # its checker would look for the file in the wrong folder
-        context = onnx.checker.C.CheckerContext()
-        context.ir_version = onnx.IR_VERSION
-        context.opset_imports = dict.fromkeys(_DEFAULT_DOMAINS, self.opset)
-        try:
-            onnx.checker.check_node(proto, context)
-        except onnx.checker.ValidationError as error:
-            raise InvalidValueError(
-                f"the node is not valid: {str(error).splitlines()[0]}"
-            ) from None
+            if position < len(results):
+                self.values[name] = results[position]
+            else:
+                self._refused[name] = _describe(proto)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from tensormill.base.errors import InvalidValueError
+from tensormill.base.errors import InvalidValueError, UnsupportedError
 from tensormill.frontend.onnx.node import Node, converts, rank_of
 from tensormill.frontend.onnx.source import element_type
 from tensormill.relax import Expr
@@ -48,7 +48,7 @@ def _as_type(node: Node, tensor: Expr, dtype: str) -> Expr:
 
 
 def _scaled(node: Node, tensor: Expr, factor: float) -> Expr:
-    if factor != int(factor) and not tensor.struct_info.dtype.is_float:
+    if not factor.is_integer() and not tensor.struct_info.dtype.is_float:
         raise InvalidValueError(
             f"a tensor of {tensor.struct_info.dtype} cannot be scaled by {factor}"
         )
@@ -67,6 +67,8 @@ def cast(node: Node) -> Expr:
 @converts("Pow")
 def power(node: Node) -> Expr:
     dtype = node[0].struct_info.dtype
+    if not dtype.is_float:
+        raise UnsupportedError(f"powers of {dtype} are not supported")
     return node.emit(ew.Power(), node[0], _as_type(node, node[1], dtype))
 
 
@@ -142,16 +144,23 @@ def cumsum(node: Node) -> Expr:
     return node.emit(statistical.Cumsum(axes[0], *flags), node[0])
 
 
+def _transposed(node: Node, tensor: Expr) -> Expr:
+    """`tensor` with its last two axes swapped. A vector stays as it is."""
+    axes = tuple(range(rank_of(tensor)))
+    return node.emit(PermuteDims(axes[:-2] + axes[-2:][::-1]), tensor)
+
+
 @converts("Gemm")
 def gemm(node: Node) -> Expr:
-    if (rank_of(node[0]), rank_of(node[1])) != (2, 2):
+    if rank_of(node[1]) != 2 or (rank_of(node[0]) != 2 and node.opset < 29):
         raise InvalidValueError("Gemm multiplies two matrices")
     a, b = (
-        node.emit(PermuteDims((1, 0)), node[position]) if node.attr(flag, 0) else node[position]
+        _transposed(node, node[position]) if node.attr(flag, 0) else node[position]
         for position, flag in enumerate(("transA", "transB"))
     )
     product = _scaled(node, node.emit(Matmul(), a, b), node.attr("alpha", 1.0))
     bias, beta = node.optional(2), node.attr("beta", 1.0)
     if bias is None or beta == 0:
         return product
+    node.require_broadcasts_to(bias, product)
     return node.emit(ew.Add(), product, _scaled(node, bias, beta))

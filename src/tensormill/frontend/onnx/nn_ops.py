@@ -49,6 +49,8 @@ def _per_channel(node: Node, vector: Expr, like: Expr) -> Expr:
 def conv(node: Node) -> Expr:
     size, bias = shape_of(node[1])[2:], node.optional(2)
     stated = node.attr("kernel_shape", size)
+    if len(stated) != len(size):
+        raise InvalidValueError(f"kernel_shape has {len(stated)} axes, and the weights {len(size)}")
     for given, taps in zip(stated, size):
         node.require(taps == given, "kernel_shape has {0}, and the weights have {1}", given, taps)
     result = node.emit(
@@ -97,14 +99,15 @@ def instance_norm(node: Node) -> Expr:
 
 @converts("LayerNormalization")
 def layer_norm(node: Node) -> Expr:
-    node.ignore(
-        "stash_type"
-    )  # the statistics of a float32 or float64 input are kept in its own type
+    node.ignore("stash_type")  # the statistics are kept in the input's own type
     x = node[0]
     norm = nn.LayerNorm(
         tuple(range(node.axis(-1, rank_of(x)), rank_of(x))), node.attr("epsilon", 1e-5)
     )
-    return node.emit(norm, x, node[1], node.optional(2) or node.scalar(0, x))
+    scale, shift = node[1], node.optional(2) or node.scalar(0, x)
+    for operand in (scale, shift):
+        node.require_broadcasts_to(operand, x)
+    return node.emit(norm, x, scale, shift)
 
 
 @converts("Softmax", "LogSoftmax")

@@ -17,7 +17,10 @@ from tensormill.relax.op.manipulate import Reshape
 from tensormill.relax.operator import Operator
 from tensormill.tir import PrimExpr, op
 from tensormill.tir.arith import Analyzer
-from tensormill.topi.checks import collecting_requirements, normalize_axis, require
+from tensormill.topi.checks import collecting_requirements, normalize_axis, require, shape_text
+
+# Far more than a rank, since Split lists one size for each of its outputs.
+_LONGEST_LIST = 1 << 16
 
 Converter = Callable[["Node"], Expr | Sequence[Expr]]
 CONVERTERS: dict[str, Converter] = {}
@@ -102,6 +105,15 @@ class Node:
         for requirement in requirements:
             self._builder.emit(assert_shape(requirement), "_")
 
+    def require_broadcasts_to(self, tensor: Expr, target: Expr) -> None:
+        """ONNX's one-way broadcasting, in which `tensor` must not make the result any larger."""
+        shapes = (
+            f"{shape_text(shape_of(tensor))} does not broadcast to {shape_text(shape_of(target))}"
+        )
+        pairs = zip(shape_of(tensor)[::-1], shape_of(target)[::-1])
+        fits = (op.any(extent == 1, extent == whole) for extent, whole in pairs)
+        self.require(op.all(rank_of(tensor) <= rank_of(target), *fits), op.literal(shapes))
+
     def tensor_of(self, values: Sequence[PrimExpr], shape: tuple[int, ...]) -> Expr:
         return self._builder.leaf(tensor_of(values, shape, "int64"))
 
@@ -113,7 +125,7 @@ class Node:
 
     def elements(self, position: int) -> Sequence[PrimExpr]:
         """The elements of an input that decides a shape, in terms of the open dimensions."""
-        values = symbolic_elements(self[position], self._builder)
+        values = symbolic_elements(self[position], self._builder, most=_LONGEST_LIST)
         if values is None:
             raise UnsupportedError(
                 f"input {position} decides the shape of the result, and depends on tensor data"

@@ -10,13 +10,14 @@ import numpy as np
 from tensormill.base.dtype import INT64
 from tensormill.base.errors import InvalidValueError, UnsupportedError
 from tensormill.frontend.onnx.node import Node, converts, rank_of, shape_of, simplify
+from tensormill.ir import walk
 from tensormill.relax import Constant, Expr
 from tensormill.relax.op import elementwise as ew
 from tensormill.relax.op.create import Arange
 from tensormill.relax.op.index import GatherElements, GatherND, SliceAxis, Take
 from tensormill.relax.op.manipulate import BroadcastTo, Concat, PermuteDims
 from tensormill.relax.op.nn import Pad
-from tensormill.tir import FloatImm, IntImm, PrimExpr, op
+from tensormill.tir import FloatImm, FloorDiv, IntImm, PrimExpr, op
 from tensormill.tir.arith import Analyzer
 from tensormill.topi.checks import normalize_axis
 from tensormill.topi.reduction import normalize_axes
@@ -75,7 +76,10 @@ def arange(node: Node) -> Expr:
     if not step.dtype.is_float:
         count = -((op.int64(start) - op.int64(limit)) // op.int64(step))
     elif isinstance(start, FloatImm) and isinstance(limit, FloatImm) and isinstance(step, FloatImm):
-        count = op.int64(math.ceil((limit.value - start.value) / step.value))
+        steps = (limit.value - start.value) / step.value
+        if not abs(steps) < 2**63:
+            raise InvalidValueError(f"the range would have {steps} elements")
+        count = op.int64(math.ceil(steps))
     else:
         count = op.int64(op.ceil((limit - start) / step))
     return node.emit(Arange(start, step, simplify(op.max(count, 0))))
@@ -102,7 +106,9 @@ def reshape(node: Node) -> Expr:
         others = simplify(op.product(new[:axis] + new[axis + 1 :]))
         if op.is_const(others, 0):
             raise InvalidValueError("a dimension cannot be inferred when another is 0")
-        new[axis] = op.product(old) // others
+        new[axis] = simplify(op.product(old) // others)
+        if any(True for _ in walk(new[axis], FloorDiv)):
+            node.require(others != 0, "a dimension cannot be inferred when another is 0")
     return node.reshape(node[0], new)
 
 
@@ -124,6 +130,8 @@ def squeeze(node: Node) -> Expr:
             )
         axes = [axis for axis, extent in enumerate(extents) if op.is_const(extent, 1)]
     dropped = normalize_axes(axes, len(extents))
+    for axis in dropped:
+        node.require(extents[axis] == 1, f"cannot squeeze axis {axis} of size {{0}}", extents[axis])
     return node.reshape(
         node[0], [extent for axis, extent in enumerate(extents) if axis not in dropped]
     )
@@ -182,6 +190,9 @@ def slice_(node: Node) -> Expr:
         raise InvalidValueError("each axis needs one start, one end, and a step other than 0")
     for axis, start, end, step in zip(axes, starts, ends, steps):
         extent, step = shape_of(result)[axis], max(-_ENDLESS, min(step, _ENDLESS))
+        if any(_ENDLESS <= abs(op.const_int(bound) or 0) < 2**62 for bound in (start, end)):
+            message = "an open axis of size {0} is too long for a bound that stands for its end"
+            node.require(op.any(isinstance(extent, IntImm), extent < _ENDLESS), message, extent)
         if step > 0:
             first = _slice_bound(start, extent, 0, extent)
             distance = _slice_bound(end, extent, 0, extent) - first
@@ -198,6 +209,8 @@ def split(node: Node) -> Sequence[Expr]:
     axis = node.axis(0, rank_of(node[0]))
     extent, count = shape_of(node[0])[axis], node.attr("num_outputs", node.output_count)
     sizes = node.extents(1) if node.optional(1) else [op.int64(n) for n in node.attr("split", ())]
+    if count != node.output_count:
+        raise InvalidValueError(f"num_outputs is {count}, but there are {node.output_count}")
     if not sizes:
         share = op.ceildiv(extent, count)
         sizes = [share] * (count - 1) + [
@@ -250,6 +263,7 @@ def pad(node: Node) -> Expr:
     axes = [
         normalize_axis(axis, rank_of(data)) for axis in node.integers(3) or range(rank_of(data))
     ]
+    normalize_axes(axes, rank_of(data))  # refuses an axis that is named twice
     if len(counts) != 2 * len(axes):
         raise InvalidValueError(f"{len(counts)} counts are given for {len(axes)} axes")
     sides = [dict(zip(axes, side)) for side in (counts[: len(axes)], counts[len(axes) :])]

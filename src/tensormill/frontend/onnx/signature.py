@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import onnx
 
 from tensormill.base.dtype import INT64
@@ -74,7 +75,8 @@ def _declared_shape(info: onnx.ValueInfoProto) -> list[Dimension] | None:
 def _refined(
     declared: list[Dimension] | None, given: Sequence[Dimension], fixed: dict[str, int]
 ) -> list[Dimension]:
-    if isinstance(given, str) or not hasattr(given, "__len__"):
+    given = given.tolist() if isinstance(given, np.ndarray) else given
+    if isinstance(given, str | bytes) or not isinstance(given, Sequence):
         raise InvalidValueError(f"a shape is a sequence of sizes, not {given!r}")
     if declared is not None and len(declared) != len(given):
         raise InvalidValueError(

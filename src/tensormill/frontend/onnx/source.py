@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,8 +14,9 @@ import onnx
 from google.protobuf.message import DecodeError, EncodeError
 
 from tensormill.base.dtype import DataType
-from tensormill.base.errors import FileError, InvalidValueError, UnsupportedError
+from tensormill.base.errors import FileError, InvalidValueError, UnsupportedError, located
 from tensormill.base.files import reading
+from tensormill.frontend.onnx.validation import require_readable_names
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,9 @@ class OnnxSource:
         None  # finds a file by its path from the model's folder
     )
     file_digest: str | None = None
+
+    def __post_init__(self) -> None:
+        require_readable_names(self.model.graph)
 
     @staticmethod
     def read(path: Path, neighbour: Callable[[str], Path]) -> OnnxSource:
@@ -61,19 +66,22 @@ class OnnxSource:
         yield from (a.t for node in graph.node for a in node.attribute if a.HasField("t"))
 
     def array(self, tensor: onnx.TensorProto) -> np.ndarray:
-        dtype = element_type(tensor.data_type).numpy
+        with located(f"tensor {tensor.name!r}"):
+            dtype = element_type(tensor.data_type).numpy
+        if min(tensor.dims, default=0) < 0:
+            raise InvalidValueError(f"tensor {tensor.name!r} has the shape {tuple(tensor.dims)}")
         try:
             if tensor.data_location != onnx.TensorProto.EXTERNAL:
                 return onnx.numpy_helper.to_array(tensor)
-            offset = int(
-                {entry.key: entry.value for entry in tensor.external_data}.get("offset", 0)
-            )
+            entries = {entry.key: entry.value for entry in tensor.external_data}
+            offset, count = int(entries.get("offset", 0)), math.prod(tensor.dims)
+            if offset < 0 or int(entries.get("length", 2**63)) < count * dtype.itemsize:
+                raise ValueError("the stated place cannot hold the tensor")
             with reading(self._external_file(tensor)) as file:
-                count = int(np.prod(tensor.dims))
                 return np.fromfile(file, dtype, count, offset=offset).reshape(tensor.dims)
         except FileError:
             raise
-        except (ValueError, MemoryError) as error:
+        except (ValueError, MemoryError, OverflowError) as error:
             raise InvalidValueError(
                 f"the data of tensor {tensor.name!r} does not fill its shape {tuple(tensor.dims)}"
             ) from error

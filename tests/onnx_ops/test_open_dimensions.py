@@ -1,0 +1,137 @@
+"""One compile serves every size: shape arithmetic, broadcasting, empty tensors, run-time checks."""
+
+import itertools
+
+import numpy as np
+import pytest
+from support.onnx_graphs import Graph, check
+
+import tensormill as tm
+from tensormill.frontend.onnx import from_onnx
+from tensormill.relax.operator import operator_of
+
+
+def computing_operators(proto):
+    """The operators that the graph's result needs, less reshapes, which are views."""
+    func = from_onnx(proto)["main"]
+    needed, names = {func.body.body}, []
+    for binding in reversed(list(func.bindings())):
+        if binding.var in needed:
+            needed.update(tm.relax.expr.operands(binding.value))
+            names += [operator.name for operator in [operator_of(binding.value)] if operator]
+    return sorted(name for name in names if name != "reshape")
+
+
+def test_shape_arithmetic_leaves_no_kernel():
+    g = Graph()
+    x = g.input("x", ["batch", "length", 6])
+    shape = g.Shape(x)
+    rows = g.Mul(g.Gather(shape, 0), g.Gather(shape, -2))
+    half = g.Div(g.Slice(shape, [-1], [9]), 2)
+    flat = g.Reshape(x, g.Concat(g.Unsqueeze(rows, [0]), [-1], half, axis=0))
+    # PyTorch's expand: each -1 is replaced by 1.
+    wanted = g.Concat([2], g.Shape(flat, end=1), [-1, -1], axis=0)
+    ones = g.Expand(1, g.Shape(wanted))
+    wanted = g.Where(g.Equal(wanted, g.Neg(ones)), ones, wanted)
+    proto = g.model(g.Expand(flat, g.Gather(wanted, g.Range(0, 4, 1))))
+    assert computing_operators(proto) == ["broadcast_to"]
+    check(proto, *({"x": g.normal(*sizes, 6)} for sizes in [(1, 1), (2, 5)]))
+
+
+def test_open_dimensions_can_be_values():
+    g = Graph()
+    x = g.input("x", ["n", "m"])
+    n, m = (g.Gather(g.Shape(x), axis) for axis in (0, 1))
+    results = [
+        g.Size(x),
+        g.Range(n, g.Neg(m), -2),
+        g.Mul(x, g.Sqrt(g.Cast(m, to=1))),
+        g.Div(g.Sub(n, 4), 3),
+        g.Mod(g.Sub(n, m), 3),
+        g.Trilu(g.Tile(x, g.Shape(x)), g.Sub(n, m)),
+        g.Slice(g.normal(4, 2), [0], g.Shape(x, start=1)),
+    ]
+    check(g.model(*results), *({"x": g.normal(*sizes)} for sizes in [(1, 1), (2, 7), (5, 3)]))
+
+
+def test_two_open_dimensions_broadcast_when_one_is_one():
+    g = Graph()
+    a, b = g.input("a", ["n", 2]), g.input("b", ["m", 2])
+    total = g.Add(a, b)
+    sizes = [(n, m) for n, m in itertools.product([0, 1, 9], repeat=2) if n == m or 1 in (n, m)]
+    feeds = [{"a": g.normal(n, 2), "b": g.normal(m, 2)} for n, m in sizes]
+    model = check(g.model(g.Mul(total, a), g.ReduceSum(total, [0]), g.Shape(total)), *feeds)
+    with pytest.raises(tm.TVMError, match=r"(?s)do not broadcast: 2 is not 3.*Add_0"):
+        model.run({"a": g.normal(2, 2), "b": g.normal(3, 2)})
+
+
+@pytest.mark.parametrize("batch", [0, "batch"])
+def test_an_empty_batch_passes_through(batch):
+    g = Graph()
+    x = g.input("x", [batch, 2, 3])
+    rows = g.Reshape(x, [0, 6])
+    results = [
+        g.Reshape(rows, [3, 0], allowzero=1),
+        g.Concat(rows, g.normal(2, 6), axis=0),
+        g.ReduceSum(rows, [0]),
+        g.Softmax(g.MatMul(rows, g.normal(6, 4))),
+        g.MatMul(g.Transpose(rows), rows),
+        g.Conv(x, g.normal(4, 2, 2)),
+    ]
+    check(g.model(*results), {"x": g.normal(0, 2, 3)})
+
+
+@pytest.mark.parametrize(
+    ("build", "good", "bad", "message"),
+    [
+        (lambda g, x: g.Reshape(x, [-1, 4]), (2, 2), (2, 3), "6 elements are not 4"),
+        (lambda g, x: g.MatMul(x, g.normal(3, 2)), (2, 3), (2, 4), "are 4 and 3"),
+        (lambda g, x: g.Concat(x, g.normal(1, 3), axis=0), (2, 3), (2, 1), "are 1 and 3"),
+        (lambda g, x: g.Squeeze(x, [1]), (2, 1), (0, 3), "squeeze axis 1 of size 3"),
+        (lambda g, x: g.Split(x, [1, 2], outputs=2)[0], (3, 2), (4, 2), "add up to 3"),
+        (lambda g, x: g.Gather(x, 2), (3, 2), (2, 2), "index 2 is out of range"),
+        (lambda g, x: g.Gemm(x, g.normal(2, 2), g.normal(3, 2)), (3, 2), (1, 2), "not broadcast"),
+        (lambda g, x: g.LayerNormalization(x, g.normal(3)), (2, 3), (2, 1), "not broadcast"),
+        (lambda g, x: g.ReduceMean(g.Cast(x, to=7), [1]), (2, 3), (2, 0), "mean of no integers"),
+        (lambda g, x: g.Div(12, g.Shape(x)), (2, 3), (2, 0), "division by zero"),
+        (
+            lambda g, x: g.Reshape(g.normal(6), g.Concat([-1], g.Shape(x, end=1), axis=0)),
+            (2, 1), (0, 1), "cannot be inferred",
+        ),
+    ],
+)  # fmt: skip
+def test_a_size_that_does_not_fit_is_refused_when_run(build, good, bad, message):
+    g = Graph()
+    model = check(g.model(build(g, g.input("x", ["n", "m"]))), {"x": g.normal(*good)})
+    with pytest.raises(tm.TVMError, match=f"(?s){message}.* node "):
+        model.run({"x": g.normal(*bad)})
+
+
+@pytest.mark.parametrize("op_type", ["Gather", "GatherElements", "GatherND"])
+@pytest.mark.parametrize("size", [1, 5])
+def test_an_index_out_of_range_is_refused(op_type, size):
+    g = Graph()
+    shape = [9, 1] if op_type == "GatherND" else [9]
+    proto = g.model(getattr(g, op_type)(g.normal(size), g.input("i", shape, "int64")))
+    indices = g.random.integers(-size, size, shape)
+    model = check(proto, {"i": indices})
+    for wrong in (size, -size - 1, 2**32, -(2**63)):
+        indices[3] = wrong
+        with pytest.raises(tm.TVMError, match=f"index {wrong} is out of range.* size {size}"):
+            model.run({"i": indices})
+
+
+def test_an_index_is_checked_even_where_all_the_data_is_one_value():
+    g = Graph()
+    repeated = g.Expand(g.input("x", [1]), [4])
+    proto = g.model(g.Gather(repeated, g.input("i", [2], "int64")))
+    model = check(proto, {"x": g.normal(1), "i": np.array([3, -4])})
+    with pytest.raises(tm.TVMError, match="index 4 is out of range"):
+        model.run({"x": g.normal(1), "i": np.array([0, 4])})
+
+
+def test_no_index_fits_an_empty_axis():
+    g = Graph()
+    model = tm.compile_model(g.model(g.Gather(g.input("x", ["n"]), g.input("i", [1], "int32"))))
+    with pytest.raises(tm.TVMError, match="out of range"):
+        model.run({"x": g.normal(0), "i": np.zeros(1, "int32")})
