@@ -165,6 +165,13 @@ def test_reductions_share_a_kernel_only_along_the_same_rows(second_axis):
     assert (len(checked_kernels(g, y, shape=(7, 40))) == 1) == (second_axis == 1)
 
 
+def test_a_long_run_of_reductions_is_cut_into_several_kernels():
+    g, y = image_graph((5, 30))
+    for _ in range(12):
+        y = g.LogSoftmax(y)
+    assert 1 < len(checked_kernels(g, y, shape=(5, 30))) < 12
+
+
 def test_outputs_may_be_inputs_constants_and_each_other():
     g, x = image_graph()
     y = g.Relu(x)

@@ -22,6 +22,7 @@ from tensormill.tir.arith import Analyzer, Poly
 
 _MAX_CALLS = 32  # bounds the depth of a fused expression, and the time to schedule it
 _MAX_ARGUMENTS = 32
+_MAX_REDUCTIONS = 6  # each becomes several blocks, and scheduling time is quadratic in those
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,10 @@ class _Kernel:
     @cached_property
     def stages(self) -> list[Stage]:
         return match_stages(self.func) or []
+
+    @property
+    def reductions(self) -> int:
+        return sum(stage.is_reduction for stage in self.stages)
 
     @cached_property
     def rows(self) -> list[Poly]:
@@ -150,6 +155,8 @@ class _Grouper:
             return len(kernel.stages) == 1 and kernel.stages[0].is_copy
         if kernel.pattern <= OpPattern.INJECTIVE:
             return True
+        if sum(self.kernels[at].reductions for at in [*group.members, position]) > _MAX_REDUCTIONS:
+            return False
         shape = self.calls[max(group.members)].result.shape
         extents = [Analyzer().poly(extent) for extent in shape if not op.is_const(extent, 1)]
         is_row_wise = extents[: len(kernel.rows)] == kernel.rows and group.rows in (
