@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import resources
 from string import Template
 from typing import Any
@@ -17,12 +19,14 @@ _PAUSE = {"x86_64": "@llvm.x86.sse2.pause()", "aarch64": "@llvm.aarch64.hint(i32
 def object_code(text: str, target: Target, optimize: bool = True) -> bytes:
     """Compile a module. Code that runs once for each call is not worth optimizing."""
     machine = _machine(target, optimize)
-    return machine.emit_object(_optimized(text, machine, optimize))
+    with _optimized(text, machine, optimize) as module:
+        return machine.emit_object(module)
 
 
 def assembly(text: str, target: Target) -> str:
     machine = _machine(target, True)
-    return machine.emit_assembly(_optimized(text, machine, True))
+    with _optimized(text, machine, True) as module:
+        return machine.emit_assembly(module)
 
 
 @functools.cache
@@ -47,16 +51,18 @@ def _machine(target: Target, optimize: bool) -> Any:
     )
 
 
-def _optimized(text: str, machine: Any, optimize: bool) -> Any:
+@contextmanager
+def _optimized(text: str, machine: Any, optimize: bool) -> Iterator[Any]:
     binding = llvm()
-    # A context of its own gives the module's types and constants back when it is dropped.
-    module = binding.parse_assembly(text, binding.create_context())
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    if optimize:
-        options = binding.create_pipeline_tuning_options(speed_level=2)
-        # The schedule has made these decisions, and a second opinion costs compile time.
-        options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
-        builder = binding.create_pass_builder(machine, options)
-        builder.getModulePassManager().run(module, builder)
-    return module
+    # A context of its own gives the module's types and constants back. The module must go first,
+    # which the garbage collector would not see to once a traceback holds both in a cycle.
+    with binding.create_context() as context, binding.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        if optimize:
+            options = binding.create_pipeline_tuning_options(speed_level=2)
+            # The schedule has made these decisions, and a second opinion costs compile time.
+            options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+            with binding.create_pass_builder(machine, options) as builder:
+                builder.getModulePassManager().run(module, builder)
+        yield module
