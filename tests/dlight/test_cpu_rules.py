@@ -99,6 +99,9 @@ def test_a_scheduled_kernel_is_left_alone():
 
 
 AWKWARD = {
+    "an empty sum": ((3, 0), lambda g, x: g.Add(g.ReduceSum(x, [1]), 1.0)),
+    "a product of nothing": ((3, 0), lambda g, x: g.Add(g.MatMul(x, g.normal(0, 5)), 1.0)),
+    "one part of a concat": ((2, 37), lambda g, x: g.Gather(g.Concat(x, x, axis=1), 47, axis=1)),
     "a reduced axis of one": ((1, 5), lambda g, x: g.ReduceSum(x, [0, 1])),
     "reduced axes that are no whole vectors": ((3, 7, 7), lambda g, x: g.ReduceSum(x, [1, 2])),
     "a vector that spans rows": ((37, 5, 5, 4), lambda g, x: g.Relu(x)),

@@ -172,6 +172,13 @@ def test_a_long_run_of_reductions_is_cut_into_several_kernels():
     assert 1 < len(checked_kernels(g, y, shape=(5, 30))) < 12
 
 
+@pytest.mark.parametrize("parts", [32, 321])
+def test_only_a_concat_of_very_many_tensors_takes_several_kernels(parts):
+    g, x = image_graph((2, 3))
+    y = g.Concat(x, *g.normal(parts - 1, 2, 3), axis=1)
+    assert (len(checked_kernels(g, y, shape=(2, 3))) == 1) == (parts == 32)
+
+
 def test_outputs_may_be_inputs_constants_and_each_other():
     g, x = image_graph()
     y = g.Relu(x)

@@ -18,6 +18,7 @@ def graph_pipeline(target: Target) -> Sequential:
         transform.ConvertToChannelsLast(),
         transform.FoldConstant(),
         transform.PackWeights(target),
+        transform.SplitWideConcat(),
         transform.LegalizeOps(),
         transform.RewriteDataflowReshape(),
         transform.AnnotateTIROpPattern(),

@@ -9,4 +9,5 @@ from tensormill.relax.transform.fuse_tir import FuseTIR
 from tensormill.relax.transform.legalize_ops import LegalizeOps
 from tensormill.relax.transform.op_pattern import AnnotateTIROpPattern
 from tensormill.relax.transform.pack_weights import PackWeights
+from tensormill.relax.transform.split_concat import SplitWideConcat
 from tensormill.relax.transform.views import RewriteDataflowReshape

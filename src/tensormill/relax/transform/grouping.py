@@ -21,7 +21,7 @@ from tensormill.tir import PrimFunc, op
 from tensormill.tir.arith import Analyzer, Poly
 
 _MAX_CALLS = 32  # bounds the depth of a fused expression, and the time to schedule it
-_MAX_ARGUMENTS = 32
+MAX_ARGUMENTS = 32
 _MAX_REDUCTIONS = 6  # each becomes several blocks, and scheduling time is quadratic in those
 
 
@@ -149,7 +149,7 @@ class _Grouper:
 
     def _fits(self, position: int, group: _Group) -> bool:
         kernel, call = self.kernels[position], self.calls[position]
-        if len(group.members) >= _MAX_CALLS or group.arguments + len(call.args) > _MAX_ARGUMENTS:
+        if len(group.members) >= _MAX_CALLS or group.arguments + len(call.args) > MAX_ARGUMENTS:
             return False
         if self._users_of(position) & group.operand_side:
             return len(kernel.stages) == 1 and kernel.stages[0].is_copy
