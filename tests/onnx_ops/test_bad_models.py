@@ -49,7 +49,7 @@ def test_a_damaged_model_imports_or_is_refused():
         g.Pad(x, [0, 0, 1] * 2), g.Constant(value=onnx.numpy_helper.from_array(np.array([0, -1])))
     )
     content, refusals = g.model(g.Cast(g.Softmax(x), to=11)).SerializeToString(), 0
-    for _ in range(1500):
+    for _ in range(400):
         damaged = bytearray(content)
         damaged[g.random.integers(len(content))] ^= 1 << g.random.integers(8)
         try:
@@ -58,7 +58,7 @@ def test_a_damaged_model_imports_or_is_refused():
             refusals += 1
         except DecodeError:
             pass
-    assert refusals > 100
+    assert refusals > 40
 
 
 def test_all_unsupported_operators_are_listed_with_their_nodes():

@@ -71,6 +71,13 @@ def test_automatic_padding_follows_open_sizes(mode):
     check(g.model(result), {"x": g.normal(1, 2, 4, 6)}, {"x": g.normal(1, 2, 3, 7)})
 
 
+def test_windows_without_padding_shrink_open_sizes():
+    g = Graph()
+    x = g.Relu(g.Conv(g.input("x", ["n", 2, "height", "width"]), g.normal(8, 2, 3, 3)))
+    x = g.Conv(g.MaxPool(x, kernel_shape=[3, 3], strides=[2, 2]), g.normal(4, 8, 2, 2))
+    check(g.model(x), {"x": g.normal(1, 2, 7, 7)}, {"x": g.normal(2, 2, 12, 17)})
+
+
 @pytest.mark.parametrize("extent", [5, "n"])
 def test_slices_clamp_their_bounds_in_both_directions(extent):
     g = Graph()

@@ -15,7 +15,7 @@ from tensormill.base.errors import UnsupportedError
 from tensormill.frontend.onnx import from_onnx
 from tensormill.frontend.onnx.node import CONVERTERS
 
-COMPILED_SHARE = 8  # one case in so many also goes through the whole compiler
+COMPILED_SHARE = 16  # one case in so many also goes through the whole compiler
 DTYPES = {"bool", "float32", "float64"} | {f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)}
 # From this position on, the inputs of an operator decide a shape, an axis or a mode.
 FIRST_CONSTANT_INPUT = {

@@ -54,6 +54,20 @@ def test_open_dimensions_can_be_values():
     check(g.model(*results), *({"x": g.normal(*sizes)} for sizes in [(1, 1), (2, 7), (5, 3)]))
 
 
+def test_a_size_less_a_constant_can_be_the_rows_of_a_product():
+    g = Graph()
+    x, weights = g.input("x", ["batch", "n", 4]), g.normal(4, 8)
+    fewer = g.Sub(g.Shape(x), [0, 2, 0])
+    parts = [
+        g.Pad(x, [0, -2, 0, 0, 0, 0]),
+        g.Split(x, g.Concat([2], g.Gather(fewer, [1]), axis=0), axis=1, outputs=2)[1],
+        g.Reshape(g.Slice(x, [2], [99], [1]), fewer, allowzero=1),
+        g.Expand(g.ReduceSum(x, [1]), fewer),
+    ]
+    products = [g.MatMul(part, weights) for part in parts]
+    check(g.model(g.Sum(*products)), {"x": g.normal(1, 3, 4)}, {"x": g.normal(2, 9, 4)})
+
+
 def test_two_open_dimensions_broadcast_when_one_is_one():
     g = Graph()
     a, b = g.input("a", ["n", 2]), g.input("b", ["m", 2])

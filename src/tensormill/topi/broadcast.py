@@ -9,7 +9,7 @@ from tensormill import te, tir
 from tensormill.base.dtype import INT64
 from tensormill.tir import PrimExpr, builtin, op
 from tensormill.tir.arith import Analyzer
-from tensormill.topi.checks import require, shape_text
+from tensormill.topi.checks import as_extent, require, shape_text
 
 Shape = Sequence[PrimExpr]
 
@@ -28,7 +28,7 @@ def broadcast_to(data: te.Tensor, shape: Shape) -> te.Tensor:
     """`data` repeated to fill `shape`. A 1 in `shape` keeps the size that `data` has there."""
     for extent in shape:
         require(extent >= 0, "cannot broadcast to a dimension of size {0}", extent)
-    full = broadcast_shape(data.shape, shape)
+    full = broadcast_shape(data.shape, [as_extent(extent) for extent in shape])
     return te.compute(full, lambda *at: data[broadcast_index(at, data.shape, full)], "broadcast_to")
 
 

@@ -40,6 +40,15 @@ def require(condition: PrimExpr, message: str, *shown: Any) -> None:
         collected.append(AssertStmt(condition, message, values))
 
 
+def as_extent(size: PrimExpr) -> PrimExpr:
+    """`size`, which has been required not to be negative, in a form that shows it.
+
+    A kernel is scheduled without the requirements, and `n - 2` alone has no known sign.
+    """
+    analyzer = Analyzer()
+    return size if analyzer.can_prove(size >= 0) else op.max(analyzer.simplify(size), 0)
+
+
 def require_equal(a: PrimExpr, b: PrimExpr, what: str) -> None:
     require(a == b, what + " must be equal, but are {0} and {1}", a, b)
 

@@ -9,6 +9,7 @@ from tensormill import te
 from tensormill.base.errors import InvalidValueError
 from tensormill.tir import PrimExpr, op
 from tensormill.topi.checks import (
+    as_extent,
     normalize_axis,
     require,
     require_equal,
@@ -29,6 +30,7 @@ def reshape(data: te.Tensor, newshape: Sequence[PrimExpr]) -> te.Tensor:
         require(extent >= 0, message + ": a dimension is {0}", extent)
     before, after = op.product(data.shape), op.product(newshape)
     require(before == after, message + ": {0} elements are not {1}", before, after)
+    newshape = [as_extent(extent) for extent in newshape]
     return te.compute(
         newshape,
         lambda *at: data[op.unflatten_index(op.flat_index(at, newshape), data.shape)],
@@ -75,7 +77,7 @@ def slice_axis(
     """`count` elements along `axis`, from `first` on. They must lie inside `data`."""
     axis = normalize_axis(axis, data.ndim)
     return te.compute(
-        replaced(data.shape, axis, count),
+        replaced(data.shape, axis, as_extent(count)),
         lambda *at: data[replaced(at, axis, first + at[axis] * step)],
         "slice",
     )

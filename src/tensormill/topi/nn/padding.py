@@ -9,7 +9,7 @@ from tensormill import te
 from tensormill.base.errors import InvalidValueError
 from tensormill.tir import PrimExpr, op
 from tensormill.tir.arith import Analyzer
-from tensormill.topi.checks import require
+from tensormill.topi.checks import as_extent, require
 
 
 def pad(
@@ -30,4 +30,4 @@ def pad(
         inside += [i < n for i, n, high in zip(source, data.shape, after) if not is_zero(high, 0)]
         return op.if_then_else(op.all(*inside), data[source], op.cast(pad_value, data.dtype))
 
-    return te.compute(shape, element, "pad")
+    return te.compute(map(as_extent, shape), element, "pad")

@@ -10,7 +10,7 @@ from tensormill import te
 from tensormill.base.errors import InvalidValueError
 from tensormill.tir import IterVar, PrimExpr, op
 from tensormill.tir.arith import Analyzer
-from tensormill.topi.checks import require, require_rank
+from tensormill.topi.checks import as_extent, require, require_rank
 from tensormill.topi.nn.padding import pad
 
 T = TypeVar("T")
@@ -63,7 +63,7 @@ class Window:
             count = slack // stride + 1
             # Rounding up must not add a window that starts in the padding at the end.
             counts.append(op.min(count, op.ceildiv(leading, stride)) if self.ceil_mode else count)
-        return counts
+        return [as_extent(count) for count in counts]
 
     def padded(self, data: te.Tensor, value: Any) -> te.Tensor:
         """`data` with `value` round it, as far as any window reaches."""
