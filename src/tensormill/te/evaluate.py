@@ -22,8 +22,8 @@ def evaluate(
 ) -> np.ndarray:
     """The value of `output`, given its placeholders, and the sizes that their shapes leave open."""
     arrays = dict(inputs)
-    known = {n: size for t, a in inputs.items() for n, size in zip(t.shape, np.shape(a))}
-    known = {n: size for n, size in known.items() if isinstance(n, Var)} | dict(sizes or {})
+    dimensions = (pair for t, array in inputs.items() for pair in zip(t.shape, np.shape(array)))
+    known = {n: size for n, size in dimensions if isinstance(n, Var)} | dict(sizes or {})
     variables = {var: var.dtype.numpy.type(size) for var, size in known.items()}
     with np.errstate(all="ignore"):
         for tensor in producers_first([output]):
