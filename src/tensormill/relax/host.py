@@ -5,6 +5,7 @@ The host function checks the open dimensions, gives each tensor an address, and 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -21,9 +22,11 @@ from tensormill.relax.memory import Lifetime, plan_arena
 from tensormill.relax.op.manipulate import Reshape
 from tensormill.runtime.abi import ALIGNMENT
 from tensormill.tir import PrimExpr, PrimFunc, Stmt, builtin, op
+from tensormill.tir.arith import Analyzer
 from tensormill.tir.stmt import sequence
 
 OUTPUT_NAMES = "output_names"
+_MOST_ELEMENTS = 2.0**48
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,14 @@ def lower_to_host(mod: IRModule, name: str = "main") -> HostProgram:
         calls.append(_effect(builtin.CALL_KERNEL, call.name, str(span or ""), *passed, *scalars))
     memory = op.call(HANDLE, builtin.RESERVE_ARENA, starts[len(zones)])
     run = tir.LetStmt(arena, memory, sequence([*calls, *copying]))
-    body = sequence([*graph.checks, *binding, tir.Allocate(starts, sequence([*layout, run]))])
+    body = sequence(
+        [
+            *graph.checks,
+            *_size_limits(graph),
+            *binding,
+            tir.Allocate(starts, sequence([*layout, run])),
+        ]
+    )
     buffer_map = {handle: inputs[param] for handle, param in handles.items()}
     host = PrimFunc((*handles, *results), body, buffer_map, {"global_symbol": name})
     return HostProgram(host, constants, graph.outputs, [call.name for _, call, _ in graph.calls])
@@ -140,6 +150,19 @@ class _Graph:
 
 def _size(tensor: Expr) -> PrimExpr:
     return op.product(tensor.struct_info.shape) * tensor.struct_info.dtype.itemsize
+
+
+def _size_limits(graph: _Graph) -> list[Stmt]:
+    """Checks, in floating point, that no count of bytes can overflow."""
+    analyzer, checks = Analyzer(), {}
+    for result, _, _ in graph.calls:
+        shape = result.struct_info.shape
+        count = functools.reduce(
+            op.multiply, (n.astype("float64") for n in shape), op.const(1, "float64")
+        )
+        message = "a tensor is too large for any memory at these input sizes"
+        checks[analyzer.poly(op.product(shape))] = tir.AssertStmt(count < _MOST_ELEMENTS, message)
+    return [check for size, check in checks.items() if size.constant is None]
 
 
 def _effect(intrinsic: Op, *args: object) -> Stmt:

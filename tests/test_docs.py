@@ -1,0 +1,39 @@
+"""Every Python example in the manual runs. The examples of one page share their variables."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M)
+
+
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path):
+    import onnx
+
+    from tensormill.cli.demo_network import demo_network
+
+    onnx.save(demo_network(), tmp_path / "model.onnx")
+    (tmp_path / "page.py").write_text("\n".join(examples(page)))
+    subprocess.run([sys.executable, "page.py"], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_manual_lists_the_supported_operators():
+    from tensormill.frontend.onnx.node import CONVERTERS
+
+    section = (ROOT / "docs" / "models.md").read_text().split("## Operators")[1].split("\n\n")[2]
+    assert re.findall(r"\w+", section) == sorted(CONVERTERS)
