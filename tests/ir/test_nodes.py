@@ -70,7 +70,7 @@ def test_substitutions_happen_at_the_same_time():
 
 
 def test_substitute_reaches_into_mappings_and_keeps_the_id_of_a_block():
-    block = tir.Block((), "b", NO_OP, annotations={"size": x, "note": "x"})
+    block = tir.Block((), (), (), "b", NO_OP, annotations={"size": x, "note": "x"})
     changed = substitute(block, {x: y})
     assert changed.annotations["size"] is y
     assert (changed.annotations["note"], changed.uid) == ("x", block.uid)

@@ -79,7 +79,9 @@ def test_a_clamped_tail_does_not_store_outside_a_buffer_that_it_indexes_twice():
     a, b, square = decl_buffer([n]), decl_buffer([n]), decl_buffer([n, n])
 
     def diagonal(i):
-        return tir.BlockRealize((), i < n, tir.Block((), "fill", store(square, (i, i), a[i])))
+        return tir.BlockRealize(
+            (), i < n, tir.Block((), (), (), "fill", store(square, (i, i), a[i]))
+        )
 
     def tile(o):
         return loop(4, lambda i: diagonal(o * 4 + i)).replace(annotations={"tail": "clamp"})

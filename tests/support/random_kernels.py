@@ -176,7 +176,7 @@ def nest(name, extents, body, init=None, reductions=0):
         element, value = assignment(*(axis.var for axis in axes))
         return BufferStore(element.buffer, op.cast(value, element.dtype), element.indices)
 
-    return loop_nest(Block(axes, name, store(body), init and store(init)))
+    return loop_nest(Block(axes, (), (), name, store(body), init and store(init)))
 
 
 def _buffers(names, *shape):

@@ -104,6 +104,8 @@ def test_a_view_of_another_dtype_sees_the_bits():
 )
 def test_wrong_arguments_and_failed_checks_are_errors(arguments, message):
     x = tir.Var("x")
-    func = make_prim_func([decl_buffer([2], name="a")], tir.AssertStmt(x > 0, "x is {0}", [x]), [x])
+    func = make_prim_func(
+        [decl_buffer([2], name="a")], tir.AssertStmt(x > 0, "x is {0}", shown=[x]), [x]
+    )
     with pytest.raises(TVMError, match=message):
         tir.interpret(func, *arguments)

@@ -31,7 +31,7 @@ def test_a_function_prints_as_tvmscript():
 @pytest.mark.parametrize("name", ODD_NAMES, ids=ascii)
 def test_any_name_prints_as_distinct_identifiers_and_exact_strings(name):
     a, b = (tir.decl_buffer([1], name=name) for _ in range(2))
-    block = tir.Block((), name, store(a, 0, b[0]), annotations={name: name})
+    block = tir.Block((), (), (), name, store(a, 0, b[0]), annotations={name: name})
     func = make_prim_func([a, b], tir.BlockRealize((), op.const(True), block), [Var(name)])
     tree = ast.parse(IRModule({name: func}).script())
     (definition,) = tree.body[0].body

@@ -24,7 +24,10 @@ FAULTS = [
     (tir.SeqStmt([filling, filling]), "two loops share"),
     (tir.For(i, op.const(0), real, tir.ForKind.SERIAL, NO_OP), "range must be an integer"),
     (tir.LetStmt(i, real, NO_OP), "'i' is int32, but is given float32"),
-    (tir.BlockRealize((), op.const(True), tir.Block([axis], "b", NO_OP)), "one value for each"),
+    (
+        tir.BlockRealize((), op.const(True), tir.Block([axis], (), (), "b", NO_OP)),
+        "one value for each",
+    ),
     (store(a, 4, 0.0), "index 4 is out of bounds"),
     (Evaluate(a[-1]), "index -1 is out of bounds"),
     (Evaluate(a[real]), "index of 'a' must be an integer"),
@@ -45,7 +48,7 @@ FAULTS = [
     (Evaluate(te.placeholder([1], name="t")[0]), "'t' has no buffer"),
     (tir.AssertStmt(n > 0, "n is in {1, 2}"), "not a format string"),
     (Evaluate(op.checked(n, n > 0, "{1}", n)), "not a format string"),
-    (tir.AssertStmt(n > 0, "many", [n] * 5), "at most 4 values"),
+    (tir.AssertStmt(n > 0, "many", shown=[n] * 5), "at most 4 values"),
 ]
 
 

@@ -1,7 +1,11 @@
 """Default schedules: rules that recognise a kernel's structure and call public primitives."""
 
+from tensormill.base.aliases import lazy_names
 from tensormill.dlight.base import ApplyDefaultSchedule, ScheduleRule, schedule_by_rules
 from tensormill.dlight.contraction import Contraction
 from tensormill.dlight.row_wise import RowWise
 
 CPU_RULES = (Contraction(), RowWise())
+
+
+__getattr__ = lazy_names(__name__)

@@ -1,9 +1,12 @@
 """What the graph IR and the loop IR share: nodes, modules, rewriting, printing and passes."""
 
+from tensormill.base.aliases import lazy_names
 from tensormill.ir.equality import assert_structural_equal, structural_equal
 from tensormill.ir.module import BaseFunc, GlobalVar, IRModule
-from tensormill.ir.node import EMPTY_MAP, Binds, Hint, Node, Variable, node
+from tensormill.ir.node import EMPTY_MAP, Binds, Derived, Hint, Node, Variable, node
 from tensormill.ir.op import Op
 from tensormill.ir.rewrite import rewrite, rule, substitute, walk
 from tensormill.ir.serial import digest, structural_hash
 from tensormill.ir.span import Span
+
+__getattr__ = lazy_names(__name__)

@@ -9,6 +9,9 @@ A field's annotation says all that the generic machinery needs:
     kind: ForKind                    plain data, since ForKind is not a node
     loop_var: Binds[Var]             the variables in it are defined here
     name: Hint[str]                  ignored by structural equality
+    reads: Derived[...]              a property of a base class; the constructor drops it
+
+A child whose class has a `coerce` method may be given as anything that this method converts.
 """
 
 from __future__ import annotations
@@ -32,6 +35,7 @@ N = TypeVar("N", bound="Node")
 
 Binds = Annotated[T, "binds"]
 Hint = Annotated[T, "hint"]
+Derived = Annotated[T, "derived"]
 
 EMPTY_MAP: Mapping[Any, Any] = MappingProxyType({})
 NODE_CLASSES: dict[str, type[Node]] = {}
@@ -44,6 +48,7 @@ class Holds(Enum):
     OPTIONAL_NODE = auto()
     NODES = auto()
     MAPPING = auto()
+    NOTHING = auto()
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,7 @@ class Field:
     default: object
     binds: bool
     is_hint: bool
+    coercible: type | None = None
 
 
 if TYPE_CHECKING:
@@ -72,6 +78,7 @@ class Node(_Spanned):
 
     __slots__ = ()
     node_fields: ClassVar[tuple[Field, ...]] = ()
+    node_parameters: ClassVar[tuple[Field, ...]] = ()  # the fields, and those that are derived
     type_key: ClassVar[str]
 
     def children(self) -> Sequence[Node]:
@@ -85,7 +92,12 @@ class Node(_Spanned):
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
         kept = {field.name: getattr(self, field.name) for field in self.node_fields}
-        return type(self)(**{**kept, "span": self.span, **changes})
+        return self.from_fields(**{**kept, "span": self.span, **changes})
+
+    @classmethod
+    def from_fields(cls, **fields: Any) -> Self:
+        derived = {each.name: () for each in cls.node_parameters if each.holds is Holds.NOTHING}
+        return cls(**{**derived, **fields})
 
     def same_as(self, other: object) -> bool:
         return self is other
@@ -115,13 +127,17 @@ def node(cls: type[N]) -> type[N]:
         for name, annotation in inspect.get_annotations(cls).items()
         if not (text := _spelled(annotation)).startswith("ClassVar")
     }
-    fields = tuple(({field.name: field for field in cls.node_fields} | own).values())
+    parameters = tuple(({field.name: field for field in cls.node_parameters} | own).values())
+    fields = tuple(field for field in parameters if field.holds is not Holds.NOTHING)
+    own = {name: field for name, field in own.items() if field in fields}
     inherited = {slot for base in cls.__mro__[1:] for slot in vars(base).get("__slots__", ())}
     slots = (*vars(cls).get("__slots__", ()), *(name for name in own if name not in inherited))
     dropped = {*own, *slots, "__dict__", "__weakref__"}
     namespace = {key: value for key, value in vars(cls).items() if key not in dropped}
     type_key = f"{cls.__module__.removeprefix('tensormill.').split('.')[0]}.{cls.__name__}"
-    namespace.update(__slots__=slots, node_fields=fields, type_key=type_key)
+    namespace.update(
+        __slots__=slots, node_fields=fields, node_parameters=parameters, type_key=type_key
+    )
     namespace["__match_args__"] = tuple(field.name for field in fields)
     made: Any = type(cls.__name__, cls.__bases__, namespace)
     _generate_methods(made)
@@ -144,7 +160,7 @@ def _spelled(annotation: Any) -> str:
 
 
 def _parse_field(cls: type, name: str, annotation: str) -> Field:
-    marked = re.fullmatch(r"(Binds|Hint)\[(.*)\]", annotation)
+    marked = re.fullmatch(r"(Binds|Hint|Derived)\[(.*)\]", annotation)
     marker, text = marked.groups() if marked else (None, annotation)
     scope = vars(builtins) | vars(sys.modules[cls.__module__])
 
@@ -152,7 +168,9 @@ def _parse_field(cls: type, name: str, annotation: str) -> Field:
         meaning = scope.get(word, Node)
         return isinstance(meaning, type) and issubclass(meaning, Node)
 
-    if text.startswith("Mapping["):
+    if marker == "Derived":
+        holds = Holds.NOTHING
+    elif text.startswith("Mapping["):
         holds = Holds.MAPPING
     elif not any(map(names_a_node, re.findall(r"(?<![\w.])\w+", text))):
         holds = Holds.DATA
@@ -160,7 +178,10 @@ def _parse_field(cls: type, name: str, annotation: str) -> Field:
         holds = Holds.NODES
     else:
         holds = Holds.OPTIONAL_NODE if text.endswith("| None") else Holds.NODE
-    return Field(name, holds, vars(cls).get(name, _REQUIRED), marker == "Binds", marker == "Hint")
+    child = scope.get(re.sub(r"^tuple\[|, \.\.\.\]$| \| None$", "", text))
+    coercible = child if "coerce" in getattr(child, "__dict__", ()) else None
+    default = vars(cls).get(name, _REQUIRED)
+    return Field(name, holds, default, marker == "Binds", marker == "Hint", coercible)
 
 
 # For each kind of field: how it is stored, listed as children, and mapped. `{0}` is its value.
@@ -177,14 +198,27 @@ _TEMPLATES = {
 }
 
 
+_COERCED = "{0} if isinstance({0}, kind_{1}) else kind_{1}.coerce({0})"
+_COERCIONS = {
+    Holds.NODE: _COERCED.format("{0}", "{0}"),
+    Holds.OPTIONAL_NODE: "None if {0} is None else " + _COERCED.format("{0}", "{0}"),
+    Holds.NODES: f"tuple([{_COERCED.format('item', '{0}')} for item in {{0}}])",
+}
+
+
 def _generate_methods(cls: Any) -> None:
     """Straight-line code for each class: a loop over the fields would slow every pass."""
-    fields: tuple[Field, ...] = cls.node_fields
+    fields: tuple[Field, ...] = cls.node_parameters
     scope = {"cls": cls, "set_span": cls.span.__set__, **_HELPERS}
     parameters, stores, listed, mapped, unchanged, arguments = "", "", "", "", "", ""
     for field in fields:
         name = field.name
+        if field.holds is Holds.NOTHING:
+            parameters, arguments = f"{parameters}{name}, ", f"{arguments}(), "
+            continue
         store, listing, mapping = _TEMPLATES[field.holds]
+        if field.coercible is not None:
+            store, scope[f"kind_{name}"] = _COERCIONS[field.holds], field.coercible
         scope[f"set_{name}"] = getattr(cls, name).__set__
         scope[f"default_{name}"] = field.default
         parameters += f"{name}, " if field.default is _REQUIRED else f"{name}=default_{name}, "

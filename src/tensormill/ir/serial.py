@@ -37,7 +37,9 @@ def from_table(table: Table) -> Any:
     nodes: list[Node] = []
     for type_key, encoded, span in table:
         values = [_convert(value, Row, lambda row: nodes[row.number]) for value in encoded]
-        nodes.append(NODE_CLASSES[type_key](*values, span=span))
+        kind = NODE_CLASSES[type_key]
+        names = (field.name for field in kind.node_fields)
+        nodes.append(kind.from_fields(**dict(zip(names, values, strict=True)), span=span))
     return nodes[-1]
 
 

@@ -1,5 +1,6 @@
 """From TensorIR with blocks to flat code that a back end only has to translate."""
 
+from tensormill.base.aliases import lazy_names
 from tensormill.ir.transform import Sequential
 from tensormill.lowering.check_sizes import CheckScratchSizes
 from tensormill.lowering.clamp_tails import ClampTails
@@ -38,3 +39,6 @@ def default_lowering() -> Sequential:
         UnrollLoop(),
     ]
     return Sequential(passes, name="tir.lower")
+
+
+__getattr__ = lazy_names(__name__)

@@ -24,7 +24,7 @@ def _check_scratch_sizes(func: PrimFunc) -> PrimFunc:
         AssertStmt(
             extent >= 0,
             f"dimension {axis} of {op.literal(repr(buffer.name))} would have size {{0}}",
-            (extent,),
+            shown=(extent,),
         )
         for buffer in func.body.block.alloc_buffers
         for axis, extent in enumerate(buffer.shape)

@@ -52,7 +52,7 @@ def _wrapper(func: PrimFunc, callee: str) -> PrimFunc:
     args, count = Var("args", HANDLE), Var("count", INT64)
     wanted = len(func.params)
     checks: list[Stmt] = [
-        AssertStmt(count == wanted, f"expected {wanted} arguments, but got {{0}}", (count,))
+        AssertStmt(count == wanted, f"expected {wanted} arguments, but got {{0}}", shown=(count,))
     ]
     values: dict[Var, PrimExpr] = {}
     tensors: dict[Buffer, PrimExpr] = {}
@@ -129,9 +129,11 @@ def _check_type(tensor: PrimExpr, label: str, dtype: DataType, rank: int) -> lis
         AssertStmt(
             given_dtype == dtype.dlpack,
             f"{label} must have dtype {dtype}, not {{0:dtype}}",
-            (given_dtype,),
+            shown=(given_dtype,),
         ),
-        AssertStmt(given_rank == rank, f"{label} must have rank {rank}, not {{0}}", (given_rank,)),
+        AssertStmt(
+            given_rank == rank, f"{label} must have rank {rank}, not {{0}}", shown=(given_rank,)
+        ),
     ]
 
 
@@ -154,17 +156,17 @@ def _check_shape(
             _get(INT64, tensor, Field.EXTENT, axis),
             op.int64(substitute(extent, values)),
         )
-        checks.append(AssertStmt(given == wanted, message, (given, wanted)))
+        checks.append(AssertStmt(given == wanted, message, shown=(given, wanted)))
     return checks
 
 
 def _fits(given: PrimExpr, var: Var, label: str) -> Stmt:
     fits = op.const(True) if var.dtype is INT64 else op.int64(op.cast(given, var.dtype)) == given
-    check = AssertStmt(fits, f"{label} is {{0}}, which does not fit in {var.dtype}", (given,))
+    check = AssertStmt(fits, f"{label} is {{0}}, which does not fit in {var.dtype}", shown=(given,))
     if var.dtype.is_signed and not isinstance(var, SizeVar):
         return check
     message = f"{label} is {{0}}, but must not be negative"
-    return sequence([AssertStmt(given >= 0, message, (given,)), check])
+    return sequence([AssertStmt(given >= 0, message, shown=(given,)), check])
 
 
 def _get(dtype: DataType, struct: PrimExpr, field: Field, index: int = 0) -> PrimExpr:

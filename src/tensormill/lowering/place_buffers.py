@@ -39,7 +39,7 @@ def _place_buffers(func: PrimFunc) -> PrimFunc:
     def take_in(loop: For) -> For | None:
         if loop.loop_var not in residents:
             return None
-        holder = Block((), "", loop.body, alloc_buffers=tuple(residents[loop.loop_var]))
+        holder = Block((), (), (), "", loop.body, alloc_buffers=tuple(residents[loop.loop_var]))
         return loop.replace(body=BlockRealize((), op.const(True), holder))
 
     return rewrite(func, [give_up, take_in]) if moved else func

@@ -1,5 +1,6 @@
 """Relax: the graph level, where values are whole tensors with symbolic shapes."""
 
+from tensormill.base.aliases import lazy_names
 from tensormill.relax import op, printer, transform
 from tensormill.relax.block_builder import BlockBuilder
 from tensormill.relax.evaluate import evaluate
@@ -21,3 +22,5 @@ from tensormill.relax.expr import (
     VarBinding,
     const,
 )
+
+__getattr__ = lazy_names(__name__)

@@ -123,7 +123,7 @@ class _Expander:
                     raise _NotKnown
                 if not op.is_const(holds, 1):
                     self.checks.append(
-                        tir.AssertStmt(holds, text.value, tuple(map(self._expand, shown)))
+                        tir.AssertStmt(holds, text.value, shown=tuple(map(self._expand, shown)))
                     )
                 return self._expand(value)
         return expr.map_children(self._expand)

@@ -95,7 +95,9 @@ def lower_to_host(mod: IRModule, name: str = "main") -> HostProgram:
         ]
     )
     buffer_map = {handle: inputs[param] for handle, param in handles.items()}
-    host = PrimFunc((*handles, *results), body, buffer_map, {"global_symbol": name})
+    host = PrimFunc(
+        (*handles, *results), body, buffer_map=buffer_map, attrs={"global_symbol": name}
+    )
     return HostProgram(host, constants, graph.outputs, [call.name for _, call, _ in graph.calls])
 
 

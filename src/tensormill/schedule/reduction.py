@@ -58,7 +58,7 @@ def decompose_reduction(tree: Tree, block: BlockRealize, loop: For) -> tuple[Pri
     spatial = tuple(axis for axis in block.block.iter_vars if not axis.is_reduction)
     first_step = {a.var: a.dom.min for a in block.block.iter_vars if a.is_reduction}
     init_block = Block(
-        spatial, tree.unused_block_name(f"{name}_init"), substitute(init, first_step)
+        spatial, (), (), tree.unused_block_name(f"{name}_init"), substitute(init, first_step)
     )
     init_nest = _spatial_nest(block, init_block, loops[depth:], reducing)
     update = block.block.replace(init=None, name_hint=tree.unused_block_name(f"{name}_update"))
@@ -127,6 +127,8 @@ def rfactor(tree: Tree, loop: For, factor_axis: int) -> tuple[PrimFunc, Block]:
     ]
     partial_block = Block(
         (*spatial, *axes.values()),
+        (),
+        (),
         name,
         BufferStore(partials, reduction.combiner(partial, source), partial.indices),
         BufferStore(partials, reduction.identity, partial.indices),

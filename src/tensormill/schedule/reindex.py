@@ -132,7 +132,7 @@ def reindex(tree: Tree, block: BlockRealize, buffer: tuple[str, int]) -> tuple[P
 def _copy_block(name: str, axes: Sequence[IterVar], store: BufferStore) -> Block:
     fresh: dict[Var, PrimExpr] = {axis.var: axis.var.replace() for axis in axes}
     spatial = [axis.replace(var=fresh[axis.var], iter_type=IterVar.DataPar) for axis in axes]
-    return Block(tuple(spatial), name, substitute(store, fresh))
+    return Block(tuple(spatial), (), (), name, substitute(store, fresh))
 
 
 def _require_unscheduled(tree: Tree, block: BlockRealize) -> BufferStore:

@@ -57,6 +57,6 @@ def _block(compute: ComputeOp, output: Buffer, buffers: Mapping[Tensor, Buffer])
     value = analyzer.simplify(rewrite(source, [load_from_buffer], fresh))
     indices = tuple(axis.var for axis in axes if not axis.is_reduction)
     if not isinstance(body, Reduce):
-        return Block(axes, output.name, BufferStore(output, value, indices))
+        return Block(axes, (), (), output.name, BufferStore(output, value, indices))
     update = BufferStore(output, body.combiner(output[indices], value), indices)
-    return Block(axes, output.name, update, BufferStore(output, body.identity, indices))
+    return Block(axes, (), (), output.name, update, BufferStore(output, body.identity, indices))

@@ -1,5 +1,6 @@
 """TensorIR: loops, blocks and buffers."""
 
+from tensormill.base.aliases import lazy_names
 from tensormill.tir import printer
 from tensormill.tir.expr import (
     EQ,
@@ -23,6 +24,7 @@ from tensormill.tir.expr import (
     FloorMod,
     IntImm,
     IterVar,
+    Let,
     Max,
     Min,
     Mod,
@@ -34,6 +36,7 @@ from tensormill.tir.expr import (
     Ramp,
     Range,
     Select,
+    Shuffle,
     SizeVar,
     StringImm,
     Sub,
@@ -73,8 +76,10 @@ from tensormill.tir.op import (
 from tensormill.tir.stmt import (
     Allocate,
     AssertStmt,
+    AttrStmt,
     Block,
     BlockRealize,
+    BufferRegion,
     BufferStore,
     DeclBuffer,
     Evaluate,
@@ -82,8 +87,12 @@ from tensormill.tir.stmt import (
     ForKind,
     IfThenElse,
     LetStmt,
+    MatchBufferRegion,
     PrimFunc,
     SeqStmt,
     Stmt,
+    While,
 )
 from tensormill.tir.verifier import verify_well_formed
+
+__getattr__ = lazy_names(__name__)

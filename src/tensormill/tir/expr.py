@@ -10,7 +10,7 @@ import numpy as np
 
 from tensormill.base.dtype import BOOL, HANDLE, INT32, DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
-from tensormill.ir import Hint, Node, Op, Variable, node
+from tensormill.ir import Binds, Hint, Node, Op, Variable, node
 from tensormill.ir.node import set_slot
 
 _serials = itertools.count()
@@ -90,6 +90,10 @@ class PrimExpr(Arithmetic, Node):
 
     __slots__ = ("dtype",)
     dtype: DataType
+
+    @staticmethod
+    def coerce(value: Any) -> PrimExpr:
+        return op.convert(value)
 
     def __post_init__(self) -> None:
         set_slot(self, "dtype", self.result_type())
@@ -309,6 +313,27 @@ class Broadcast(PrimExpr):
 
 
 @node
+class Shuffle(PrimExpr):
+    """The lanes `indices` of all `vectors` laid end to end."""
+
+    vectors: tuple[PrimExpr, ...]
+    indices: tuple[PrimExpr, ...]
+
+    def result_type(self) -> DataType:
+        return self.vectors[0].dtype.with_lanes(len(self.indices))
+
+
+@node
+class Let(PrimExpr):
+    var: Binds[Var]
+    value: PrimExpr
+    body: PrimExpr
+
+    def result_type(self) -> DataType:
+        return self.body.dtype
+
+
+@node
 class Call(PrimExpr):
     """A call to an intrinsic; they are listed in `tir.builtin`."""
 
@@ -334,11 +359,15 @@ class IterVar(Arithmetic, Node):
     """An axis of a block or of a tensor expression. In arithmetic it stands for its `var`."""
 
     DataPar: ClassVar[int] = 0
+    ThreadIndex: ClassVar[int] = 1
     CommReduce: ClassVar[int] = 2
+    Ordered: ClassVar[int] = 3
+    Opaque: ClassVar[int] = 4
 
     dom: Range
     var: Var
     iter_type: int
+    thread_tag: str = ""
 
     @property
     def is_reduction(self) -> bool:
@@ -347,13 +376,18 @@ class IterVar(Arithmetic, Node):
 
 @node
 class Buffer(Node):
-    """A dense, row-major array at the address `data`. Buffers that share `data` are aliases."""
+    """An array that starts `elem_offset` elements after the address `data`.
+
+    Without `strides` it is dense and row-major. Buffers that share `data` are aliases.
+    """
 
     data: Var
     dtype: DataType
     shape: tuple[PrimExpr, ...]
     name: Hint[str] = "buffer"
     storage_scope: str = "global"
+    strides: tuple[PrimExpr, ...] = ()
+    elem_offset: PrimExpr | None = None  # None is 0
 
     def scope(self) -> str:
         return self.storage_scope

@@ -9,10 +9,10 @@ from typing import Any
 
 from tensormill.base.dtype import INT32
 from tensormill.base.errors import InvalidTypeError
-from tensormill.ir import EMPTY_MAP, BaseFunc, Binds, Hint, Node, node, walk
+from tensormill.ir import EMPTY_MAP, BaseFunc, Binds, Derived, Hint, Node, node, walk
 from tensormill.ir.node import set_slot
 from tensormill.tir import op
-from tensormill.tir.expr import Buffer, IntImm, IterVar, PrimExpr, Var
+from tensormill.tir.expr import Buffer, IntImm, IterVar, PrimExpr, Range, Var
 
 _block_ids = itertools.count(1)
 
@@ -59,11 +59,31 @@ class LetStmt(Stmt):
 
 @node
 class AssertStmt(Stmt):
-    """Unless `condition` holds, fail with `message`, a format string over the integers `shown`."""
+    """Unless `condition` holds, fail with `message`, a format string over the integers `shown`.
+
+    Then `body` runs, if there is one. Checks in a row are better kept flat, in a sequence.
+    """
 
     condition: PrimExpr
     message: str
+    body: Stmt | None = None
     shown: tuple[PrimExpr, ...] = ()
+
+
+@node
+class AttrStmt(Stmt):
+    """A note on `body`, such as the "thread_extent" of the thread axis `node`."""
+
+    node: Node | None
+    attr_key: str
+    value: PrimExpr
+    body: Stmt
+
+
+@node
+class While(Stmt):
+    condition: PrimExpr
+    body: Stmt
 
 
 @node
@@ -78,6 +98,7 @@ class ForKind(IntEnum):
     PARALLEL = 1
     VECTORIZED = 2
     UNROLLED = 3
+    THREAD_BINDING = 4
 
 
 @node
@@ -89,7 +110,9 @@ class For(Stmt):
     extent: PrimExpr
     kind: ForKind
     body: Stmt
+    thread_binding: IterVar | None = None
     annotations: Mapping[str, Any] = EMPTY_MAP
+    step: PrimExpr | None = None  # None is 1; `extent` is still the length of the range
 
     def __post_init__(self) -> None:
         if self.min.dtype is not self.loop_var.dtype and self.min.dtype.is_integer:
@@ -113,19 +136,53 @@ class DeclBuffer(Stmt):
 
 
 @node
-class Block(Stmt):
+class BufferRegion(Node):
+    buffer: Buffer
+    region: tuple[Range, ...]
+
+
+@node
+class MatchBufferRegion(Node):
+    """Inside its block, `buffer` is a view of `source`. That defines the variables in `buffer`."""
+
+    buffer: Binds[Buffer]
+    source: BufferRegion
+
+
+class _Accessing(Stmt):
+    __slots__ = ()
+
+    @property
+    def reads(self) -> Sequence[BufferRegion]:
+        return self._regions(written=False)
+
+    @property
+    def writes(self) -> Sequence[BufferRegion]:
+        return self._regions(written=True)
+
+    def _regions(self, written: bool) -> Sequence[BufferRegion]:
+        from tensormill.tir.regions import block_regions  # the analysis needs these classes
+
+        return block_regions(self, written)
+
+
+@node
+class Block(_Accessing):
     """A computation over `iter_vars`: the unit that a schedule moves.
 
     `init` runs before `body` wherever every reduction axis is at its start. `uid` survives
     rewriting, so that a schedule's handle finds its block again. What a block reads and writes
-    is derived from its body (see `tir.access`), so that it cannot go stale.
+    is derived from its body (see `tir.regions`), so that it cannot go stale.
     """
 
     iter_vars: Binds[tuple[IterVar, ...]]
+    reads: Derived[Sequence[BufferRegion]]
+    writes: Derived[Sequence[BufferRegion]]
     name_hint: Hint[str]
     body: Stmt
     init: Stmt | None = None
     alloc_buffers: Binds[tuple[Buffer, ...]] = ()
+    match_buffers: tuple[MatchBufferRegion, ...] = ()
     annotations: Mapping[str, Any] = EMPTY_MAP
     uid: Hint[int] = 0
 
@@ -154,6 +211,7 @@ class PrimFunc(BaseFunc):
 
     params: Binds[tuple[Var, ...]]
     body: Stmt
+    ret_type: str | None = None  # the dtype of what `T.ret` returns
     buffer_map: Binds[Mapping[Var, Buffer]] = EMPTY_MAP
     attrs: Mapping[str, Any] = EMPTY_MAP
 
@@ -208,11 +266,11 @@ def loop_nest(block: Block) -> Stmt:
 
 def root_block(body: Stmt, alloc_buffers: Iterable[Buffer] = ()) -> BlockRealize:
     """The body of a function that can be scheduled: a block with no axes round everything."""
-    block = Block((), "root", body, alloc_buffers=tuple(alloc_buffers))
+    block = Block((), (), (), "root", body, alloc_buffers=tuple(alloc_buffers))
     return BlockRealize((), op.const(True), block)
 
 
 def make_prim_func(buffers: Sequence[Buffer], body: Stmt, scalars: Sequence[Var] = ()) -> PrimFunc:
     """A function of `buffers`, which never overlap, and then of `scalars`."""
     handles = {Var(f"{buffer.name}_handle", buffer.data.dtype): buffer for buffer in buffers}
-    return PrimFunc((*handles, *scalars), body, handles, {"tir.noalias": True})
+    return PrimFunc((*handles, *scalars), body, buffer_map=handles, attrs={"tir.noalias": True})

@@ -37,7 +37,7 @@ def require(condition: PrimExpr, message: str, *shown: Any) -> None:
     if op.is_const(condition, 0):
         raise InvalidValueError(message.format(*map(extent_text, values)))
     if not op.is_const(condition, 1) and (collected := _collected.get()) is not None:
-        collected.append(AssertStmt(condition, message, values))
+        collected.append(AssertStmt(condition, message, shown=values))
 
 
 def as_extent(size: PrimExpr) -> PrimExpr:

@@ -1,0 +1,121 @@
+"""TVM's names for things that live elsewhere here, and the error for a name that we lack.
+
+TVM keeps `Schedule` in `tir`, for one, while our `schedule` package stands on `tir`. Such names are
+resolved on first use, from the tables below, so that they neither break the layers nor slow a
+start. Paths are relative to the `tensormill` package.
+"""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from tensormill.base.errors import TVMError, did_you_mean
+
+MODULES = {
+    "arith": "tir.arith",
+    "error": "base.errors",
+    "instrument": "ir.instrument",
+    "nd": "runtime.ndarray",
+    "tir.schedule": "schedule",
+    "tir.transform": "lowering",
+    "transform": "ir.transform",
+}
+
+# For each package, the names that it takes from each module.
+NAMES: dict[str, dict[str, str]] = {
+    "": {
+        "api.compile": "compile_model",
+        "base.dtype": "DataType",
+        "base.registry": "get_global_func register_func register_global_func",
+        "driver": "build compile lower",
+        "ir": "IRModule",
+        "runtime": "Model cpu device load_model",
+    },
+    "ir": {"tir.expr": "PrimExpr Range"},
+    "runtime": {"tir.op": "const convert"},
+    "tir": {
+        "driver": "build",
+        "schedule": "Schedule ScheduleError TensorIntrin",
+    },
+}
+
+_ROOT = "tensormill"
+
+
+class MissingName(TVMError, AttributeError):
+    """A module has no such name."""
+
+
+class MissingModule(TVMError, ImportError):
+    """A package has no such module or name."""
+
+
+def lazy_names(package: str) -> Callable[[str], Any]:
+    """The `__getattr__` of a package: it finds aliases, and submodules not yet imported."""
+
+    def resolve(name: str) -> Any:
+        relative = package.removeprefix(_ROOT).lstrip(".")
+        for home, names in NAMES.get(relative, {}).items():
+            if name in names.split():
+                return getattr(importlib.import_module(f"{_ROOT}.{home}"), name)
+        if not name.startswith("_") and name in _submodules(package):
+            return importlib.import_module(f"{package}.{name}")
+        raise MissingName(f"{package} has no {name!r}", hint=_nearest(package, name))
+
+    return resolve
+
+
+def _submodules(package: str) -> set[str]:
+    real = pkgutil.iter_modules(getattr(sys.modules[package], "__path__", []))
+    aliased = (f"{_ROOT}.{alias}".rpartition(".") for alias in MODULES)
+    return {info.name for info in real} | {name for parent, _, name in aliased if parent == package}
+
+
+def _nearest(package: str, name: str) -> str | None:
+    if name.startswith("_"):
+        return None
+    aliases = NAMES.get(package.removeprefix(_ROOT).lstrip("."), {}).values()
+    known = {*vars(sys.modules[package]), *_submodules(package), *" ".join(aliases).split()}
+    return did_you_mean(name, sorted(known))
+
+
+class AliasFinder:
+    """Makes `import name` give the very module that `rename(name)` names, if that is not None."""
+
+    def __init__(self, rename: Callable[[str], str | None]) -> None:
+        self._rename = rename
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        real = self._rename(name)
+        return None if real is None else ModuleSpec(name, self, loader_state=real)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__ is not None
+        sys.modules[module.__name__] = importlib.import_module(module.__spec__.loader_state)
+
+
+def _real_module(name: str) -> str | None:
+    for alias, real in MODULES.items():
+        if f"{name}.".startswith(f"{_ROOT}.{alias}."):
+            return f"{_ROOT}.{real}{name.removeprefix(f'{_ROOT}.{alias}')}"
+    return None
+
+
+def _refuse_unknown(name: str) -> None:
+    package, _, last = name.rpartition(".")
+    if name.startswith(f"{_ROOT}.") and not last.startswith("_"):
+        raise MissingModule(f"{package} has no {last!r}", hint=_nearest(package, last))
+
+
+def install() -> None:
+    sys.meta_path.insert(0, AliasFinder(_real_module))
+    sys.meta_path.append(AliasFinder(_refuse_unknown))  # asked only when no other finder answers

@@ -1,0 +1,5 @@
+"""TVMScript: TensorIR written as Python."""
+
+from tensormill.base.aliases import lazy_names
+
+__getattr__ = lazy_names(__name__)

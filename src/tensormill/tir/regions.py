@@ -1,0 +1,34 @@
+"""The regions that one instance of a block reads and writes, for `Block.reads` and `.writes`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensormill.ir import walk
+from tensormill.tir.access import by_buffer, find_accesses, touched_range
+from tensormill.tir.expr import Range
+from tensormill.tir.scope import Scope
+from tensormill.tir.stmt import Block, BufferRegion
+
+
+def block_regions(block: Any, written: bool) -> list[BufferRegion]:
+    """One region for each buffer from outside the block, in the order of first use.
+
+    As in TVM, a reduction with an init does not count as reading its own result.
+    """
+    scope = Scope(block)
+    own = {buffer for inner in walk(block, Block) for buffer in inner.alloc_buffers}
+    regions = []
+    for buffer, accesses in by_buffer(find_accesses(block, scope)).items():
+        chosen = [access for access in accesses if access.is_write == written]
+        is_result = block.init is not None and any(access.is_write for access in accesses)
+        if not chosen or buffer in own or (is_result and not written):
+            continue
+        ranges = []
+        for axis, extent in enumerate(buffer.shape):
+            found = touched_range(chosen, axis, scope)
+            ranges.append(
+                Range(*(p.to_expr(extent.dtype) for p in found)) if found else Range.of(extent)
+            )
+        regions.append(BufferRegion(buffer, tuple(ranges)))
+    return regions
