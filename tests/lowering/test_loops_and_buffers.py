@@ -12,7 +12,7 @@ from tensormill.ir import walk
 from tensormill.ir.transform import PassContext
 from tensormill.schedule import Schedule
 from tensormill.tir import ForKind, decl_buffer, op
-from tensormill.tir.stmt import make_prim_func, root_block, sequence
+from tensormill.tir.stmt import allocate, make_prim_func, root_block, sequence
 
 PARALLEL, VECTORIZED, UNROLLED = ForKind.PARALLEL, ForKind.VECTORIZED, ForKind.UNROLLED
 
@@ -53,7 +53,7 @@ def test_a_register_tile_handles_every_row_count(tail):
 
 def test_a_register_tile_is_compacted_and_clamped():
     func = tiled_matmul("clamp")
-    assert [int(each.buffer.shape[0]) for each in lowered(func, tir.Allocate)] == [12]
+    assert [int(each.extents[0]) for each in lowered(func, tir.Allocate)] == [12]
     assert any(call.dtype == "float32x4" for call in lowered(func, tir.Call))
     assert lowered(func, tir.Min)
 
@@ -174,7 +174,7 @@ def test_each_worker_has_its_own_scratch_of_open_size(inner):
             loop(n, lambda j: store(second, j + 1, first[n - 1 - j]), inner),
             loop(n, lambda j: store(b, (i, j), second[j + 1] - first[j]), inner),
         ]
-        return tir.Allocate(first, tir.Allocate(second, sequence(steps)))
+        return allocate(first, allocate(second, sequence(steps)))
 
     built = tensormill.build(make_prim_func([a, b], loop(m, reverse_row, PARALLEL)), threads=3)
     for shape in [(0, 4), (4, 0), (1, 1), (300, 1001), (5, 3), (64, 9000)]:
@@ -221,7 +221,7 @@ def test_an_unrolled_loop_reads_its_start_once():
 
 def test_unrolling_does_not_multiply_the_stack():
     a, big = decl_buffer([4]), decl_buffer([4096])
-    body = loop(4, lambda i: tir.Allocate(big, store(big, i, a[i])), UNROLLED)
+    body = loop(4, lambda i: allocate(big, store(big, i, a[i])), UNROLLED)
     assert not lowered(make_prim_func([a], body), tir.Allocate)
 
 
@@ -241,7 +241,7 @@ def test_scratch_whose_size_is_loaded_is_refused():
     sizes = decl_buffer([1], "int32")
     size = tir.Var("size")
     held = decl_buffer([size], name="held")
-    body = tir.LetStmt(size, sizes[0], tir.Allocate(held, store(held, 0, 1.0)))
+    body = tir.LetStmt(size, sizes[0], allocate(held, store(held, 0, 1.0)))
     with pytest.raises(TVMError, match="size of 'held' must be known"):
         tensormill.build(make_prim_func([sizes], body))
 

@@ -6,7 +6,7 @@ from support.loop_ir import loop, store
 from tensormill import TVMError, te, tir
 from tensormill.ir import Span
 from tensormill.tir import Evaluate, Var, op, verify_well_formed
-from tensormill.tir.stmt import NO_OP, make_prim_func, serial_loop
+from tensormill.tir.stmt import NO_OP, allocate, make_prim_func, serial_loop
 
 n, i, real = tir.SizeVar("n"), Var("i"), Var("real", "float32")
 a, grid = tir.decl_buffer([4], name="a"), tir.decl_buffer([n, 4], name="grid")
@@ -35,7 +35,7 @@ FAULTS = [
     (tir.BufferStore(a, real, [lanes]), "float32 is stored to 4"),
     (Evaluate(a[0].replace(predicate=n > 0)), "cannot have a predicate"),
     (Evaluate(a[lanes].replace(predicate=n > 0)), "must be boolx4"),
-    (tir.Allocate(tir.decl_buffer([a[0].astype("int32")]), NO_OP), "must not be loaded"),
+    (allocate(tir.decl_buffer([a[0].astype("int32")]), NO_OP), "must not be loaded"),
     (tir.IfThenElse(n, NO_OP), "must be bool, not int32"),
     (Evaluate(tir.Select(n, real, real)), "must be bool, not int32"),
     (Evaluate(tir.if_then_else(lanes < 2, lanes, lanes)), "must be bool, not boolx4"),
@@ -61,7 +61,7 @@ def test_a_fault_is_named_with_its_place(body, message):
 
 
 def test_a_sound_function_passes():
-    body = loop(n, lambda row: tir.Allocate(stray, store(stray, lanes, grid[row, lanes] * real)))
+    body = loop(n, lambda row: allocate(stray, store(stray, lanes, grid[row, lanes] * real)))
     assert verify_well_formed(make_prim_func([grid], body, [real]))
 
 

@@ -23,6 +23,8 @@ def _flatten_buffers(func: PrimFunc) -> PrimFunc:
 
     @rule
     def redeclare(stmt: Allocate | DeclBuffer) -> Stmt:
+        if isinstance(stmt, Allocate):
+            return stmt.replace(extents=[op.product(stmt.extents)])
         return stmt.replace(buffer=flat[stmt.buffer])
 
     layouts = {old: (new, partial(_flat_indices, old)) for old, new in flat.items()}

@@ -6,7 +6,8 @@ from tensormill.base.errors import InvalidValueError
 from tensormill.ir import rewrite, rule, substitute
 from tensormill.ir.transform import Pass
 from tensormill.lowering.common import function_pass
-from tensormill.tir import Allocate, BlockRealize, IfThenElse, Stmt, op
+from tensormill.tir import BlockRealize, IfThenElse, Stmt, op
+from tensormill.tir.stmt import allocate
 
 
 def ConvertBlocksToOpaque() -> Pass:
@@ -37,5 +38,5 @@ def dissolve_block(realize: BlockRealize) -> Stmt:
         raise InvalidValueError("tir.ConvertBlocksToOpaque must run first", at=realize.span)
     body = realize.block.body
     for buffer in reversed(realize.block.alloc_buffers):
-        body = Allocate(buffer, body)
+        body = allocate(buffer, body)
     return body if op.is_const(realize.predicate, 1) else IfThenElse(realize.predicate, body)

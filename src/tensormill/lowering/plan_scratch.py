@@ -19,7 +19,6 @@ from tensormill.lowering.common import function_pass
 from tensormill.runtime.abi import ALIGNMENT
 from tensormill.tir import (
     Allocate,
-    DeclBuffer,
     ForKind,
     LetStmt,
     PrimExpr,
@@ -50,8 +49,8 @@ def _plan_scratch(func: PrimFunc) -> PrimFunc:
         nonlocal total, stack_left
         if not isinstance(stmt, Allocate):
             return None
-        buffer = stmt.buffer
-        size = Analyzer().simplify(op.max(op.product(buffer.shape), 0) * buffer.dtype.itemsize)
+        var = stmt.buffer_var
+        size = Analyzer().simplify(op.max(op.product(stmt.extents), 0) * stmt.dtype.itemsize)
         unrolled = (loop.extent for loop in scope.loops if loop.kind is ForKind.UNROLLED)
         copies = math.prod(max(op.const_int(extent) or 1, 1) for extent in unrolled)
         if (constant := op.const_int(size * copies)) is not None and constant <= stack_left:
@@ -59,7 +58,7 @@ def _plan_scratch(func: PrimFunc) -> PrimFunc:
             return None
         if not known_at_entry.issuperset(walk(size, Var)) or not Analyzer().is_pure(size):
             raise UnsupportedError(
-                f"the size of {buffer.name!r} must be known when its function starts", at=stmt.span
+                f"the size of {var.name!r} must be known when its function starts", at=stmt.span
             )
         size = op.truncdiv(size + ALIGNMENT - 1, ALIGNMENT) * ALIGNMENT
         offset: PrimExpr = total
@@ -67,7 +66,7 @@ def _plan_scratch(func: PrimFunc) -> PrimFunc:
             offset = offset + size * op.call(INT64, builtin.WORKER_ID)
             size = size * op.call(INT64, builtin.WORKER_COUNT)
         total = total + size
-        return LetStmt(buffer.data, op.byte_offset(scratch, offset), DeclBuffer(buffer, stmt.body))
+        return LetStmt(var, op.byte_offset(scratch, offset), stmt.body)
 
     body = rewrite_in_scope(func.body, Scope(func), place)
     if op.is_const(total, 0):

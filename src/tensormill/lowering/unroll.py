@@ -27,7 +27,7 @@ def unroll_loop(loop: For) -> Stmt | None:
     # Each copy defines variables of its own.
     defined = [inner.loop_var for inner in walk(loop.body, For)]
     defined += [let.var for let in walk(loop.body, LetStmt)]
-    defined += [allocation.buffer.data for allocation in walk(loop.body, Allocate)]
+    defined += [allocation.buffer_var for allocation in walk(loop.body, Allocate)]
     return sequence(
         substitute(loop.body, {loop.loop_var: loop.min + at, **{v: v.replace() for v in defined}})
         for at in range(count)

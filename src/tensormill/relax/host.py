@@ -23,7 +23,7 @@ from tensormill.relax.op.manipulate import Reshape
 from tensormill.runtime.abi import ALIGNMENT
 from tensormill.tir import PrimExpr, PrimFunc, Stmt, builtin, op
 from tensormill.tir.arith import Analyzer
-from tensormill.tir.stmt import sequence
+from tensormill.tir.stmt import allocate, sequence
 
 OUTPUT_NAMES = "output_names"
 _MOST_ELEMENTS = 2.0**48
@@ -91,7 +91,7 @@ def lower_to_host(mod: IRModule, name: str = "main") -> HostProgram:
             *graph.checks,
             *_size_limits(graph),
             *binding,
-            tir.Allocate(starts, sequence([*layout, run])),
+            allocate(starts, sequence([*layout, run])),
         ]
     )
     buffer_map = {handle: inputs[param] for handle, param in handles.items()}

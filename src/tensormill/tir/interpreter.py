@@ -103,7 +103,7 @@ class _Machine:
                 self.bind(stmt.var, self.value(stmt.value))
                 self.run(stmt.body)
             case s.Allocate():
-                self._allocate(stmt.buffer)
+                self._allocate(Buffer(stmt.buffer_var, stmt.dtype, stmt.extents))
                 self.run(stmt.body)
             case s.DeclBuffer():
                 self._views.pop(stmt.buffer, None)  # its shape may have changed

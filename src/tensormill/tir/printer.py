@@ -183,7 +183,8 @@ def _declare(p: Printer, buffer: e.Buffer, callee: str, *first: object, **option
 
 @statement.register
 def _(stmt: s.Allocate, p: Printer) -> None:
-    _declare(p, stmt.buffer, "T.decl_buffer")
+    source = p.call("T.allocate", stmt.extents, stmt.dtype, stmt.storage_scope)
+    p.line(f"{p.text(stmt.buffer_var)} = {source}")
     p.emit(stmt.body)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
 from typing import Any
 
-from tensormill.base.dtype import INT32
+from tensormill.base.dtype import INT32, DataType
 from tensormill.base.errors import InvalidTypeError
 from tensormill.ir import EMPTY_MAP, BaseFunc, Binds, Derived, Hint, Node, node, walk
 from tensormill.ir.node import set_slot
@@ -121,10 +121,21 @@ class For(Stmt):
 
 @node
 class Allocate(Stmt):
-    """Give `buffer` storage, with undefined contents, while `body` runs."""
+    """Point `buffer_var` at new storage, with undefined contents, while `body` runs.
 
-    buffer: Binds[Buffer]
+    A `DeclBuffer` declares a buffer over it. Where `condition` is false the body must not use it.
+    """
+
+    buffer_var: Binds[Var]
+    dtype: DataType
+    extents: tuple[PrimExpr, ...]
+    condition: PrimExpr
     body: Stmt
+    annotations: Mapping[str, Any] = EMPTY_MAP
+    storage_scope: str = "global"
+
+    def __post_init__(self) -> None:
+        set_slot(self, "dtype", DataType(self.dtype))
 
 
 @node
@@ -247,6 +258,27 @@ def sequence(stmts: Iterable[Stmt]) -> Stmt:
     """`stmts` as one statement, flat and without no-ops."""
     flat = tuple(part for stmt in stmts for part in statements(stmt) if not is_no_op(part))
     return SeqStmt(flat) if len(flat) > 1 else flat[0] if flat else NO_OP
+
+
+def allocate(buffer: Buffer, body: Stmt) -> Allocate:
+    """New storage for `buffer`, and its declaration, round `body`."""
+    extents = buffer.shape
+    if buffer.strides or buffer.elem_offset is not None:
+        extents = (storage_size(buffer),)
+    declared = DeclBuffer(buffer, body)
+    return Allocate(
+        buffer.data, buffer.dtype, extents, op.const(True), declared, storage_scope=buffer.scope()
+    )
+
+
+def storage_size(buffer: Buffer) -> PrimExpr:
+    """How many elements lie from `buffer.data` to the end of the buffer."""
+    size = op.product(buffer.shape)
+    if buffer.strides:
+        size = op.int64(1)
+        for extent, stride in zip(buffer.shape, buffer.strides):
+            size = size + (op.int64(extent) - 1) * op.int64(stride)
+    return size if buffer.elem_offset is None else size + op.int64(buffer.elem_offset)
 
 
 def serial_loop(var: Var, extent: PrimExpr, body: Stmt) -> For:

@@ -55,7 +55,7 @@ def _verify(stmt: s.Stmt, defined: frozenset[Var], place: Node, loop_vars: set[V
             lanes = stmt.indices[-1].dtype.lanes if stmt.indices else 1
             if stmt.value.dtype.lanes != lanes:
                 _fail(f"{stmt.value.dtype} is stored to {lanes} of {stmt.buffer.name!r}", place)
-    binds_first_child = isinstance(stmt, s.For | s.LetStmt)
+    binds_first_child = isinstance(stmt, s.For | s.LetStmt | s.Allocate)
     for child in stmt.children()[binds_first_child:]:
         if isinstance(child, s.Stmt):
             _verify(child, inner, place, loop_vars)
@@ -65,7 +65,7 @@ def _verify(stmt: s.Stmt, defined: frozenset[Var], place: Node, loop_vars: set[V
 
 def _introduced_by(stmt: s.Stmt) -> set[Var]:
     match stmt:
-        case s.For(loop_var=var) | s.LetStmt(var=var) | s.Allocate(buffer=Buffer(data=var)):
+        case s.For(loop_var=var) | s.LetStmt(var=var) | s.Allocate(buffer_var=var):
             return {var}
         case s.Block():
             return {axis.var for axis in stmt.iter_vars} | {b.data for b in stmt.alloc_buffers}

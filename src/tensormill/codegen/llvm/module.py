@@ -71,11 +71,11 @@ class _StatementWriter(ExpressionWriter):
             case tir.LetStmt():
                 self._with(stmt.var, self.value(stmt.value), stmt.body)
             case tir.Allocate():
-                count = Analyzer().poly(op.max(op.product(stmt.buffer.shape), 0)).constant
+                count = Analyzer().poly(op.max(op.product(stmt.extents), 0)).constant
                 if count is None:
                     raise UnsupportedError("tir.PlanScratch must run first", at=stmt.span)
-                element = type_of(stmt.buffer.dtype, in_memory=True)
-                self._with(stmt.buffer.data, self.stack_slot(f"[{count} x {element}]"), stmt.body)
+                element = type_of(stmt.dtype, in_memory=True)
+                self._with(stmt.buffer_var, self.stack_slot(f"[{count} x {element}]"), stmt.body)
             case tir.DeclBuffer():
                 self.statement(stmt.body)
             case tir.AssertStmt():
