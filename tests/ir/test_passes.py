@@ -5,7 +5,8 @@ import threading
 import pytest
 
 from tensormill import IRModule, tir
-from tensormill.ir.transform import PassContext, PassTimer, Sequential, each_function
+from tensormill.ir.instrument import PassTimingInstrument
+from tensormill.ir.transform import PassContext, Sequential, each_function
 from tensormill.tir.stmt import NO_OP
 
 
@@ -34,7 +35,7 @@ def test_the_context_chooses_the_passes(options, expected):
 
 
 def test_instruments_see_each_pass_that_runs():
-    events, timer = [], PassTimer()
+    events, timer = [], PassTimingInstrument()
 
     class Recorder:
         def run_before_pass(self, mod, info):

@@ -5,7 +5,8 @@ from support.onnx_graphs import Graph
 
 import tensormill as tm
 from tensormill.driver import cache, kernels
-from tensormill.ir.transform import PassContext, PassTimer
+from tensormill.ir.instrument import PassTimingInstrument
+from tensormill.ir.transform import PassContext
 
 X = np.random.default_rng(1).standard_normal((3, 8), "float32")
 
@@ -79,7 +80,7 @@ def test_changed_external_data_is_noticed(tmp_path):
 
 def test_instruments_always_see_the_passes():
     assert_compiles_right(*layers())
-    with PassContext(instruments=[timer := PassTimer()]):
+    with PassContext(instruments=[timer := PassTimingInstrument()]):
         assert_compiles_right(*layers())
     assert {"FuseOps", "ApplyDefaultSchedule", "tir.VectorizeLoop"} <= timer.seconds.keys()
 

@@ -27,8 +27,8 @@ _CAPACITY = 4 << 30  # bytes of whole models; those used longest ago go first
 
 
 def is_usable() -> bool:
-    """Instruments must see the passes run, so with any of them nothing is looked up."""
-    return not PassContext.current().instruments
+    """Instruments and added passes must see the lowering, and no key can describe them."""
+    return not PassContext.current().runs_user_code
 
 
 def key(target: Target, *content: object) -> str:

@@ -43,7 +43,8 @@ def compile_kernels(
     with contextlib.closing(_compile_all(missing, target)) as compiled:
         for symbol, image in compiled:
             images[symbol] = image
-            cache.write_kernel(symbol, image)
+            if cache.is_usable():
+                cache.write_kernel(symbol, image)
             report(len(images), len(distinct))
     return symbols, [images[symbol] for symbol in distinct]
 
@@ -64,7 +65,7 @@ def _compile_all(
     """
     context = PassContext.current()
     helpers = min(usable_cores(), len(kernels) // _KERNELS_PER_WORKER) - 1
-    if context.instruments or multiprocessing.current_process().daemon:
+    if context.runs_user_code or multiprocessing.current_process().daemon:
         helpers = 0
     waiting = list(kernels)
     jobs: dict[str, Future[bytes]] = {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any, Self, TypeVar
 
-from tensormill.base.errors import InvalidValueError, did_you_mean
+from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
 from tensormill.ir.node import Node, node
 from tensormill.ir.printer import Printable, Printer, expression, identifier, statement
 
@@ -16,8 +16,14 @@ class BaseFunc(Node):
     __slots__ = ()
     attrs: Mapping[str, Any]
 
-    def with_attr(self, key: str, value: object) -> Self:
-        return self.replace(attrs={**self.attrs, key: value})
+    def with_attr(self, key: str | Mapping[str, object], value: object = None) -> Self:
+        return self.with_attrs({key: value} if isinstance(key, str) else key)
+
+    def with_attrs(self, attr_map: Mapping[str, object]) -> Self:
+        return self.replace(attrs={**self.attrs, **attr_map})
+
+    def without_attr(self, attr_key: str) -> Self:
+        return self.replace(attrs={k: v for k, v in self.attrs.items() if k != attr_key})
 
 
 @node
@@ -36,8 +42,14 @@ class GlobalVar(Node):
 class IRModule(Printable):
     """The one mutable container of the IR. A pass returns a new module and keeps its input."""
 
-    def __init__(self, functions: Mapping[Any, BaseFunc] | None = None) -> None:
-        self._functions = {_name(key): func for key, func in (functions or {}).items()}
+    def __init__(
+        self,
+        functions: Mapping[Any, BaseFunc] | None = None,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._functions: dict[str, BaseFunc] = {}
+        self.attrs = dict(attrs or {})
+        self.update(functions or {})
 
     @staticmethod
     def from_expr(func: BaseFunc) -> IRModule:
@@ -52,7 +64,32 @@ class IRModule(Printable):
         return {name: func for name, func in self._functions.items() if isinstance(func, kind)}
 
     def clone(self) -> IRModule:
-        return IRModule(self._functions)
+        return IRModule(self._functions, self.attrs)
+
+    def functions_items(self) -> list[tuple[GlobalVar, BaseFunc]]:
+        return list(self.functions.items())
+
+    def get_global_vars(self) -> list[GlobalVar]:
+        return list(self.functions)
+
+    def get_global_var(self, name: str) -> GlobalVar:
+        self[name]  # refuses a name that is not there
+        return GlobalVar(name)
+
+    def update(self, other: IRModule | Mapping[Any, BaseFunc]) -> None:
+        if not isinstance(other, IRModule | Mapping):
+            raise InvalidTypeError(f"expected a dict of functions, not a {type(other).__name__}")
+        for key in other:
+            self[key] = other[key]
+
+    def update_func(self, var: str | GlobalVar, func: BaseFunc) -> None:
+        self[var] = func
+
+    def get_attr(self, attr_key: str) -> Any:
+        return self.attrs.get(attr_key)
+
+    def with_attr(self, attr_key: str, attr_value: object) -> IRModule:
+        return IRModule(self._functions, {**self.attrs, attr_key: attr_value})
 
     def __getitem__(self, key: str | GlobalVar) -> Any:
         name = _name(key)
@@ -62,6 +99,10 @@ class IRModule(Printable):
         return self._functions[name]
 
     def __setitem__(self, key: str | GlobalVar, func: BaseFunc) -> None:
+        if not isinstance(func, BaseFunc):
+            raise InvalidTypeError(
+                f"{_name(key)!r} must be a function of the IR, not a {type(func).__name__}"
+            )
         self._functions[_name(key)] = func
 
     def __delitem__(self, key: str | GlobalVar) -> None:

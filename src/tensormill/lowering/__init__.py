@@ -15,12 +15,14 @@ from tensormill.lowering.prefetch import InjectPrefetch
 from tensormill.lowering.reductions import FuseMultiplyAdd, LowerInitBlock
 from tensormill.lowering.simplify import Simplify
 from tensormill.lowering.unroll import UnrollLoop
+from tensormill.lowering.user_passes import AddedPasses, PrimFuncPass, prim_func_pass
 from tensormill.lowering.vectorize import VectorizeLoop
 
 
 def default_lowering() -> Sequential:
     """Every lowering pass, in order."""
     passes = [
+        AddedPasses(0),
         CheckScratchSizes(),
         LowerInitBlock(),
         FuseMultiplyAdd(),
@@ -31,8 +33,11 @@ def default_lowering() -> Sequential:
         LowerOpaqueBlock(),
         FlattenBuffer(),
         Simplify(),
+        AddedPasses(1),
         InjectPrefetch(),
         VectorizeLoop(),
+        AddedPasses(2),
+        AddedPasses(3),
         PlanScratch(),
         MakePackedAPI(),
         LowerIntrin(),

@@ -16,6 +16,7 @@ from tensormill.base.dtype import HANDLE, INT32, INT64
 from tensormill.base.errors import UnsupportedError
 from tensormill.ir import IRModule, Op, Span
 from tensormill.lowering.packed_api import bind_output, data_of
+from tensormill.lowering.user_passes import IS_HOST
 from tensormill.relax.expr import Call, Constant, Expr, Function, Tuple, operands
 from tensormill.relax.kernel_call import KernelCall, is_assertion
 from tensormill.relax.memory import Lifetime, plan_arena
@@ -96,7 +97,10 @@ def lower_to_host(mod: IRModule, name: str = "main") -> HostProgram:
     )
     buffer_map = {handle: inputs[param] for handle, param in handles.items()}
     host = PrimFunc(
-        (*handles, *results), body, buffer_map=buffer_map, attrs={"global_symbol": name}
+        (*handles, *results),
+        body,
+        buffer_map=buffer_map,
+        attrs={"global_symbol": name, IS_HOST: True},
     )
     return HostProgram(host, constants, graph.outputs, [call.name for _, call, _ in graph.calls])
 

@@ -1,0 +1,118 @@
+"""The context that decides which passes run, with what options, and who watches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from contextvars import ContextVar, Token
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
+
+ADDED_PASSES = "tir.add_lower_pass"
+
+# The keys of `PassContext.config`, and the type of each.
+CONFIG_OPTIONS: dict[str, Any] = {
+    ADDED_PASSES: list | tuple,
+    "tir.instrument_bound_checkers": bool,
+    "tir.disable_assert": bool,
+    "tir.disable_storage_rewrite": bool,
+    "tir.disable_vectorize": bool,
+    "tir.UnrollLoop": Mapping,
+    # These are hints, about work that we do not do or that cannot change a result.
+    "tir.disable_cse_tir": bool,
+    "tir.LoopPartition": Mapping,
+    "tir.Simplify": Mapping,
+}
+
+
+class PassInfo(NamedTuple):
+    opt_level: int
+    name: str
+    required: tuple[str, ...] = ()
+
+
+class PassContext:
+    """The options of the passes that run inside its `with` block.
+
+    An instrument is any object with some of the methods of `instrument.PassInstrument`.
+    """
+
+    def __init__(
+        self,
+        opt_level: int = 2,
+        required_pass: Iterable[str] | None = None,
+        disabled_pass: Iterable[str] | None = None,
+        instruments: Iterable[Any] | None = None,
+        config: Mapping[str, Any] | None = None,
+    ) -> None:
+        if isinstance(required_pass, str) or isinstance(disabled_pass, str):
+            raise InvalidTypeError("required_pass and disabled_pass are lists of names")
+        self.opt_level = opt_level
+        self.required_pass = tuple(required_pass or ())
+        self.disabled_pass = tuple(disabled_pass or ())
+        self.instruments = tuple(instruments or ())
+        self.config = MappingProxyType({k: _checked(k, v) for k, v in (config or {}).items()})
+        self._tokens: list[Token[PassContext | None]] = []
+
+    @staticmethod
+    def current() -> PassContext:
+        return _current.get() or _DEFAULT
+
+    @staticmethod
+    def list_configs() -> dict[str, dict[str, str]]:
+        return {
+            key: {"type": getattr(kind, "__name__", "list")} for key, kind in CONFIG_OPTIONS.items()
+        }
+
+    def enables(self, info: PassInfo) -> bool:
+        if info.name in self.disabled_pass:
+            return False
+        return info.name in self.required_pass or info.opt_level <= self.opt_level
+
+    @property
+    def options(self) -> tuple[Any, ...]:
+        """All that can change a result, unless it `runs_user_code`: arguments for a like context."""
+        names = sorted(self.required_pass), sorted(self.disabled_pass)
+        return self.opt_level, *names, None, dict(sorted(self.config.items()))
+
+    @property
+    def runs_user_code(self) -> bool:
+        """Then the passes must really run, and in this process."""
+        return bool(self.instruments or self.config.get(ADDED_PASSES))
+
+    def notify(self, event: str, *args: object) -> list[Any]:
+        """Call a method of each instrument that has it."""
+        return [getattr(each, event)(*args) for each in self.instruments if hasattr(each, event)]
+
+    def override_instruments(self, instruments: Iterable[Any] | None) -> None:
+        self.notify("exit_pass_ctx")
+        self.instruments = tuple(instruments or ())
+        self.notify("enter_pass_ctx")
+
+    def __enter__(self) -> PassContext:
+        self.notify("enter_pass_ctx")
+        self._tokens.append(_current.set(self))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _current.reset(self._tokens.pop())
+        self.notify("exit_pass_ctx")
+
+
+def _checked(key: str, value: Any) -> Any:
+    if key not in CONFIG_OPTIONS:
+        hint = (
+            did_you_mean(str(key), CONFIG_OPTIONS) or f"the options are {', '.join(CONFIG_OPTIONS)}"
+        )
+        raise InvalidValueError(f"there is no option {key!r}", hint=hint)
+    if CONFIG_OPTIONS[key] is bool and isinstance(value, int):
+        return bool(value)
+    if not isinstance(value, CONFIG_OPTIONS[key]):
+        wanted = PassContext.list_configs()[key]["type"]
+        raise InvalidTypeError(f"the option {key!r} must be a {wanted}, not {value!r}")
+    return value
+
+
+_DEFAULT = PassContext()
+_current: ContextVar[PassContext | None] = ContextVar("pass context", default=None)
