@@ -18,8 +18,8 @@ from typing import Any
 from tensormill.base.errors import TVMError, did_you_mean
 
 MODULES = {
-    "arith": "tir.arith",
     "error": "base.errors",
+    "ir.base": "ir",
     "instrument": "ir.instrument",
     "nd": "runtime.ndarray",
     "tir.schedule": "schedule",

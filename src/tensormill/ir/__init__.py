@@ -1,7 +1,13 @@
 """What the graph IR and the loop IR share: nodes, modules, rewriting, printing and passes."""
 
 from tensormill.base.aliases import lazy_names
-from tensormill.ir.equality import assert_structural_equal, structural_equal
+from tensormill.ir.dump import dump
+from tensormill.ir.equality import (
+    assert_structural_equal,
+    get_first_structural_mismatch,
+    structural_equal,
+)
+from tensormill.ir.json_format import load_json, save_json
 from tensormill.ir.module import BaseFunc, GlobalVar, IRModule
 from tensormill.ir.node import EMPTY_MAP, Binds, Derived, Hint, Node, Variable, node
 from tensormill.ir.op import Op

@@ -24,6 +24,14 @@ def assert_structural_equal(lhs: object, rhs: object, map_free_vars: bool = Fals
         raise InvalidValueError(f"the two differ at {path}:\n{left!r}\nagainst\n{right!r}")
 
 
+def get_first_structural_mismatch(
+    lhs: object, rhs: object, map_free_vars: bool = False
+) -> tuple[str, str] | None:
+    """The path to the first difference, on each side; None if there is none."""
+    difference = _first_difference(lhs, rhs, map_free_vars)
+    return difference and (difference[0], difference[0])
+
+
 def _first_difference(lhs: object, rhs: object, may_bind: bool) -> tuple[str, Any, Any] | None:
     partner_of_left: dict[int, object] = {}
     partner_of_right: dict[int, object] = {}
@@ -45,6 +53,16 @@ def _first_difference(lhs: object, rhs: object, may_bind: bool) -> tuple[str, An
             if (id(left), id(right)) in compared:
                 continue
             compared.add((id(left), id(right)))
+            # A variable that is defined again, in another scope, may get another partner there.
+            sides = (
+                (left, partner_of_left, partner_of_right),
+                (right, partner_of_right, partner_of_left),
+            )
+            for owner, partners, opposite in sides:
+                for variable in owner.definitions():
+                    if id(variable) in partners:
+                        del opposite[id(partners.pop(id(variable)))]
+                        compared.clear()
         parts = _paired_parts(left, right)
         if parts is None:
             return path, left, right
@@ -62,7 +80,10 @@ def _paired_parts(left: Any, right: Any) -> list[tuple[Any, Any, bool, str]] | N
             if not f.is_hint
         ]
     if isinstance(left, IRModule) and isinstance(right, IRModule):
-        left, right = ({name: mod[name] for name in mod} for mod in (left, right))
+        functions = _paired_parts(left.as_node().functions, right.as_node().functions)
+        return (
+            None if functions is None else [*functions, (left.attrs, right.attrs, False, ".attrs")]
+        )
     if isinstance(left, Mapping) and isinstance(right, Mapping):
         if not all(isinstance(key, str) for key in left):
             return _paired_parts(tuple(left.items()), tuple(right.items()))

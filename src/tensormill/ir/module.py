@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self, TypeVar
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
@@ -39,6 +39,14 @@ class GlobalVar(Node):
         return hash(self.name_hint)
 
 
+@node
+class Module(Node):
+    """The content of an IRModule at one moment, for the machinery that works on nodes."""
+
+    functions: Mapping[str, BaseFunc]
+    attrs: Mapping[str, Any]
+
+
 class IRModule(Printable):
     """The one mutable container of the IR. A pass returns a new module and keeps its input."""
 
@@ -65,6 +73,9 @@ class IRModule(Printable):
 
     def clone(self) -> IRModule:
         return IRModule(self._functions, self.attrs)
+
+    def as_node(self, order: Iterable[str] | None = None) -> Module:
+        return Module({name: self[name] for name in order or self}, self.attrs)
 
     def functions_items(self) -> list[tuple[GlobalVar, BaseFunc]]:
         return list(self.functions.items())

@@ -60,6 +60,11 @@ class Field:
     is_hint: bool
     coercible: type | None = None
 
+    def required_default(self) -> object:
+        if self.default is _REQUIRED:
+            raise KeyError(self.name)
+        return self.default
+
 
 if TYPE_CHECKING:
 
@@ -84,6 +89,12 @@ class Node(_Spanned):
     def children(self) -> Sequence[Node]:
         """The nodes directly below this one, in field order."""
         return ()
+
+    def definitions(self) -> Sequence[Node]:
+        """The variables whose scope starts at this node."""
+        bound = (getattr(self, field.name) for field in self.node_fields if field.binds)
+        parts = (part for value in bound for part in (value if type(value) is tuple else [value]))
+        return [part.variable for part in parts if hasattr(part, "variable")]
 
     def map_children(self, visit: Callable[[Any], Any]) -> Self:
         """This node with `visit` applied to each child; itself if no child changed."""
@@ -113,6 +124,11 @@ class Variable(Node):
     """A node that stands for itself: two variables with equal fields are still different."""
 
     __slots__ = ()
+
+    @property
+    def variable(self) -> Variable:
+        """What a `Binds` field defines. A node that wraps a variable has this property too."""
+        return self
 
 
 # How `__post_init__` fills in or normalises a slot of the node that is being built.

@@ -72,7 +72,7 @@ class PassContext:
 
     @property
     def options(self) -> tuple[Any, ...]:
-        """All that can change a result, unless it `runs_user_code`: arguments for a like context."""
+        """Unless it `runs_user_code`, all that can change a result, as arguments for a copy."""
         names = sorted(self.required_pass), sorted(self.disabled_pass)
         return self.opt_level, *names, None, dict(sorted(self.config.items()))
 

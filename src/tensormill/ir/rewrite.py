@@ -5,6 +5,7 @@ from __future__ import annotations
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from operator import methodcaller
 from typing import Any, TypeVar
 
 from tensormill.ir.node import Node
@@ -23,6 +24,22 @@ def walk(root: Node, kind: type[N] | tuple[type[N], ...]) -> Iterator[N]:
             if isinstance(current, kind):
                 yield current
             stack.extend(current.children()[::-1])
+
+
+def children_first(
+    root: Node, children: Callable[[Node], Iterable[Node]] = methodcaller("children")
+) -> Iterator[Node]:
+    """Each distinct node at or below `root`, after all those below it."""
+    seen = {id(root)}
+    stack = [(root, iter(children(root)))]
+    while stack:
+        for child in stack[-1][1]:
+            if id(child) not in seen:
+                seen.add(id(child))
+                stack.append((child, iter(children(child))))
+                break
+        else:
+            yield stack.pop()[0]
 
 
 @dataclass(frozen=True)

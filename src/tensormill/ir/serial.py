@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensormill.ir.module import IRModule
 from tensormill.ir.node import NODE_CLASSES, Node, Variable
+from tensormill.ir.rewrite import children_first
 
 
 class Row(NamedTuple):
@@ -25,7 +26,7 @@ def to_table(root: Node) -> Table:
     """A row of (class, fields, span) for each node, children first. It can be pickled."""
     rows: dict[int, Row] = {}
     table: Table = []
-    for current in _children_first(root):
+    for current in children_first(root):
         values = [getattr(current, field.name) for field in current.node_fields]
         encoded = [_convert(value, Node, lambda child: rows[id(child)]) for value in values]
         rows[id(current)] = Row(len(table))
@@ -44,41 +45,33 @@ def from_table(table: Table) -> Any:
 
 
 def digest(root: Node | IRModule) -> str:
-    """A hash that is the same in every process for structurally equal IR.
+    """A hash of the content: the same in every process, and different for IR that differs.
 
     Variables count by the order in which they first appear, and floats by their exact value.
     """
+    return _digest(root, tells_variables_apart=True)
+
+
+def _digest(root: Node | IRModule, tells_variables_apart: bool) -> str:
     if isinstance(root, IRModule):
-        return _sha256(repr([(name, digest(root[name])) for name in sorted(root)]).encode())
+        root = root.as_node(sorted(root))
     numbers: dict[int, Row] = {}
     distinct: dict[str, Row] = {}  # equal subtrees get one number, whether shared or not
-    for current in _children_first(root):
+    for current in children_first(root):
         content = [
             _canonical(_convert(getattr(current, field.name), Node, lambda n: numbers[id(n)]))
             for field in current.node_fields
             if not field.is_hint
         ]
-        identity = len(distinct) if isinstance(current, Variable) else ""
+        identity = len(distinct) if tells_variables_apart and isinstance(current, Variable) else ""
         text = f"{current.type_key}{identity}{content}"
         numbers[id(current)] = distinct.setdefault(text, Row(len(distinct)))
     return _sha256("\n".join(distinct).encode())
 
 
-def structural_hash(root: Node | IRModule) -> int:
-    return int(digest(root)[:15], 16)
-
-
-def _children_first(root: Node) -> Iterator[Node]:
-    seen = {id(root)}
-    stack = [(root, iter(root.children()))]
-    while stack:
-        for child in stack[-1][1]:
-            if id(child) not in seen:
-                seen.add(id(child))
-                stack.append((child, iter(child.children())))
-                break
-        else:
-            yield stack.pop()[0]
+def structural_hash(node: Node | IRModule, map_free_vars: bool = False) -> int:
+    """The same for any two that are structurally equal, however their variables are paired."""
+    return int(_digest(node, tells_variables_apart=False)[:15], 16)
 
 
 def _convert(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:

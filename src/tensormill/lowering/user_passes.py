@@ -20,7 +20,7 @@ def _run_on_functions(step: Callable[..., Any], mod: IRModule) -> IRModule:
         result = step(func, mod, PassContext.current())
         if not isinstance(result, PrimFunc):
             raise InvalidTypeError(
-                f"{getattr(step, '__name__', step)} must return a PrimFunc, not a {type(result).__name__}",
+                f"a prim_func_pass must return a PrimFunc, not a {type(result).__name__}",
                 hint="func.with_body(body) gives the function with a new body",
             )
         return result

@@ -1,5 +1,27 @@
-"""Helpers for the tests that TVM's users write."""
+"""Helpers for the tests that TVM's users write. All but `assert_allclose` need pytest."""
 
 from tensormill.base.aliases import lazy_names
+from tensormill.testing.compare import assert_allclose, assert_prim_expr_equal
+from tensormill.testing.decorators import (
+    device_enabled,
+    enabled_targets,
+    exclude_targets,
+    fixture,
+    known_failing_targets,
+    main,
+    parameter,
+    parameters,
+    parametrize_targets,
+    requires_cuda,
+    requires_gpu,
+    requires_llvm,
+    requires_metal,
+    requires_opencl,
+    requires_package,
+    requires_rocm,
+    requires_vulkan,
+    slow,
+    uses_gpu,
+)
 
 __getattr__ = lazy_names(__name__)
