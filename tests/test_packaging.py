@@ -47,7 +47,7 @@ def tensormill(request, tmp_path_factory):
     )
 
     def run(*line):
-        return subprocess.check_output(line, cwd=folder, env=environment, text=True)
+        return subprocess.check_output(line, cwd=folder, env=environment, text=True, timeout=600)
 
     run("pip", "install", "--quiet", request.param(folder))
     return lambda *words: run("tensormill", *words)
