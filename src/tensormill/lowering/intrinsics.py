@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 from tensormill import tir
 from tensormill.base.dtype import FLOAT32
-from tensormill.ir import Node, rewrite, rule
+from tensormill.ir import Node, Op, rewrite, rule
 from tensormill.ir.transform import Pass
 from tensormill.lowering import float_math
 from tensormill.lowering.common import function_pass
@@ -23,6 +24,23 @@ _FLOAT32_MATH = {
     builtin.EXP: float_math.exp,
     builtin.ERF: float_math.erf,
     builtin.TANH: float_math.tanh,
+}
+_DEFINITIONS: dict[Op, Callable[..., PrimExpr]] = {
+    builtin.EXP10: lambda _, x: op.power(10.0, x),
+    builtin.RSQRT: lambda _, x: 1 / op.sqrt(x),
+    builtin.SIGMOID: lambda _, x: 1 / (1 + op.exp(-x)),
+    builtin.FMOD: lambda _, a, b: tir.Mod(a, b),
+    builtin.ISNAN: lambda _, x: x != x,
+    builtin.LIKELY: lambda _, condition: condition,
+    builtin.ASSUME: lambda call, _: op.const(True, call.dtype),
+    builtin.UNDEF: lambda call: op.const(0, call.dtype),
+    builtin.BITWISE_NOT: lambda _, x: x ^ op.wrapped(-1, x.dtype.scalar),
+    builtin.ACCESS_PTR: lambda _, element, data, offset, *hints: op.byte_offset(
+        data, op.int64(offset) * element.dtype.itemsize
+    ),
+    builtin.BROADCAST_EXTENT: lambda _, *extents: functools.reduce(
+        lambda a, b: op.select(a == 1, b, a), extents
+    ),
 }
 
 
@@ -63,8 +81,10 @@ def expand_floor_division(division: tir.FloorDiv | tir.FloorMod) -> PrimExpr:
 def expand_call(call: Call) -> PrimExpr | None:
     if call.op in _FLOAT32_MATH and call.dtype.scalar is FLOAT32:
         return _FLOAT32_MATH[call.op](call.args[0])
-    if call.op is builtin.BROADCAST_EXTENT:
-        return functools.reduce(lambda a, b: op.select(a == 1, b, a), call.args)
+    if call.op in _DEFINITIONS:
+        return rewrite(
+            _DEFINITIONS[call.op](call, *call.args), [expand_call], {a: a for a in call.args}
+        )
     if call.op is builtin.POW:
         x = call.args[0]
         match _constant(call.args[1]):

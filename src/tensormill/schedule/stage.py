@@ -28,7 +28,7 @@ class Reduction:
     def identity(self) -> PrimExpr:
         dtype = self.source.dtype
         if self.combiner in (tir.Min, tir.Max):
-            return op.max_value(dtype) if self.combiner is tir.Min else op.min_value(dtype)
+            return op.identity_of_min(dtype) if self.combiner is tir.Min else op.identity_of_max(dtype)
         return op.const(int(self.combiner in (tir.Mul, tir.And)), dtype)
 
 

@@ -7,7 +7,9 @@ marked `effect` must be neither dropped, repeated for unused lanes, nor moved.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from enum import StrEnum
+from typing import Any
 
 import numpy as np
 
@@ -18,21 +20,80 @@ def _erf(x: np.ndarray) -> np.ndarray:
     return np.vectorize(math.erf, otypes=[np.float64])(x)
 
 
-EXP = Op("tir.exp", numpy=np.exp)
-LOG = Op("tir.log", numpy=np.log)
-SQRT = Op("tir.sqrt", numpy=np.sqrt)
-ERF = Op("tir.erf", numpy=_erf)
-TANH = Op("tir.tanh", numpy=np.tanh)
-SIN = Op("tir.sin", numpy=np.sin)
-COS = Op("tir.cos", numpy=np.cos)
-POW = Op("tir.pow", numpy=np.power)
-FABS = Op("tir.fabs", numpy=np.abs)
-FLOOR = Op("tir.floor", numpy=np.floor)
-CEIL = Op("tir.ceil", numpy=np.ceil)
-NEARBYINT = Op("tir.nearbyint", numpy=np.rint)
-COPYSIGN = Op("tir.copysign", numpy=np.copysign)
+def _round_away(x: np.ndarray) -> np.ndarray:
+    whole = np.trunc(x)
+    return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+
+
+def _count_ones(x: np.ndarray) -> np.ndarray:
+    return np.bitwise_count(x.astype(f"u{x.itemsize}"))
+
+
+def _count_leading_zeros(x: np.ndarray) -> np.ndarray:
+    bits = x.astype(f"u{x.itemsize}")
+    for places in (1, 2, 4, 8, 16, 32):
+        bits = bits | bits >> places
+    return 8 * x.itemsize - _count_ones(bits)
+
+
+def _libm(name: str, meaning: Callable[..., Any]) -> Op:
+    """A function that C's math library has under the same name."""
+    return Op(f"tir.{name}", numpy=meaning, libm=name)
+
+
+EXP = _libm("exp", np.exp)
+EXP2 = _libm("exp2", np.exp2)
+LOG = _libm("log", np.log)
+LOG2 = _libm("log2", np.log2)
+LOG10 = _libm("log10", np.log10)
+LOG1P = _libm("log1p", np.log1p)
+SQRT = _libm("sqrt", np.sqrt)
+ERF = _libm("erf", _erf)
+SIN = _libm("sin", np.sin)
+COS = _libm("cos", np.cos)
+TAN = _libm("tan", np.tan)
+ASIN = _libm("asin", np.arcsin)
+ACOS = _libm("acos", np.arccos)
+ATAN = _libm("atan", np.arctan)
+ATAN2 = _libm("atan2", np.arctan2)
+SINH = _libm("sinh", np.sinh)
+COSH = _libm("cosh", np.cosh)
+TANH = _libm("tanh", np.tanh)
+ASINH = _libm("asinh", np.arcsinh)
+ACOSH = _libm("acosh", np.arccosh)
+ATANH = _libm("atanh", np.arctanh)
+POW = _libm("pow", np.power)
+HYPOT = _libm("hypot", np.hypot)
+FABS = _libm("fabs", np.abs)
+FLOOR = _libm("floor", np.floor)
+CEIL = _libm("ceil", np.ceil)
+TRUNC = _libm("trunc", np.trunc)
+ROUND = _libm("round", _round_away)  # a tie goes away from zero
+NEARBYINT = _libm("nearbyint", np.rint)  # a tie goes to the even side
+COPYSIGN = _libm("copysign", np.copysign)
+NEXTAFTER = _libm("nextafter", np.nextafter)
+LDEXP = _libm("ldexp", np.ldexp)  # the exponent is an int32
+
+# Lowering writes these in terms of the others, so no back end meets them.
+EXP10 = Op("tir.exp10", numpy=lambda x: np.power(10, x))
+RSQRT = Op("tir.rsqrt", numpy=lambda x: 1 / np.sqrt(x))
+SIGMOID = Op("tir.sigmoid", numpy=lambda x: 1 / (1 + np.exp(-x)))
+FMOD = Op("tir.fmod", numpy=np.fmod)
+ISNAN = Op("tir.isnan", numpy=np.isnan)
+LIKELY = Op("tir.likely", numpy=lambda condition: condition)
+ASSUME = Op("tir.assume", numpy=lambda condition: True)  # a promise, of which no use is made
+UNDEF = Op("tir.undef", numpy=lambda: 0)  # any value will do
+
+BITWISE_AND = Op("tir.bitwise_and", numpy=np.bitwise_and)
+BITWISE_OR = Op("tir.bitwise_or", numpy=np.bitwise_or)
+BITWISE_XOR = Op("tir.bitwise_xor", numpy=np.bitwise_xor)
+BITWISE_NOT = Op("tir.bitwise_not", numpy=np.invert)
+# A count that is negative, or not below the width, shifts every bit out.
 SHIFT_LEFT = Op("tir.shift_left", numpy=np.left_shift)
 SHIFT_RIGHT = Op("tir.shift_right", numpy=np.right_shift)
+POPCOUNT = Op("tir.popcount", numpy=_count_ones)
+CLZ = Op("tir.clz", numpy=_count_leading_zeros)  # an int32; of 0 it is the width
+
 # a * b + c, rounded once where the target can do that quickly.
 FMA = Op("tir.fma", numpy=lambda a, b, c: np.float64(a) * b + c)
 # (*extents): the size that these broadcast to, which is the first that is not 1.
@@ -47,6 +108,26 @@ CHECKED = Op("tir.checked", effect=True)
 # (load): ask for the element's cache line. The address need not be valid.
 PREFETCH = Op("tir.prefetch", effect=True)
 
+# (symbol, *arguments): call a C function.
+CALL_EXTERN = Op("tir.call_extern", effect=True)
+CALL_PURE_EXTERN = Op("tir.call_pure_extern", effect=True)  # the promise is only a hint
+# (name, *arguments): call a function of the global registry.
+CALL_PACKED = Op("tir.tvm_call_packed", effect=True)
+# (data, shape, strides, ndim, zero of the dtype, elem_offset): a tensor to pass to `CALL_PACKED`.
+# The shape is a `MAKE_SHAPE` of its extents; so are the strides, or 0 if it is dense.
+MAKE_ARRAY = Op("tir.tvm_stack_make_array", effect=True)
+MAKE_SHAPE = Op("tir.tvm_stack_make_shape", effect=True)
+# (name, *arguments): call another function of the module.
+CALL_FUNCTION = Op("tir.call_function", effect=True)
+# (value): leave the function, with this result.
+RET = Op("tir.ret", effect=True)
+# (load): the element's address, through which all of the buffer may be read and written.
+ADDRESS_OF = Op("tir.address_of", effect=True)
+# (type annotation, data, offset, extent, mask): the address `offset` elements after `data`.
+ACCESS_PTR = Op("tir.tvm_access_ptr", effect=True)
+# (): stands for its dtype.
+TYPE_ANNOTATION = Op("tir.type_annotation")
+
 # The rest appear only in lowered code.
 
 # (handle, bytes): the address that lies `bytes` further on.
@@ -58,6 +139,10 @@ STRUCT_GET = Op("tir.tvm_struct_get", effect=True)
 STRUCT_SET = Op("tir.tvm_struct_set", effect=True)
 # (symbol, place, *arguments): call a generated function. A failure is reported at `place`.
 CALL_KERNEL = Op("tir.call_kernel", effect=True)
+# The same, but the callee gets a context of its own, and so its own scratch; see `runtime.abi`.
+CALL_NESTED = Op("tir.call_nested", effect=True)
+# (bytes): memory in the frame of the function, or of the parallel task.
+STACK_ALLOCA = Op("tir.stack_alloca", effect=True)
 # (destination, source, bytes)
 COPY_BYTES = Op("tir.copy_bytes", effect=True)
 # (bytes): memory for the caller to free.
@@ -82,4 +167,11 @@ class Field(StrEnum):
     DATA = "data"  # of a tensor
     NDIM = "ndim"
     DTYPE = "dtype"
+    DEVICE_TYPE = "device_type"
+    DEVICE_ID = "device_id"
+    SHAPE = "shape"
+    STRIDES = "strides"
+    BYTE_OFFSET = "byte_offset"
+    ADDRESS = "address"  # `data`, as an int64
     EXTENT = "extent"  # of a tensor's dimension `index`
+    STRIDE = "stride"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -61,6 +61,39 @@ class Arithmetic:
     def __neg__(self) -> PrimExpr:
         return op.negate(self)
 
+    def __and__(self, other: Any) -> PrimExpr:
+        return op.bitwise_and(self, other)
+
+    def __rand__(self, other: Any) -> PrimExpr:
+        return op.bitwise_and(other, self)
+
+    def __or__(self, other: Any) -> PrimExpr:
+        return op.bitwise_or(self, other)
+
+    def __ror__(self, other: Any) -> PrimExpr:
+        return op.bitwise_or(other, self)
+
+    def __xor__(self, other: Any) -> PrimExpr:
+        return op.bitwise_xor(self, other)
+
+    def __rxor__(self, other: Any) -> PrimExpr:
+        return op.bitwise_xor(other, self)
+
+    def __lshift__(self, other: Any) -> PrimExpr:
+        return op.shift_left(self, other)
+
+    def __rlshift__(self, other: Any) -> PrimExpr:
+        return op.shift_left(other, self)
+
+    def __rshift__(self, other: Any) -> PrimExpr:
+        return op.shift_right(self, other)
+
+    def __rrshift__(self, other: Any) -> PrimExpr:
+        return op.shift_right(other, self)
+
+    def __invert__(self) -> PrimExpr:
+        return op.bitwise_not(self)
+
     def __lt__(self, other: Any) -> PrimExpr:
         return op.compare(LT, self, other)
 
@@ -80,6 +113,9 @@ class Arithmetic:
         return op.compare(NE, self, other) if op.is_operand(other) else NotImplemented
 
     __hash__ = object.__hash__
+
+    def equal(self, other: Any) -> PrimExpr:
+        return op.compare(EQ, self, other)
 
     def astype(self, dtype: str) -> PrimExpr:
         return op.cast(self, dtype)
@@ -132,6 +168,20 @@ class IntImm(PrimExpr):
     dtype: DataType
     value: int
 
+    def __post_init__(self) -> None:
+        dtype, value = DataType(self.dtype), self.value
+        set_slot(self, "dtype", dtype)
+        if dtype.is_float or dtype.lanes > 1:
+            raise InvalidTypeError(f"an IntImm cannot be a {dtype}", hint="use tir.const")
+        if type(value) is not int:
+            if isinstance(value, IntImm):
+                value = value.value
+            elif not isinstance(value, int | float | np.number | np.bool_):
+                raise InvalidTypeError(f"a constant of {dtype} needs a number, not {value!r}")
+        if not dtype.limits[0] <= value <= dtype.limits[1]:
+            raise InvalidValueError(f"the constant {value} does not fit in {dtype}")
+        set_slot(self, "value", int(value))
+
     def __index__(self) -> int:
         return self.value
 
@@ -148,8 +198,20 @@ class FloatImm(PrimExpr):
 
     def __post_init__(self) -> None:
         set_slot(self, "dtype", DataType(self.dtype))
+        if not self.dtype.is_float or self.dtype.lanes > 1:
+            raise InvalidTypeError(f"a FloatImm cannot be a {self.dtype}", hint="use tir.const")
+        try:
+            number = float(self.value)
+        except (TypeError, ValueError, OverflowError):
+            raise InvalidTypeError(f"{self.value!r} is not a constant of {self.dtype}") from None
         with np.errstate(over="ignore"):
-            set_slot(self, "value", float(self.dtype.numpy.type(self.value)))
+            set_slot(self, "value", float(self.dtype.numpy.type(number)))
+
+    def __float__(self) -> float:
+        return self.value
+
+    def __bool__(self) -> bool:
+        return self.value != 0
 
 
 @node
@@ -341,6 +403,16 @@ class Call(PrimExpr):
     op: Op
     args: tuple[PrimExpr, ...]
 
+    def __post_init__(self) -> None:
+        set_slot(self, "dtype", DataType(self.dtype))
+        callee: Any = self.op
+        if isinstance(callee, str):
+            set_slot(self, "op", Op.get(callee))
+        elif not isinstance(callee, Op):  # a GlobalVar
+            made: Any = op.call_tir(callee, *self.args)
+            set_slot(self, "op", made.op)
+            set_slot(self, "args", made.args)
+
 
 @node
 class Range(Node):
@@ -353,6 +425,15 @@ class Range(Node):
     def of(extent: PrimExpr) -> Range:
         return Range(IntImm(extent.dtype, 0), extent)
 
+    @staticmethod
+    def from_min_extent(min_value: Any, extent: Any, span: Any = None) -> Range:
+        return Range(*op.matched(min_value, extent), span=span)
+
+    @staticmethod
+    def between(begin: Any, end: Any) -> Range:
+        begin, end = op.matched(begin, end)
+        return Range(begin, end - begin)
+
 
 @node
 class IterVar(Arithmetic, Node):
@@ -364,10 +445,31 @@ class IterVar(Arithmetic, Node):
     Ordered: ClassVar[int] = 3
     Opaque: ClassVar[int] = 4
 
-    dom: Range
+    if TYPE_CHECKING:
+        dom: Range
+    else:
+        dom: Range | None  # only the axis of a thread may have none
     var: Var
     iter_type: int
     thread_tag: str = ""
+
+    def __post_init__(self) -> None:
+        dom: Any = self.dom
+        if isinstance(dom, tuple | list) and len(dom) == 2:
+            set_slot(self, "dom", Range.between(*dom))
+        elif dom is not None and not isinstance(dom, Range):
+            raise InvalidTypeError(f"the domain of an axis is a Range or (begin, end), not {dom!r}")
+        if not isinstance(self.var, Var):
+            dtype = INT32 if dom is None else self.dom.extent.dtype
+            set_slot(self, "var", Var(self.var or "iter", dtype))
+
+    @property
+    def dtype(self) -> DataType:
+        return self.var.dtype
+
+    @property
+    def variable(self) -> Var:
+        return self.var
 
     @property
     def is_reduction(self) -> bool:
@@ -389,14 +491,62 @@ class Buffer(Node):
     strides: tuple[PrimExpr, ...] = ()
     elem_offset: PrimExpr | None = None  # None is 0
 
+    READ: ClassVar[int] = 1
+    WRITE: ClassVar[int] = 2
+
+    @property
+    def variable(self) -> Var:
+        return self.data
+
     def scope(self) -> str:
         return self.storage_scope
 
     def __getitem__(self, indices: Any) -> BufferLoad:
-        items = indices if isinstance(indices, tuple | list) else (indices,)
-        return BufferLoad(self, tuple(op.convert(index) for index in items))
+        """An element, or a vector if the last index is a slice of constant length.
 
-    def require_rank(self, indices: Sequence[PrimExpr]) -> None:
+        Any other slicing gives a `BufferRegion`, which is not a value.
+        """
+        items = tuple(indices) if isinstance(indices, tuple | list) else (indices,)
+        if any(type(index) is slice for index in items):
+            return op.sliced(self, items)
+        return BufferLoad(self, items)
+
+    def __iter__(self) -> Any:  # or Python would index it without end
+        raise InvalidTypeError(f"cannot iterate over buffer {self.name!r}", hint="index it")
+
+    def vload(self, begin: Any, dtype: str | None = None, predicate: Any = None) -> BufferLoad:
+        """The `dtype` that starts at the indices `begin`."""
+        return BufferLoad(self, op.vector_indices(self, begin, dtype), predicate)
+
+    def vstore(self, begin: Any, value: Any, predicate: Any = None) -> Any:
+        """The statement that stores `value` from the indices `begin` on."""
+        from tensormill.tir.stmt import BufferStore
+
+        if type(value) in (int, float):
+            value = op.const(value, self.dtype)
+        indices = op.vector_indices(self, begin, op.convert(value).dtype)
+        return BufferStore(self, value, indices, predicate)
+
+    def offset_of(self, indices: Sequence[Any]) -> list[PrimExpr]:
+        """How many elements after `data` an element lies, as a list of one."""
+        return [op.element_offset(self, indices)]
+
+    def get_flattened_buffer(self) -> Buffer:
+        """The same storage with one dimension."""
+        return self.replace(shape=[op.storage_size(self)], strides=())
+
+    def access_ptr(
+        self,
+        access_mask: int | str,
+        ptr_type: str = "handle",
+        content_lanes: int = 1,
+        offset: Any = 0,
+        extent: Any = None,
+    ) -> PrimExpr:
+        """The address `offset` elements after the first. The mask is "r", "w" or "rw"."""
+        return op.access_pointer(self, access_mask, ptr_type, content_lanes, offset, extent)
+
+    def require_rank(self, indices: Sequence[Any]) -> None:
         if len(indices) != len(self.shape):
             raise InvalidValueError(
                 f"buffer {self.name!r} has {len(self.shape)} dimensions, "
@@ -414,7 +564,8 @@ class BufferLoad(PrimExpr):
 
     def result_type(self) -> DataType:
         self.buffer.require_rank(self.indices)
-        return self.buffer.dtype.with_lanes(self.indices[-1].dtype.lanes if self.indices else 1)
+        dtype = self.buffer.dtype
+        return dtype.with_lanes(dtype.lanes * (self.indices[-1].dtype.lanes if self.indices else 1))
 
 
 @node

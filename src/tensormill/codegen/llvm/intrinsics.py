@@ -24,8 +24,16 @@ _LLVM_MATH = {
     builtin.EXP: "exp", builtin.LOG: "log", builtin.SQRT: "sqrt", builtin.TANH: "tanh",
     builtin.SIN: "sin", builtin.COS: "cos", builtin.POW: "pow", builtin.FABS: "fabs",
     builtin.FLOOR: "floor", builtin.CEIL: "ceil", builtin.NEARBYINT: "nearbyint",
-    builtin.COPYSIGN: "copysign", builtin.FMA: "fmuladd",
+    builtin.COPYSIGN: "copysign", builtin.FMA: "fmuladd", builtin.EXP2: "exp2",
+    builtin.LOG2: "log2", builtin.LOG10: "log10", builtin.TRUNC: "trunc", builtin.ROUND: "round",
+    builtin.POPCOUNT: "ctpop",
 }  # fmt: skip
+_LIBRARY_MATH = (
+    builtin.ERF, builtin.LOG1P, builtin.TAN, builtin.ASIN, builtin.ACOS, builtin.ATAN,
+    builtin.ATAN2, builtin.SINH, builtin.COSH, builtin.ASINH, builtin.ACOSH, builtin.ATANH,
+    builtin.HYPOT, builtin.NEXTAFTER, builtin.LDEXP,
+)  # fmt: skip
+_BITWISE = {builtin.BITWISE_AND: "and", builtin.BITWISE_OR: "or", builtin.BITWISE_XOR: "xor"}
 
 
 def emit(writer: ExpressionWriter, call: Call) -> Value:
@@ -48,15 +56,31 @@ def _math(w: ExpressionWriter, call: Call, *args: Any) -> Value:
     return w.call(type_of(call.dtype), name, *map(w.value, args))
 
 
-@_emits(builtin.ERF)
-def _erf_of_double(w: ExpressionWriter, call: Call, x: Any) -> Value:
-    value = w.value(x)
+@_emits(*_LIBRARY_MATH)
+def _library_math(w: ExpressionWriter, call: Call, *args: Any) -> Value:
+    scalar, operands = type_of(call.dtype.scalar), [w.value(arg) for arg in args]
+    name = call.op.get_attr("libm") + ("f" if scalar == "float" else "")
     if call.dtype.lanes == 1:
-        return w.call("double", "erf", value)
-    for lane in range(call.dtype.lanes):
-        result = w.call("double", "erf", w.compute("double", f"extractelement {value}, i32 {lane}"))
-        value = w.compute(value.type, f"insertelement {value}, {result}, i32 {lane}")
-    return value
+        return w.call(scalar, name, *operands)
+    lanes = range(call.dtype.lanes)
+    return w.vector([w.call(scalar, name, *(w.lane(x, at) for x in operands)) for at in lanes])
+
+
+@_emits(*_BITWISE)
+def _bitwise(w: ExpressionWriter, call: Call, a: Any, b: Any) -> Value:
+    return w.compute(type_of(call.dtype), f"{_BITWISE[call.op]} {w.value(a)}, {w.value(b).name}")
+
+
+@_emits(builtin.CLZ)
+def _count_leading_zeros(w: ExpressionWriter, call: Call, x: Any) -> Value:
+    zero_is_poison = Value("i1", "0")
+    count = w.call(type_of(x.dtype), f"llvm.ctlz.{suffix_of(x.dtype)}", w.value(x), zero_is_poison)
+    return w.convert("zext" if x.dtype.bits < 32 else "trunc", count, type_of(call.dtype))
+
+
+@_emits(builtin.ADDRESS_OF)
+def _address_of(w: ExpressionWriter, call: Call, load: Any) -> Value:
+    return w.address(load)
 
 
 @_emits(builtin.SHIFT_LEFT, builtin.SHIFT_RIGHT)
@@ -72,7 +96,12 @@ def _shift(w: ExpressionWriter, call: Call, value: Any, places: Any) -> Value:
 
 @_emits(builtin.REINTERPRET)
 def _reinterpret(w: ExpressionWriter, call: Call, value: Any) -> Value:
-    return w.convert("bitcast", w.value(value), type_of(call.dtype))
+    bits, wanted = w.value(value), type_of(call.dtype)
+    if bits.type == "ptr":
+        bits = w.convert("ptrtoint", bits, "i64")
+    if wanted == "ptr":
+        return w.convert("inttoptr", w.convert("bitcast", bits, "i64"), wanted)
+    return w.convert("bitcast", bits, wanted)
 
 
 @_emits(builtin.IF_THEN_ELSE)

@@ -109,6 +109,17 @@ class FunctionWriter:
         self.do(instruction)
         return Value("i32", "0")
 
+    def lane(self, vector: Value, position: int) -> Value:
+        return self.compute(
+            vector.type[:-1].split()[-1], f"extractelement {vector}, i32 {position}"
+        )
+
+    def vector(self, lanes: list[Value]) -> Value:
+        built = Value(f"<{len(lanes)} x {lanes[0].type}>", "poison")
+        for position, lane in enumerate(lanes):
+            built = self.compute(built.type, f"insertelement {built}, {lane}, i32 {position}")
+        return built
+
     def stack_slot(self, slot_type: str) -> Value:
         name = self.fresh()
         self._prologue.append(f"  {name} = alloca {slot_type}, align {ALIGNMENT}")

@@ -101,10 +101,19 @@ class OnnxSource:
         return self.neighbour(str(relative))
 
 
+# The 16-bit floats are left out, since the operators would accumulate their sums in 16 bits.
+_ELEMENT_TYPES = {
+    "bool": "bool",
+    **{name: name for bits in (8, 16, 32, 64) for name in (f"int{bits}", f"uint{bits}")},
+    "float": "float32",
+    "double": "float64",
+}
+
+
 def element_type(number: int) -> DataType:
     names = {value: name for name, value in onnx.TensorProto.DataType.items()}
     name = names.get(number, f"number {number}").lower()
-    try:
-        return DataType({"float": "float32", "double": "float64"}.get(name, name))
-    except UnsupportedError as error:
-        raise UnsupportedError(f"the ONNX type {name} is not supported", hint=error.hint) from None
+    if name not in _ELEMENT_TYPES:
+        hint = f"use one of {', '.join(_ELEMENT_TYPES.values())}"
+        raise UnsupportedError(f"the ONNX type {name} is not supported", hint=hint)
+    return DataType(_ELEMENT_TYPES[name])

@@ -24,7 +24,7 @@ def _pool(
 
 
 def max_pool(data: te.Tensor, window: Window) -> te.Tensor:
-    return _pool(data, window, te.max, op.min_value(data.dtype), "max_pool")
+    return _pool(data, window, te.max, op.identity_of_max(data.dtype), "max_pool")
 
 
 def avg_pool(data: te.Tensor, window: Window, count_include_pad: bool = False) -> te.Tensor:

@@ -15,23 +15,21 @@ from typing import Any
 import numpy as np
 
 from tensormill.base.dtype import BOOL, FLOAT32, HANDLE, INT32, INT64, DataType
-from tensormill.base.errors import InvalidTypeError, InvalidValueError
-from tensormill.ir import Op
+from tensormill.base.errors import InvalidTypeError
 from tensormill.tir import builtin
 from tensormill.tir import expr as e
 
 
 def const(value: Any, dtype: str | None = None) -> e.PrimExpr:
     """A constant. Without `dtype`, a Python int is int32 if it fits, and a float is float32."""
+    if isinstance(value, e.IntImm | e.FloatImm):
+        value, dtype = value.value, dtype or value.dtype
     kind = DataType(dtype) if dtype else _natural_dtype(value)
     if kind.lanes > 1:
         return e.Broadcast(const(value, kind.scalar), kind.lanes)
     if kind.is_float:
         return e.FloatImm(kind, value)
-    least, greatest = kind.limits
-    if not least <= value <= greatest:
-        raise InvalidValueError(f"the constant {value} does not fit in {kind}")
-    return e.IntImm(kind, int(value))
+    return e.IntImm(kind, value)
 
 
 def _natural_dtype(value: Any) -> DataType:
@@ -40,10 +38,16 @@ def _natural_dtype(value: Any) -> DataType:
     if isinstance(value, bool):
         return BOOL
     if isinstance(value, int):
-        return INT32 if -(2**31) <= value < 2**31 else INT64
+        return (
+            INT32 if -(2**31) <= value < 2**31 else INT64 if value < 2**63 else DataType("uint64")
+        )
     if isinstance(value, float):
         return FLOAT32
-    raise InvalidTypeError(f"a {type(value).__name__} cannot be used in an expression")
+    hint = "only the last index of a value may be a slice, and its length is constant"
+    raise InvalidTypeError(
+        f"a {type(value).__name__} cannot be used in an expression",
+        hint=hint if hasattr(value, "region") else None,
+    )
 
 
 def is_operand(value: object) -> bool:
@@ -72,12 +76,29 @@ def is_const(value: e.PrimExpr, number: int) -> bool:
 
 
 def min_value(dtype: str) -> e.PrimExpr:
-    """The identity of `max`: for a float, minus infinity."""
-    return const(-math.inf if DataType(dtype).is_float else DataType(dtype).limits[0], dtype)
+    """The least finite value."""
+    kind = DataType(dtype)
+    return const(-kind.largest if kind.is_float else kind.limits[0], kind)
 
 
 def max_value(dtype: str) -> e.PrimExpr:
-    return const(math.inf if DataType(dtype).is_float else DataType(dtype).limits[1], dtype)
+    """The greatest finite value."""
+    return const(DataType(dtype).largest, dtype)
+
+
+def identity_of_max(dtype: str) -> e.PrimExpr:
+    """What no value lies below: for a float, minus infinity."""
+    return const(-math.inf, dtype) if DataType(dtype).is_float else min_value(dtype)
+
+
+def identity_of_min(dtype: str) -> e.PrimExpr:
+    return const(math.inf, dtype) if DataType(dtype).is_float else max_value(dtype)
+
+
+def infinity(dtype: str) -> e.PrimExpr:
+    if not DataType(dtype).is_float:
+        raise InvalidTypeError(f"{dtype} has no infinity", hint="use max_value")
+    return const(math.inf, dtype)
 
 
 def cast(value: Any, dtype: str) -> e.PrimExpr:
@@ -85,19 +106,22 @@ def cast(value: Any, dtype: str) -> e.PrimExpr:
     if type(value) is float and kind.is_float:  # not by way of float32
         return const(value, kind)
     value = convert(value)
-    if value.dtype.lanes < kind.lanes:
+    if kind.lanes not in (1, value.dtype.lanes):
+        if value.dtype.lanes > 1:
+            raise InvalidTypeError(f"{value.dtype} and {kind} differ in their number of lanes")
         return e.Broadcast(cast(value, kind.scalar), kind.lanes)
     kind = kind.with_lanes(value.dtype.lanes)
     if value.dtype is kind:
         return value
     if isinstance(value, e.IntImm):
-        return const(value.value, kind) if kind.is_float else _wrapped(value.value, kind)
+        return const(value.value, kind) if kind.is_float else wrapped(value.value, kind)
     if isinstance(value, e.FloatImm) and kind.is_float:
         return const(value.value, kind)
     return e.Cast(kind, value)
 
 
-def _wrapped(value: int, dtype: DataType) -> e.IntImm:
+def wrapped(value: int, dtype: DataType) -> e.IntImm:
+    """The constant that has the low bits of `value`."""
     if dtype.is_bool:
         return e.IntImm(dtype, int(value != 0))
     least = dtype.limits[0]
@@ -105,26 +129,40 @@ def _wrapped(value: int, dtype: DataType) -> e.IntImm:
 
 
 def matched(a: Any, b: Any) -> tuple[e.PrimExpr, e.PrimExpr]:
-    """Both operands under one dtype. A Python number takes the other operand's."""
+    """Both operands under one dtype. A Python number takes the other operand's, if it fits."""
     if isinstance(a, e.Arithmetic) and type(b) in (int, float):
         a = convert(a)
-        if a.dtype.is_float or (type(b) is int and not a.dtype.is_bool):
+        if a.dtype.is_float or (type(b) is int and not _needs_more_bits(b, a.dtype)):
             return a, const(b, a.dtype)
     elif isinstance(b, e.Arithmetic) and type(a) in (int, float):
         b, a = matched(b, a)
     a, b = convert(a), convert(b)
     if a.dtype is b.dtype:
         return a, b
-    wider = builtins.max(a.dtype, b.dtype, key=lambda t: (t.is_float, not t.is_bool, t.bits))
+    if HANDLE in (a.dtype, b.dtype):
+        raise InvalidTypeError(f"a {a.dtype} and a {b.dtype} have no common dtype")
+    wider = builtins.max(a.dtype, b.dtype, key=_rank)
+    if a.dtype.is_half and b.dtype.is_half and a.dtype.scalar is not b.dtype.scalar:
+        wider = FLOAT32
     common = wider.with_lanes(builtins.max(a.dtype.lanes, b.dtype.lanes))
     return cast(a, common), cast(b, common)
+
+
+def _needs_more_bits(number: int, dtype: DataType) -> bool:
+    least, greatest = dtype.limits
+    is_outside = not least <= number <= greatest
+    return dtype.is_bool or (is_outside and _natural_dtype(number).bits > dtype.bits)
+
+
+def _rank(dtype: DataType) -> tuple[int, ...]:
+    return dtype.is_float, not dtype.is_bool, dtype.bits, not dtype.is_signed
 
 
 def _arithmetic(
     kind: type[e.BinaryOp], fold: Callable[[int, int], int], a: e.PrimExpr, b: e.PrimExpr
 ) -> e.PrimExpr:
     if isinstance(a, e.IntImm) and isinstance(b, e.IntImm):
-        return _wrapped(fold(a.value, b.value), a.dtype)
+        return wrapped(fold(a.value, b.value), a.dtype)
     return kind(a, b)
 
 
@@ -188,6 +226,9 @@ def floormod(a: Any, b: Any) -> e.PrimExpr:
     return _division(e.FloorMod, operator.mod, a, b)
 
 
+div, indexdiv, indexmod = truncdiv, floordiv, floormod
+
+
 def ceildiv(a: Any, b: Any) -> e.PrimExpr:
     return floordiv(add(a, subtract(b, 1)), b)
 
@@ -223,14 +264,20 @@ def unflatten_index(position: e.PrimExpr, shape: Sequence[e.PrimExpr]) -> list[e
 
 def compare(kind: type[e.Comparison], a: Any, b: Any) -> e.PrimExpr:
     a, b = matched(a, b)
-    if isinstance(a, e.IntImm) and isinstance(b, e.IntImm):
+    if isinstance(a, e.IntImm | e.FloatImm) and isinstance(b, e.IntImm | e.FloatImm):
         return const(getattr(operator, kind.__name__.lower())(a.value, b.value))
     return kind(a, b)
 
 
+def truth(value: Any) -> e.PrimExpr:
+    """`value` as a condition: a number holds unless it is 0."""
+    value = convert(value)
+    return value if value.dtype.is_bool else compare(e.NE, value, 0)
+
+
 def _connect(kind: type[e.BinaryOp], neutral: bool, conditions: Iterable[Any]) -> e.PrimExpr:
     kept = []
-    for condition in map(convert, conditions):
+    for condition in map(truth, conditions):
         if is_const(condition, not neutral):
             return condition
         if not is_const(condition, neutral):
@@ -246,7 +293,8 @@ def any(*conditions: Any) -> e.PrimExpr:
     return _connect(e.Or, False, conditions)
 
 
-def logical_not(condition: e.PrimExpr) -> e.PrimExpr:
+def logical_not(condition: Any) -> e.PrimExpr:
+    condition = truth(condition)
     return const(not condition.value) if isinstance(condition, e.IntImm) else e.Not(condition)
 
 
@@ -257,82 +305,20 @@ def conjuncts(condition: e.PrimExpr) -> list[e.PrimExpr]:
     return [] if is_const(condition, 1) else [condition]
 
 
-def select(condition: e.PrimExpr, a: Any, b: Any) -> e.PrimExpr:
-    a, b = matched(a, b)
+def select(condition: Any, a: Any, b: Any) -> e.PrimExpr:
+    condition, (a, b) = truth(condition), matched(a, b)
+    if condition.dtype.lanes > 1:
+        a, b = (cast(side, side.dtype.with_lanes(condition.dtype.lanes)) for side in (a, b))
     if isinstance(condition, e.IntImm):
         return a if condition.value else b
     return e.Select(condition, a, b)
 
 
-def if_then_else(condition: e.PrimExpr, a: Any, b: Any) -> e.PrimExpr:
+def if_then_else(condition: Any, a: Any, b: Any) -> e.PrimExpr:
     """Like `select`, but the other side is not evaluated, so it may be out of bounds."""
-    a, b = matched(a, b)
+    condition, (a, b) = truth(condition), matched(a, b)
+    if condition.dtype.lanes > 1:
+        raise InvalidTypeError("the condition of if_then_else is a vector", hint="use Select")
     if isinstance(condition, e.IntImm):
         return a if condition.value else b
     return e.Call(a.dtype, builtin.IF_THEN_ELSE, (condition, a, b))
-
-
-def checked(value: e.PrimExpr, condition: e.PrimExpr, message: str, *shown: Any) -> e.PrimExpr:
-    """`value`; but unless `condition` holds, fail with `message` formatted with `shown`."""
-    if is_const(condition, 1):
-        return value
-    return call(value.dtype, builtin.CHECKED, value, condition, message, *map(int64, shown))
-
-
-def literal(text: str) -> str:
-    """`text` made safe to put in the format string of a check."""
-    return text.replace("{", "{{").replace("}", "}}")
-
-
-def call(dtype: str, intrinsic: Op, *args: Any) -> e.PrimExpr:
-    return e.Call(DataType(dtype), intrinsic, tuple(map(convert, args)))
-
-
-def _float_function(intrinsic: Op) -> Callable[..., e.PrimExpr]:
-    def build(*args: Any) -> e.PrimExpr:
-        dtype = functools.reduce(lambda a, b: matched(a, b)[0], args, convert(args[0])).dtype
-        if not dtype.is_float:
-            raise InvalidTypeError(f"{intrinsic.name} takes floats, not {dtype}")
-        operands = (matched(const(0, dtype), arg)[1] for arg in args)
-        return call(dtype, intrinsic, *operands)
-
-    return build
-
-
-exp = _float_function(builtin.EXP)
-log = _float_function(builtin.LOG)
-sqrt = _float_function(builtin.SQRT)
-erf = _float_function(builtin.ERF)
-tanh = _float_function(builtin.TANH)
-sin = _float_function(builtin.SIN)
-cos = _float_function(builtin.COS)
-power = _float_function(builtin.POW)
-floor = _float_function(builtin.FLOOR)
-ceil = _float_function(builtin.CEIL)
-nearbyint = _float_function(builtin.NEARBYINT)
-copysign = _float_function(builtin.COPYSIGN)
-fma = _float_function(builtin.FMA)
-
-
-def abs(x: e.PrimExpr) -> e.PrimExpr:
-    return call(x.dtype, builtin.FABS, x) if x.dtype.is_float else select(x < 0, -x, x)
-
-
-def sigmoid(x: e.PrimExpr) -> e.PrimExpr:
-    return 1 / (1 + exp(-x))
-
-
-def reinterpret(dtype: str, value: e.PrimExpr) -> e.PrimExpr:
-    return call(DataType(dtype).with_lanes(value.dtype.lanes), builtin.REINTERPRET, value)
-
-
-def byte_offset(address: e.PrimExpr, offset: Any) -> e.PrimExpr:
-    offset = int64(offset)
-    return address if is_const(offset, 0) else call(HANDLE, builtin.BYTE_OFFSET, address, offset)
-
-
-def decl_buffer(
-    shape: Iterable[Any], dtype: str = "float32", name: str = "buffer", scope: str = "global"
-) -> e.Buffer:
-    """A buffer with storage of its own."""
-    return e.Buffer(e.Var(name, HANDLE), DataType(dtype), tuple(map(convert, shape)), name, scope)
