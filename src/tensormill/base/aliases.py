@@ -32,14 +32,24 @@ NAMES: dict[str, dict[str, str]] = {
     "": {
         "api.compile": "compile_model",
         "base.dtype": "DataType",
-        "base.registry": "get_global_func register_func register_global_func",
+        "base.registry": "get_global_func list_global_func_names register_func "
+        "register_global_func remove_global_func",
         "driver": "build compile lower",
         "ir": "IRModule",
-        "runtime": "Model cpu device load_model",
+        "te": "compute placeholder reduce_axis thread_axis var",
+        "runtime": "Model cl cpu cuda device ext_dev from_dlpack gpu hexagon load_model metal mtl "
+        "opencl rocm vpi vulkan webgpu",
     },
-    "ir": {"tir.expr": "PrimExpr Range"},
+    "ir": {"tir.expr": "PrimExpr", "tir.ranges": "Range"},
     "runtime": {"tir.op": "const convert"},
+    "te": {
+        "tir": "abs acos acosh add all any asin asinh atan atanh ceil const cos cosh div erf exp "
+        "floor floordiv floormod fmod if_then_else indexdiv indexmod isfinite isinf isnan log "
+        "log10 log2 max_value min_value multiply nearbyint popcount power round rsqrt sigmoid "
+        "sin sinh sqrt subtract tan tanh trunc truncdiv truncmod",
+    },
     "tir": {
+        "te.reduction": "CommReducer Reduce comm_reducer max min sum",
         "driver": "build",
         "schedule": "Schedule ScheduleError TensorIntrin",
     },

@@ -2,31 +2,125 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from tensormill import tir
+from tensormill.base.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from tensormill.codegen import llvm
 from tensormill.driver.kernels import Progress, compile_kernels
 from tensormill.driver.pipeline import graph_pipeline, lower
 from tensormill.ir import IRModule, rewrite, rule
+from tensormill.ir.transform import Pass
+from tensormill.lowering.effects import callees
 from tensormill.relax import Expr
 from tensormill.relax.host import lower_to_host
-from tensormill.runtime import Model, Module, TensorSpec
+from tensormill.runtime import Executable, Model, Module, TensorSpec
+from tensormill.runtime.module import ENTRY_NAME
 from tensormill.runtime.native_code import NativeCode
 from tensormill.target import Target
 from tensormill.tir import PrimFunc, builtin, op
 
 
 def build(
-    mod: IRModule | PrimFunc, target: str | Target = "llvm", threads: int | None = None
+    mod: IRModule | PrimFunc | None = None,
+    target: Any = None,
+    pipeline: str | Pass | None = "default",
+    *,
+    threads: int | None = None,
+    inputs: IRModule | PrimFunc | None = None,
+    args: Any = None,
+    target_host: Any = None,
+    name: str | None = None,
 ) -> Module:
-    """Compile TensorIR functions with the schedules that they have. Each can be called by name."""
-    mod = IRModule.from_expr(mod) if isinstance(mod, PrimFunc) else mod
-    exported = {
-        name: func.with_attr("global_symbol", func.attrs.get("global_symbol", name))
-        for name, func in mod.functions_of(PrimFunc).items()
+    """Compile TensorIR functions with the schedules that they have.
+
+    Without a target, the current one serves, or else this machine. A `pipeline` pass runs ahead
+    of the lowering. `inputs`, `args`, `target_host` and `name` are from TVM 0.19.
+    """
+    if args is not None or isinstance(target, list | tuple):
+        raise UnsupportedError(
+            "a TensorIR function lists its own arguments",
+            hint="build te.create_prim_func(args), and give no `args`",
+        )
+    source = inputs if mod is None else mod
+    if isinstance(source, PrimFunc) and name and "global_symbol" not in source.attrs:
+        source = source.with_attr("global_symbol", name)
+    kernels = _kernels(source)
+    chosen = _choose_target(target, target_host, kernels)
+    with chosen:
+        if callable(pipeline):
+            kernels = pipeline(kernels)
+        elif pipeline not in ("default", None):
+            raise InvalidValueError(
+                f"unknown pipeline {pipeline!r}", hint='the only one is "default"'
+            )
+        exported, aliases = _exported(kernels)
+        code = _link(exported, [], chosen, optimize=True)
+    for alias, symbol in aliases.items():
+        code.entries.setdefault(alias, code.entries[symbol])
+    return Module(code, threads=threads)
+
+
+def compile(
+    mod: IRModule | PrimFunc,
+    target: Any = None,
+    *,
+    relax_pipeline: str | Pass | None = "default",
+    tir_pipeline: str | Pass | None = "default",
+    threads: int | None = None,
+) -> Executable:
+    """`build`, under its newer name. TensorIR functions have no use for `relax_pipeline`."""
+    return Executable(build(mod, target, tir_pipeline, threads=threads))
+
+
+def _kernels(source: object) -> IRModule:
+    mod = IRModule.from_expr(source) if isinstance(source, PrimFunc) else source
+    if not isinstance(mod, IRModule):
+        raise InvalidTypeError(
+            f"expected an IRModule or a PrimFunc to build, not a {type(source).__name__}",
+            hint="build a schedule's `.mod`, or te.create_prim_func of tensors",
+        )
+    kernels = mod.functions_of(PrimFunc)
+    if graphs := [name for name in mod if name not in kernels]:
+        raise UnsupportedError(
+            f"{graphs[0]!r} is a graph, and only TensorIR functions can be built this way",
+            hint="compile a model with compile_model",
+        )
+    if not kernels:
+        raise InvalidValueError("the module has no function to build")
+    return mod
+
+
+def _choose_target(target: Any, host: Any, mod: IRModule) -> Target:
+    bound = (f.attrs["target"] for f in mod.functions_of(PrimFunc).values() if "target" in f.attrs)
+    if target is None:
+        target = Target.current() or next(bound, "llvm")
+    return Target(target, host)
+
+
+def _exported(mod: IRModule) -> tuple[IRModule, dict[str, str]]:
+    """`mod` with a distinct `global_symbol` on each public function, and other names for those.
+
+    Where no function has one, those that no other calls are public.
+    """
+    functions = mod.functions_of(PrimFunc)
+    symbols = {
+        n: f.attrs["global_symbol"] for n, f in functions.items() if "global_symbol" in f.attrs
     }
-    return Module(_link(IRModule(exported), [], Target(target), optimize=True), threads=threads)
+    if not symbols:
+        called = set().union(*(callees(func) - {name} for name, func in functions.items()))
+        symbols = {name: name for name in functions if name not in called}
+    # create_prim_func calls every function "main", so a module's own names come first.
+    uses = Counter(symbols.values())
+    symbols = {n: s if uses[s] == 1 and s not in symbols else n for n, s in symbols.items()}
+    mod, aliases = mod.clone(), dict(symbols)
+    for name, symbol in symbols.items():
+        mod[name] = functions[name].with_attr("global_symbol", symbol)
+        if functions[name].attrs.get("tir.is_entry_func"):
+            aliases[ENTRY_NAME] = symbol
+    return mod, aliases
 
 
 def build_model(

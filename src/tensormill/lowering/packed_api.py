@@ -6,19 +6,23 @@ tensors that it is given, and passes plain addresses and numbers on to the funct
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import itertools
+from collections.abc import Mapping, Set
 
-from tensormill.base.dtype import HANDLE, INT32, INT64, DataType
+from tensormill.base.dtype import HANDLE, INT32, INT64
 from tensormill.base.errors import InvalidValueError
-from tensormill.ir import IRModule, substitute
+from tensormill.ir import IRModule, rewrite, rule, walk
 from tensormill.ir.transform import Pass
+from tensormill.lowering.calls import HAS_RESULT, lower_calls, with_result
+from tensormill.lowering.effects import callee_name, callees, written_params
+from tensormill.lowering.structures import check_fit, get, is_kind, put, quoted, read_argument
+from tensormill.lowering.tensor_arguments import TensorArgument
 from tensormill.runtime.abi import Kind
 from tensormill.tir import (
     AssertStmt,
     Buffer,
+    Call,
     Evaluate,
-    IfThenElse,
     PrimExpr,
     PrimFunc,
     SizeVar,
@@ -30,7 +34,7 @@ from tensormill.tir import (
 from tensormill.tir.builtin import Field
 from tensormill.tir.stmt import sequence
 
-IS_ENTRY = "tir.is_entry_func"
+_CONVENTION, _PACKED = "calling_conv", 1  # TVM's mark on a wrapper
 
 
 def MakePackedAPI() -> Pass:
@@ -39,143 +43,118 @@ def MakePackedAPI() -> Pass:
 
 
 def _make_packed_api(mod: IRModule) -> IRModule:
+    given = mod.functions_of(PrimFunc)
+    if any(func.attrs.get(_CONVENTION) == _PACKED for func in given.values()):
+        return mod
+    private = {name for name, func in given.items() if "global_symbol" not in func.attrs}
+    given = {name: _with_calls_of(private, func) for name, func in given.items()}
+    # The prefix keeps a function called `exp` or `free` from hiding libc's. A module with no entry
+    # holds kernels that another object calls by name.
+    prefix = "" if len(private) == len(given) else "body."
+    symbols = {name: prefix + name for name in given}
+    written = written_params(given) if prefix else {}
+    called = set().union(*map(callees, given.values()))
+    functions = {name: with_result(func) for name, func in given.items()}
     mod = mod.clone()
-    for name, func in mod.functions_of(PrimFunc).items():
-        if "global_symbol" in func.attrs and IS_ENTRY not in func.attrs:
-            attrs = {key: value for key, value in func.attrs.items() if key != "global_symbol"}
-            mod[f"body.{name}"] = func.replace(attrs=attrs)
-            mod[name] = _wrapper(func, f"body.{name}")
+    for name in given:
+        func = lower_calls(name, functions, symbols)
+        # Only an entry point checks that its tensors lie apart.
+        dropped = ("global_symbol", "tir.noalias") if name in called else ("global_symbol",)
+        del mod[name]
+        mod[symbols[name]] = func.replace(
+            attrs={key: value for key, value in func.attrs.items() if key not in dropped}
+        )
+        if name not in private:
+            mod[name] = _wrapper(func, symbols[name], written[name])
     return mod
 
 
-def _wrapper(func: PrimFunc, callee: str) -> PrimFunc:
-    args, count = Var("args", HANDLE), Var("count", INT64)
-    wanted = len(func.params)
-    checks: list[Stmt] = [
-        AssertStmt(count == wanted, f"expected {wanted} arguments, but got {{0}}", shown=(count,))
-    ]
-    values: dict[Var, PrimExpr] = {}
-    tensors: dict[Buffer, PrimExpr] = {}
-    for position, param in enumerate(func.params):
-        buffer = func.buffer_map.get(param)
-        kind, field, held = _passing(param.dtype)
-        name = param.name if buffer is None else buffer.name
-        message = f"{_quoted(name)} must be {kind.description}"
-        checks.append(AssertStmt(_get(INT64, args, Field.KIND, position) == int(kind), message))
-        values[param] = op.cast(_get(held, args, field, position), param.dtype)
-        if param.dtype.is_integer:
-            checks.append(_fits(_get(held, args, field, position), param, _quoted(name)))
-        if buffer is not None:
-            tensors[buffer] = values[param]
-            values[param] = data_of(values[param])
-            checks += _check_type(tensors[buffer], _quoted(name), buffer.dtype, len(buffer.shape))
+def _with_calls_of(private: Set[str], func: PrimFunc) -> PrimFunc:
+    """As in TVM, `call_extern` can name a private function of the module."""
 
+    @rule
+    def resolve(call: Call) -> Call | None:
+        is_ours = call.op is builtin.CALL_EXTERN and callee_name(call) in private
+        return call.replace(op=builtin.CALL_FUNCTION) if is_ours else None
+
+    is_needed = private and any(call.op is builtin.CALL_EXTERN for call in walk(func.body, Call))
+    return rewrite(func, [resolve]) if is_needed else func
+
+
+def _wrapper(func: PrimFunc, callee: str, written: Set[int]) -> PrimFunc:
+    args, count, result = Var("args", HANDLE), Var("count", INT64), Var("result", HANDLE)
+    params = func.params[: -1 if HAS_RESULT in func.attrs else None]
+    message = f"expected {len(params)} arguments, but got {{0}}"
+    checks: list[Stmt] = [
+        Evaluate(put(result, Field.KIND, 0, int(Kind.NONE))),
+        AssertStmt(count == len(params), message, shown=(count,)),
+    ]
+    values: dict[Var, PrimExpr] = dict.fromkeys(func.params[len(params) :], result)
+    tensors: dict[int, TensorArgument] = {}
+    for position, param in enumerate(params):
+        if param in func.buffer_map:
+            tensor = TensorArgument(
+                func.buffer_map[param], get(HANDLE, args, Field.POINTER, position)
+            )
+            tensors[position], values[param] = tensor, tensor.data
+            is_tensor = is_kind(args, position, Kind.TENSOR, Kind.READ_ONLY_TENSOR)
+            checks += [
+                AssertStmt(is_tensor, f"{tensor.label} must be a tensor"),
+                *tensor.check_type(),
+            ]
+        else:
+            values[param], own = _scalar(func, args, position)
+            checks += own
+    checks += _bind_sizes(func, tensors, values)
+    checks += _check_writes(func, args, tensors, written)
+    passed = (values[var] for var in (*func.params, *func.shape_vars))
+    body = sequence([*checks, Evaluate(op.call(INT32, builtin.CALL_KERNEL, callee, "", *passed))])
+    attrs = {"global_symbol": func.attrs["global_symbol"], _CONVENTION: _PACKED}
+    return PrimFunc((args, count, result), body, attrs=attrs)
+
+
+def _scalar(func: PrimFunc, args: Var, position: int) -> tuple[PrimExpr, list[AssertStmt]]:
+    param = func.params[position]
+    extents = (extent for buffer in func.buffers for extent in buffer.shape)
+    is_size = isinstance(param, SizeVar) or any(extent is param for extent in extents)
+    value, checks = read_argument(args, position, param.dtype, quoted(param.name), is_size)
+    if param.dtype is HANDLE and any(buffer.data is param for buffer in walk(func.body, Buffer)):
+        # A tensor would arrive as the address of its description, and None as null.
+        message = f"{quoted(param.name)} is a raw pointer, so it must be a ctypes.c_void_p"
+        checks = [AssertStmt(is_kind(args, position, Kind.HANDLE, Kind.STRING), message)]
+    return value, checks
+
+
+def _bind_sizes(
+    func: PrimFunc, tensors: Mapping[int, TensorArgument], values: dict[Var, PrimExpr]
+) -> list[Stmt]:
+    """Add to `values` each variable that stands alone as a size, and check every other size."""
+    checks: list[Stmt] = []
     sources: dict[Var, str] = {}
-    for buffer, tensor in tensors.items():
-        for axis, extent in enumerate(buffer.shape):
-            if isinstance(extent, Var) and extent not in values:
-                given = _get(INT64, tensor, Field.EXTENT, axis)
-                values[extent] = op.cast(given, extent.dtype)
-                sources[extent] = f"dimension {axis} of {_quoted(buffer.name)}"
-                checks.append(_fits(given, extent, sources[extent]))
+    for tensor in tensors.values():
+        for size, given, place in tensor.sizes():
+            if isinstance(size, Var) and size not in values:
+                values[size], sources[size] = op.cast(given, size.dtype), place
+                checks += check_fit(given, size.dtype, place, isinstance(size, SizeVar))
     for var in func.shape_vars:
         if var not in values:
             raise InvalidValueError(
                 f"no argument gives the value of {var.name!r}",
                 hint="use it alone as a dimension, or make it a parameter", at=func.span,
             )  # fmt: skip
-    for buffer, tensor in tensors.items():
-        checks += _check_shape(tensor, _quoted(buffer.name), buffer.shape, values, sources)
-    passed = (values[var] for var in (*func.params, *func.shape_vars))
-    body = sequence([*checks, Evaluate(op.call(INT32, builtin.CALL_KERNEL, callee, "", *passed))])
-    return PrimFunc(
-        (args, count), body, attrs={"global_symbol": func.attrs["global_symbol"], IS_ENTRY: True}
-    )
+    return checks + [c for tensor in tensors.values() for c in tensor.check_layout(values, sources)]
 
 
-def _passing(dtype: DataType) -> tuple[Kind, Field, DataType]:
-    if dtype is HANDLE:
-        return Kind.TENSOR, Field.POINTER, HANDLE
-    if dtype.is_float:
-        return Kind.REAL, Field.REAL, DataType("float64")
-    return Kind.INTEGER, Field.INTEGER, INT64
-
-
-def bind_output(tensor: PrimExpr, name: str, dtype: DataType, shape: Sequence[PrimExpr]) -> Stmt:
-    """Check a result that the caller has given memory for, or else allocate and describe it.
-
-    A caller that gives no memory still gives the dtype, the rank and room for the shape.
-    """
-    label = f"the output {_quoted(name)}"
-    memory = op.call(HANDLE, builtin.ALLOCATE_OUTPUT, op.product(shape) * dtype.itemsize)
-    describe = [_set(tensor, Field.EXTENT, axis, op.int64(n)) for axis, n in enumerate(shape)]
-    return sequence([
-        *_check_type(tensor, label, dtype, len(shape)),
-        IfThenElse(
-            op.call("bool", builtin.IS_NULL, data_of(tensor)),
-            sequence([_set(tensor, Field.DATA, 0, memory), *describe]),
-            sequence(_check_shape(tensor, label, shape, {}, {})),
-        ),
-    ])  # fmt: skip
-
-
-def data_of(tensor: PrimExpr) -> PrimExpr:
-    return _get(HANDLE, tensor, Field.DATA)
-
-
-def _check_type(tensor: PrimExpr, label: str, dtype: DataType, rank: int) -> list[Stmt]:
-    given_dtype, given_rank = _get(INT64, tensor, Field.DTYPE), _get(INT64, tensor, Field.NDIM)
-    return [
-        AssertStmt(
-            given_dtype == dtype.dlpack,
-            f"{label} must have dtype {dtype}, not {{0:dtype}}",
-            shown=(given_dtype,),
-        ),
-        AssertStmt(
-            given_rank == rank, f"{label} must have rank {rank}, not {{0}}", shown=(given_rank,)
-        ),
-    ]
-
-
-def _check_shape(
-    tensor: PrimExpr,
-    label: str,
-    shape: Sequence[PrimExpr],
-    values: Mapping[Var, PrimExpr],
-    sources: Mapping[Any, str],
+def _check_writes(
+    func: PrimFunc, args: Var, tensors: Mapping[int, TensorArgument], written: Set[int]
 ) -> list[Stmt]:
     checks: list[Stmt] = []
-    for axis, extent in enumerate(shape):
-        place = f"dimension {axis} of {label}"
-        message = f"{place} must have size {{1}}, not {{0}}"
-        if isinstance(extent, Var) and extent in sources:
-            if sources[extent] == place:
-                continue
-            message += f": it is {_quoted(extent.name)}, the same as {sources[extent]}"
-        given, wanted = (
-            _get(INT64, tensor, Field.EXTENT, axis),
-            op.int64(substitute(extent, values)),
-        )
-        checks.append(AssertStmt(given == wanted, message, shown=(given, wanted)))
+    for position in sorted(written & tensors.keys()):
+        is_writable = get(INT64, args, Field.KIND, position) == int(Kind.TENSOR)
+        message = f"{tensors[position].label} is read-only, but the function may write to it"
+        checks += [AssertStmt(is_writable, message), *tensors[position].check_not_broadcast()]
+    if func.attrs.get("tir.noalias"):
+        for first, second in itertools.permutations(tensors, 2):
+            if first in written and (second not in written or first < second):
+                checks.append(tensors[first].check_apart_from(tensors[second]))
     return checks
-
-
-def _fits(given: PrimExpr, var: Var, label: str) -> Stmt:
-    fits = op.const(True) if var.dtype is INT64 else op.int64(op.cast(given, var.dtype)) == given
-    check = AssertStmt(fits, f"{label} is {{0}}, which does not fit in {var.dtype}", shown=(given,))
-    if var.dtype.is_signed and not isinstance(var, SizeVar):
-        return check
-    message = f"{label} is {{0}}, but must not be negative"
-    return sequence([AssertStmt(given >= 0, message, shown=(given,)), check])
-
-
-def _get(dtype: DataType, struct: PrimExpr, field: Field, index: int = 0) -> PrimExpr:
-    return op.call(dtype, builtin.STRUCT_GET, struct, index, field.value)
-
-
-def _set(struct: PrimExpr, field: Field, index: int, value: PrimExpr) -> Stmt:
-    return Evaluate(op.call(INT32, builtin.STRUCT_SET, struct, index, field.value, value))
-
-
-def _quoted(name: str) -> str:
-    return op.literal(repr(name))

@@ -15,7 +15,7 @@ from tensormill import tir
 from tensormill.base.dtype import HANDLE, INT32, INT64
 from tensormill.base.errors import UnsupportedError
 from tensormill.ir import IRModule, Op, Span
-from tensormill.lowering.packed_api import bind_output, data_of
+from tensormill.lowering.tensor_arguments import bind_output, data_of
 from tensormill.lowering.user_passes import IS_HOST
 from tensormill.relax.expr import Call, Constant, Expr, Function, Tuple, operands
 from tensormill.relax.kernel_call import KernelCall, is_assertion
@@ -32,7 +32,7 @@ _MOST_ELEMENTS = 2.0**48
 
 @dataclass(frozen=True)
 class HostProgram:
-    """`func` takes the inputs and then the outputs; see `packed_api.bind_output` for those."""
+    """`func` takes the inputs and then the outputs; see `bind_output` for those."""
 
     func: PrimFunc
     constants: np.ndarray  # bytes

@@ -1,7 +1,28 @@
 """Loading and running generated code. Nothing here imports the compiler."""
 
 from tensormill.base.aliases import lazy_names
+from tensormill.base.dtype import DataType
+from tensormill.base.registry import PackedFunc
+from tensormill.runtime.devices import (
+    Device,
+    cl,
+    cpu,
+    cuda,
+    device,
+    ext_dev,
+    gpu,
+    hexagon,
+    metal,
+    mtl,
+    opencl,
+    rocm,
+    vpi,
+    vulkan,
+    webgpu,
+)
 from tensormill.runtime.model import Model, TensorSpec, load_model
-from tensormill.runtime.module import Module
+from tensormill.runtime.module import Executable, Module
+from tensormill.runtime.ndarray import NDArray, Tensor, empty, from_dlpack, tensor
+from tensormill.runtime.timing import BenchmarkResult
 
 __getattr__ = lazy_names(__name__)

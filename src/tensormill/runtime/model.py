@@ -66,17 +66,17 @@ class Model:
         if missing := [str(spec) for spec in self.inputs if spec.name not in feeds]:
             raise InvalidValueError(f"missing input: {'; '.join(missing)}")
         arrays = [tensors.densified(_as_array(feeds[spec.name], spec)) for spec in self.inputs]
-        arguments = [tensors.describe(array) for array in arrays]
+        arguments: list[Any] = list(arrays)
         results: list[Any] = []
         for spec in self.outputs:
             if spec.name in out:
                 results.append(_destination(out[spec.name], spec, arrays))
                 arrays.append(results[-1])
-                arguments.append(tensors.describe(results[-1]))
+                arguments.append(results[-1])
             else:
                 results.append(tensors.Result(DataType(spec.dtype), len(spec.shape)))
                 arguments.append(results[-1].tensor)
-        self._module.invoke("main", arguments)
+        self._module["main"](*arguments)
         outputs = {spec.name: np.asarray(result) for spec, result in zip(self.outputs, results)}
         for name, array in out.items():
             if outputs[name] is not array:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tensormill.base.dtype import DataType
-from tensormill.runtime.abi import DLTensor
-
-_CPU = 1
+from tensormill.runtime.abi import ALIGNMENT
+from tensormill.runtime.dlpack import describe_memory
 
 free = ctypes.CDLL(None).free
 free.argtypes, free.restype = [ctypes.c_void_p], None
@@ -26,21 +26,16 @@ def densified(array: np.ndarray) -> np.ndarray:
     return array if is_dense(array) else np.array(array, array.dtype.newbyteorder("="), order="C")
 
 
-def describe(array: np.ndarray) -> DLTensor:
-    """The description of a dense array, which must outlive it."""
-    return _describe(array.ctypes.data, DataType(array.dtype), array.shape)
-
-
-def _describe(address: int | None, dtype: DataType, shape: Sequence[int]) -> DLTensor:
-    extents = (ctypes.c_int64 * len(shape))(*shape)
-    return DLTensor(address, _CPU, 0, len(shape), dtype.dlpack, extents)
+def empty_aligned(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
+    memory = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % ALIGNMENT)
 
 
 class Result:
     """A tensor that generated code allocates. Its memory is freed with the last array over it."""
 
     def __init__(self, dtype: DataType, rank: int) -> None:
-        self.tensor = _describe(None, dtype, [0] * rank)
+        self.tensor = describe_memory(None, dtype, [0] * rank)
         self._dtype = dtype
 
     @property

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tensormill.base.dtype import BOOL
 from tensormill.base.errors import UnsupportedError
+from tensormill.codegen.llvm import calls
 from tensormill.codegen.llvm.writer import CONTEXT, Value, constant, suffix_of, type_of
 from tensormill.ir import Op
-from tensormill.runtime.abi import Argument, Context, DLTensor
+from tensormill.runtime.abi import Context
 from tensormill.tir import Call, builtin
-from tensormill.tir.builtin import Field
 
 if TYPE_CHECKING:
     from tensormill.codegen.llvm.expressions import ExpressionWriter
 
 Emitter = Callable[..., Value]  # (writer, call, *the call's arguments)
 
-_EMITTERS: dict[Op, Emitter] = {}
+_EMITTERS: dict[Op, Emitter] = dict(calls.EMITTERS)
 _LLVM_MATH = {
     builtin.EXP: "exp", builtin.LOG: "log", builtin.SQRT: "sqrt", builtin.TANH: "tanh",
     builtin.SIN: "sin", builtin.COS: "cos", builtin.POW: "pow", builtin.FABS: "fabs",
@@ -141,44 +140,6 @@ def _byte_offset(w: ExpressionWriter, call: Call, address: Any, offset: Any) -> 
 @_emits(builtin.IS_NULL)
 def _is_null(w: ExpressionWriter, call: Call, address: Any) -> Value:
     return w.compute("i1", f"icmp eq {w.value(address)}, null")
-
-
-def _field(
-    w: ExpressionWriter, struct: Value, index: int, field: Field
-) -> tuple[Value, str | None]:
-    """The address of a field, and its type in memory if that is narrower than its value's."""
-    match field:
-        case Field.KIND | Field.INTEGER | Field.REAL | Field.POINTER:
-            member = Argument.kind if field is Field.KIND else Argument.payload
-            return w.offset(struct, index * ctypes.sizeof(Argument) + member.offset), None
-        case Field.EXTENT:
-            shape = w.load("ptr", w.offset(struct, DLTensor.shape.offset))
-            return w.offset(shape, index * ctypes.sizeof(ctypes.c_int64)), None
-    return w.offset(struct, getattr(DLTensor, field).offset), None if field is Field.DATA else "i32"
-
-
-@_emits(builtin.STRUCT_GET)
-def _struct_get(w: ExpressionWriter, call: Call, struct: Any, index: Any, field: Any) -> Value:
-    address, narrow = _field(w, w.value(struct), index.value, Field(field.value))
-    return w.convert("zext", w.load(narrow or type_of(call.dtype), address), type_of(call.dtype))
-
-
-@_emits(builtin.STRUCT_SET)
-def _struct_set(
-    w: ExpressionWriter, call: Call, struct: Any, index: Any, field: Any, value: Any
-) -> Value:
-    address, narrow = _field(w, w.value(struct), index.value, Field(field.value))
-    w.do(f"store {w.convert('trunc', w.value(value), narrow or type_of(value.dtype))}, {address}")
-    return constant(call.dtype, 0)
-
-
-@_emits(builtin.CALL_KERNEL)
-def _call_kernel(w: ExpressionWriter, call: Call, symbol: Any, place: Any, *args: Any) -> Value:
-    status = w.call("i32", symbol.value, CONTEXT, *map(w.value, args))
-    with w.failing_unless(w.compute("i1", f"icmp eq {status}, 0")):
-        if place.value:
-            w.do(f"store {w.module.string(place.value)}, {w.offset(CONTEXT, Context.place.offset)}")
-    return status
 
 
 @_emits(builtin.COPY_BYTES)

@@ -66,6 +66,73 @@ grow:
   ret ptr %new
 }
 
+@no_callback = private constant [45 x i8] c"a packed function failed, or cannot be found\00"
+@too_deep = private constant [40 x i8] c"function calls are nested over {0} deep\00"
+
+; Call a packed function by name, through whoever made the context.
+define i32 @tensormill_call_packed(ptr %context, ptr %name, ptr %arguments, i64 %count, ptr %result) #0 {
+  %callback_slot = getelementptr i8, ptr %context, i64 $callback
+  %callback = load ptr, ptr %callback_slot
+  %exists = icmp ne ptr %callback, null
+  br i1 %exists, label %call, label %fail
+call:
+  %caller_slot = getelementptr i8, ptr %context, i64 $caller
+  %caller = load ptr, ptr %caller_slot
+  %status = call i32 %callback(ptr %caller, ptr %name, ptr %arguments, i64 %count, ptr %result)
+  %worked = icmp eq i32 %status, 0
+  br i1 %worked, label %done, label %fail
+fail:
+  call void @tensormill_fail(ptr %context, ptr @no_callback, i64 0, i64 0, i64 0, i64 0)
+  ret i32 1
+done:
+  ret i32 0
+}
+
+; Make `nested` a context like `context`, but with no memory and no failure.
+define i32 @tensormill_enter(ptr %context, ptr %nested) #0 {
+  %depth_slot = getelementptr i8, ptr %context, i64 $depth
+  %depth = load i64, ptr %depth_slot
+  ; A frame holds at most 32 KiB of buffers, and a thread's stack is 8 MiB as a rule.
+  %has_room = icmp ult i64 %depth, 200
+  br i1 %has_room, label %copy, label %fail
+copy:
+  %shown_end = add i64 $shown, 32
+  call void @llvm.memset.p0.i64(ptr %nested, i8 0, i64 %shown_end, i1 false)
+  call void @llvm.memcpy.p0.p0.i64(ptr %nested, ptr %context, i64 $depth, i1 false)
+  %deeper = add i64 %depth, 1
+  %deeper_slot = getelementptr i8, ptr %nested, i64 $depth
+  store i64 %deeper, ptr %deeper_slot
+  ret i32 0
+fail:
+  call void @tensormill_fail(ptr %context, ptr @too_deep, i64 %depth, i64 0, i64 0, i64 0)
+  ret i32 1
+}
+
+; Free the memory of `nested`, and pass its failure on to `context`.
+define void @tensormill_leave(ptr %context, ptr %nested) #0 {
+  %arena_slot = getelementptr i8, ptr %nested, i64 $arena
+  %arena = load ptr, ptr %arena_slot
+  call void @free(ptr %arena)
+  %scratch_slot = getelementptr i8, ptr %nested, i64 $scratch
+  %scratch = load ptr, ptr %scratch_slot
+  call void @free(ptr %scratch)
+  %message_slot = getelementptr i8, ptr %nested, i64 $message
+  %message = load ptr, ptr %message_slot
+  %has_failed = icmp ne ptr %message, null
+  br i1 %has_failed, label %fail, label %done
+fail:
+  %shown_slot = getelementptr i8, ptr %nested, i64 $shown
+  %shown = load [4 x i64], ptr %shown_slot
+  %a = extractvalue [4 x i64] %shown, 0
+  %b = extractvalue [4 x i64] %shown, 1
+  %c = extractvalue [4 x i64] %shown, 2
+  %d = extractvalue [4 x i64] %shown, 3
+  call void @tensormill_fail(ptr %context, ptr %message, i64 %a, i64 %b, i64 %c, i64 %d)
+  br label %done
+done:
+  ret void
+}
+
 ; The pool runs one parallel loop at a time, cut into tasks. Each worker is dealt a run of them,
 ; the same as in the loop before, so that its data is still in its cache. It takes its own from the
 ; front, and then those of the others from the back. A ticket holds, in 16 bits each from the
@@ -142,7 +209,14 @@ run:
   %scaled_end = add i64 %scaled_begin, %extent
   %begin = udiv i64 %scaled_begin, %tasks
   %end = udiv i64 %scaled_end, %tasks
+  %flag = getelementptr i8, ptr %context, i64 $failed
+  %failed = load atomic i64, ptr %flag monotonic, align 8
+  %is_wanted = icmp eq i64 %failed, 0
+  br i1 %is_wanted, label %call, label %finish
+call:
   call i32 %body(ptr %context, ptr %closure, i64 %begin, i64 %end, i64 %worker)
+  br label %finish
+finish:
   atomicrmw sub ptr @unfinished, i64 1 acq_rel
   br label %look
 done:

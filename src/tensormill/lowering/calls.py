@@ -1,0 +1,311 @@
+"""Spell out packed calls, calls between functions and returned values; see `runtime.abi`.
+
+T.call_packed("f", i)     ->     let args = T.stack_alloca(32)
+                                 args[0].integer = i, args[0].kind = INTEGER
+                                 T.call_kernel("tensormill_call_packed", "", "f", args, 1, …)
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Mapping, Sequence
+
+from tensormill.base.dtype import HANDLE, INT32, DataType
+from tensormill.base.errors import (
+    InvalidTypeError,
+    InvalidValueError,
+    UnsupportedError,
+    did_you_mean,
+    located,
+)
+from tensormill.ir import Node, rewrite, rule, substitute, walk
+from tensormill.lowering.effects import callee_name, callees
+from tensormill.lowering.structures import put, quoted, read_argument, write_argument
+from tensormill.lowering.tensor_arguments import dense_strides
+from tensormill.runtime.abi import CPU, Argument, DLTensor, Kind
+from tensormill.tir import (
+    Allocate,
+    Buffer,
+    Call,
+    DeclBuffer,
+    Evaluate,
+    For,
+    ForKind,
+    PrimExpr,
+    PrimFunc,
+    Var,
+    builtin,
+    op,
+)
+from tensormill.tir.builtin import Field
+from tensormill.tir.expr import Let
+
+HAS_RESULT = "tir.has_result"  # the last parameter is the `Argument` for the function's value
+_SLOT = ctypes.sizeof(Argument)
+_CALLS = (builtin.CALL_PACKED, builtin.CALL_FUNCTION)
+
+
+def with_result(func: PrimFunc) -> PrimFunc:
+    """`func`, which gives the value of `T.ret` through one more parameter."""
+    if HAS_RESULT in func.attrs or not _returns(func.body):
+        return func
+    for loop in walk(func.body, For):
+        if loop.kind is ForKind.PARALLEL and _returns(loop):
+            raise UnsupportedError("cannot return from inside a parallel loop", at=loop.span)
+    result = Var("result", HANDLE)
+
+    @rule
+    def store_value(call: Call) -> PrimExpr | None:
+        if call.op is not builtin.RET:
+            return None
+        (value,) = call.args
+        if func.ret_type not in (None, "void"):
+            value = op.cast(value, str(func.ret_type))
+        return _in_order([*write_argument(result, 0, value), op.call(call.dtype, builtin.RET, 0)])
+
+    body, attrs = rewrite(func.body, [store_value]), {**func.attrs, HAS_RESULT: True}
+    return func.replace(params=(*func.params, result), body=body, attrs=attrs)
+
+
+def _returns(root: Node) -> bool:
+    return any(call.op is builtin.RET for call in walk(root, Call))
+
+
+def lower_calls(
+    name: str, functions: Mapping[str, PrimFunc], symbols: Mapping[str, str]
+) -> PrimFunc:
+    """The function `name`, calling the others, which `with_result` has changed, by `symbols`."""
+    func = functions[name]
+
+    def lowered(call: Call, is_used: bool) -> PrimExpr:
+        with located(call.span):
+            if call.op is builtin.CALL_PACKED:
+                return _packed_call(call, func, is_used)
+            return _function_call(call, name, functions, symbols, is_used)
+
+    def visit(node: Node) -> Node:
+        if id(node) not in done:
+            if isinstance(node, Evaluate) and _is_call(node.value):
+                done[id(node)] = node.replace(value=lowered(node.value.map_children(visit), False))
+            else:
+                new = node.map_children(visit)
+                done[id(node)] = lowered(new, True) if _is_call(new) else new
+        return done[id(node)]
+
+    done: dict[int, Node] = {}
+    return func.with_body(visit(func.body)) if any(map(_is_call, walk(func.body, Call))) else func
+
+
+def _is_call(node: Node) -> bool:
+    return isinstance(node, Call) and node.op in _CALLS
+
+
+def _in_order(steps: Sequence[PrimExpr]) -> PrimExpr:
+    """The value of the last step, after the others. Halving keeps the tree shallow."""
+    if len(steps) == 1:
+        return steps[0]
+    first, rest = _in_order(steps[: len(steps) // 2]), _in_order(steps[len(steps) // 2 :])
+    return Let(Var("done", first.dtype), first, rest)
+
+
+def _with_stack(memory: Var, size: int, steps: Sequence[PrimExpr]) -> PrimExpr:
+    return Let(memory, op.call(HANDLE, builtin.STACK_ALLOCA, op.int64(size)), _in_order(steps))
+
+
+def _result(slot: PrimExpr, call: Call) -> PrimExpr:
+    value, checks = read_argument(slot, 0, call.dtype, f"the result of {quoted(callee_name(call))}")
+    steps = [op.checked(op.const(0), c.condition, c.message, *c.shown) for c in checks]
+    return _in_order([*steps, value])
+
+
+def _packed_call(call: Call, caller: PrimFunc, is_used: bool) -> PrimExpr:
+    name, *args = call.args
+    slots, steps = Var("arguments", HANDLE), []
+    for at, arg in enumerate(args):
+        if isinstance(arg, Var) and arg in caller.buffer_map:
+            (_, arg) = op.call_packed("", caller.buffer_map[arg]).args
+        if isinstance(arg, Call) and arg.op is builtin.MAKE_ARRAY:
+            steps += write_argument(slots, at, _tensor(*arg.args), Kind.TENSOR)
+        else:
+            steps += write_argument(slots, at, arg)
+    result, count = op.byte_offset(slots, len(args) * _SLOT), op.int64(len(args))
+    steps += [
+        put(slots, Field.KIND, len(args), int(Kind.INTEGER if is_used else Kind.NONE)),
+        op.call(
+            INT32, builtin.CALL_KERNEL, "tensormill_call_packed", "", name, slots, count, result
+        ),
+    ]
+    if is_used:
+        steps.append(_result(result, call))
+    return _with_stack(slots, (len(args) + 1) * _SLOT, steps)
+
+
+def _listed(sizes: PrimExpr) -> Sequence[PrimExpr]:
+    if isinstance(sizes, Call) and sizes.op is builtin.MAKE_SHAPE:
+        return sizes.args
+    if op.is_const(sizes, 0):
+        return ()
+    raise UnsupportedError("a tensor's shape and strides must come from tvm_stack_make_shape")
+
+
+def _tensor(
+    data: PrimExpr, shape: PrimExpr, strides: PrimExpr, _: PrimExpr, like: PrimExpr, skip: PrimExpr
+) -> PrimExpr:
+    """The address of a new DLTensor. Its extents and strides lie behind it."""
+    extents, steps = _listed(shape), _listed(strides)
+    steps = steps or dense_strides(extents)
+    if len(steps) != len(extents):
+        raise InvalidValueError("a tensor needs as many strides as it has dimensions")
+    tensor, start, size = Var("tensor", HANDLE), ctypes.sizeof(DLTensor), 8 * len(extents)
+    fields = {
+        Field.DATA: data,
+        Field.DEVICE_TYPE: CPU,
+        Field.DEVICE_ID: 0,
+        Field.NDIM: len(extents),
+        Field.DTYPE: like.dtype.dlpack,
+        Field.SHAPE: op.byte_offset(tensor, start),
+        Field.STRIDES: op.byte_offset(tensor, start + size),
+        Field.BYTE_OFFSET: op.int64(skip) * like.dtype.itemsize,
+    }
+    effects = [put(tensor, field, 0, value) for field, value in fields.items()]
+    for field, values in ((Field.EXTENT, extents), (Field.STRIDE, steps)):
+        effects += [put(tensor, field, axis, op.int64(n)) for axis, n in enumerate(values)]
+    return _with_stack(tensor, start + 2 * size, [*effects, tensor])
+
+
+def _function_call(
+    call: Call,
+    caller: str,
+    functions: Mapping[str, PrimFunc],
+    symbols: Mapping[str, str],
+    is_used: bool,
+) -> PrimExpr:
+    name = callee_name(call)
+    if name not in functions:
+        raise InvalidValueError(
+            f"the module has no function {name!r} to call", hint=did_you_mean(name, functions)
+        )
+    callee, result = functions[name], Var("result", HANDLE)
+    has_result = HAS_RESULT in callee.attrs
+    if is_used and not has_result:
+        raise InvalidValueError(f"{name!r} returns nothing, but its value is used")
+    args = [*call.args[1:], *([result] if has_result else [])]
+    values, steps = _bind(name, callee, args, functions[caller])
+    reserves = (builtin.RESERVE_SCRATCH, builtin.RESERVE_ARENA)
+    is_nested = any(c.op in reserves for c in walk(callee.body, Call))
+    # A recursive call is nested too, since that bounds its depth.
+    kind = builtin.CALL_NESTED if is_nested or _recurs(name, functions) else builtin.CALL_KERNEL
+    passed = (values[var] for var in (*callee.params, *callee.shape_vars))
+    steps.append(op.call(INT32, kind, symbols[name], "", *passed))
+    if not has_result:
+        return _in_order(steps)
+    steps = [put(result, Field.KIND, 0, int(Kind.NONE)), put(result, Field.INTEGER, 0, 0), *steps]
+    return _with_stack(result, _SLOT, [*steps, _result(result, call)] if is_used else steps)
+
+
+def _recurs(name: str, functions: Mapping[str, PrimFunc]) -> bool:
+    reached: set[str] = set()
+    pending = {name}
+    while pending:
+        found = callees(functions[pending.pop()]) & functions.keys()
+        pending |= found - reached
+        reached |= found
+    return name in reached
+
+
+def _bind(
+    name: str, callee: PrimFunc, args: Sequence[PrimExpr], caller: PrimFunc
+) -> tuple[dict[Var, PrimExpr], list[PrimExpr]]:
+    """The value of each of the callee's variables, and the checks of the buffers that it gets."""
+    if len(args) != len(callee.params):
+        hidden = HAS_RESULT in callee.attrs
+        wanted, given = len(callee.params) - hidden, len(args) - hidden
+        raise InvalidTypeError(f"{name!r} takes {wanted} arguments, but is called with {given}")
+    values: dict[Var, PrimExpr] = {}
+    pairs: list[tuple[Buffer, Buffer]] = []
+    for param, arg in zip(callee.params, args):
+        source = _buffer_at(arg, caller)
+        if isinstance(arg, Call) and arg.op is builtin.MAKE_ARRAY and source is not None:
+            arg = source.data
+        values[param] = _converted(arg, param.dtype, f"{param.name!r} of {name!r}")
+        if source is not None and param in callee.buffer_map:
+            pairs.append((callee.buffer_map[param], source))
+    open_vars = set(callee.shape_vars)
+    agreements: list[tuple[Buffer, PrimExpr, PrimExpr]] = []
+    for buffer, source in pairs:
+        if buffer.dtype.scalar is not source.dtype.scalar:
+            raise InvalidTypeError(
+                f"{buffer.name!r} of {name!r} holds {buffer.dtype}, "
+                f"but {source.name!r} holds {source.dtype}"
+            )
+        if open_vars.intersection(walk(buffer, Var)) and len(buffer.shape) == len(source.shape):
+            agreements += [(buffer, *sizes) for sizes in _layouts(buffer, source)]
+    for _, declared, given in agreements:
+        if isinstance(declared, Var) and declared not in values:
+            values[declared] = op.cast(given, declared.dtype)
+    for var in callee.shape_vars:
+        if var not in values:
+            raise InvalidValueError(
+                f"the call of {name!r} gives no value for its {var.name!r}",
+                hint="make it a parameter, and pass it",
+            )
+    checks = []
+    for buffer, declared, given in agreements:
+        wanted, given = op.int64(substitute(declared, values)), op.int64(given)
+        message = f"{quoted(buffer.name)} of {quoted(name)} needs a size of {{0}}, but gets {{1}}"
+        checks.append(op.checked(op.const(0), wanted == given, message, wanted, given))
+    for buffer, source in pairs:
+        if (room := _room(source, caller)) is not None and not buffer.strides:
+            wanted = substitute(_byte_count(buffer.shape, buffer.dtype), values)
+            message = f"{quoted(buffer.name)} of {quoted(name)} needs {{0}} bytes, but gets {{1}}"
+            checks.append(op.checked(op.const(0), wanted <= room, message, wanted, room))
+    return values, checks
+
+
+def _converted(arg: PrimExpr, dtype: DataType, label: str) -> PrimExpr:
+    is_number = HANDLE not in (arg.dtype, dtype) and arg.dtype.lanes == dtype.lanes
+    if arg.dtype is not dtype and not (is_number and (dtype.is_float or not arg.dtype.is_float)):
+        raise InvalidTypeError(f"{label} must be of type {dtype}, not {arg.dtype}")
+    return op.cast(arg, dtype)
+
+
+def _buffer_at(address: PrimExpr, func: PrimFunc) -> Buffer | None:
+    """The buffer of `func` that `address` stands for, if that is certain."""
+    if isinstance(address, Call) and address.op is builtin.MAKE_ARRAY:
+        data, shape, strides, _, like, offset = address.args
+        if not isinstance(data, Var):
+            raise UnsupportedError("the data of a tensor for a function must be a variable")
+        layout = {"strides": tuple(_listed(strides)), "elem_offset": offset}
+        return Buffer(data, like.dtype, tuple(_listed(shape)), data.name, **layout)
+    for handle, buffer in func.buffer_map.items():
+        if address is handle or address is buffer.data:
+            return buffer
+    views = {each.buffer for each in walk(func.body, DeclBuffer) if each.buffer.data is address}
+    return views.pop() if len(views) == 1 else None
+
+
+def _layouts(*buffers: Buffer) -> list[tuple[PrimExpr, ...]]:
+    """The extents, strides and offset of each buffer, side by side."""
+    return list(zip(*(
+        (
+            *buffer.shape,
+            *(buffer.strides or dense_strides(buffer.shape)),
+            op.const(0) if buffer.elem_offset is None else buffer.elem_offset,
+        )
+        for buffer in buffers
+    )))  # fmt: skip
+
+
+def _room(buffer: Buffer, func: PrimFunc) -> PrimExpr | None:
+    """How many bytes follow the `data` of `buffer`, if that is known."""
+    for param in func.buffers:
+        if param.data is buffer.data and not param.strides and param.elem_offset is None:
+            return _byte_count(param.shape, param.dtype)
+    for storage in walk(func.body, Allocate):
+        if storage.buffer_var is buffer.data:
+            return _byte_count(storage.extents, storage.dtype)
+    return None
+
+
+def _byte_count(shape: Sequence[PrimExpr], dtype: DataType) -> PrimExpr:
+    return op.product(shape) * dtype.itemsize

@@ -1,0 +1,131 @@
+"""Calls from Python to generated code, and from there to the registry's functions."""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+from typing import Any
+
+import numpy as np
+
+from tensormill.base.dtype import DataType
+from tensormill.base.errors import ExecutionError, TVMError, located
+from tensormill.base.registry import PackedFunc, get_global_func
+from tensormill.runtime import tensors
+from tensormill.runtime.abi import Argument, Callback, Context, Entry, Kind
+from tensormill.runtime.arguments import PACKERS, pack, pack_any, unpack
+from tensormill.runtime.ndarray import Tensor
+
+
+class Frame:
+    """The state of one call in progress. It keeps its memory for the next call that it serves."""
+
+    def __init__(self, threads: int, constants: int) -> None:
+        self.context = Context(threads, constants, _CALLBACK_ADDRESS, id(self))
+        self.result = Argument()
+        self.context_address = ctypes.c_void_p(ctypes.addressof(self.context))
+        self.result_address = ctypes.c_void_p(ctypes.addressof(self.result))
+        self.kept: list[Any] = []
+        self.raised: BaseException | None = None
+        # Not at exit, when a daemon thread may still be running.
+        weakref.finalize(self, _release, self.context).atexit = False
+
+    def take_failure(self, function: str | None) -> BaseException:
+        """The error that ended the call. The frame is then fit for another."""
+        context, error = self.context, self.raised
+        if error is None:
+            message = context.message.decode().format(*map(_Shown, context.shown))
+            error = ExecutionError(
+                message, at=context.place.decode() if context.place else function
+            )
+        context.failed, context.place, self.raised = 0, None, None
+        return error
+
+
+class _Shown(int):
+    def __format__(self, spec: str) -> str:
+        return DataType.describe_dlpack(self) if spec == "dtype" else str(int(self))
+
+
+def _release(context: Context) -> None:
+    tensors.free(context.arena)
+    tensors.free(context.scratch)
+
+
+class NativeFunction(PackedFunc):
+    """An entry point of a module. It checks its arguments, and returns what `T.ret` gives."""
+
+    def __init__(
+        self,
+        name: str,
+        address: int,
+        library: object,
+        idle: list[Frame],
+        threads: int,
+        constants: np.ndarray,
+    ) -> None:
+        self._name = name
+        self._entry = Entry(address)
+        self._library = library  # keeps the code in memory
+        self._idle = idle  # shared by the functions of a module
+        self._threads = threads
+        self._constants = constants
+
+    def __call__(self, *args: Any) -> Any:
+        try:
+            frame = self._idle.pop()
+        except IndexError:
+            frame = Frame(self._threads, self._constants.ctypes.data)
+        kept, packed = frame.kept, b""
+        try:
+            try:
+                for arg in args:
+                    if type(arg) is Tensor:
+                        packed += arg.packed
+                    else:
+                        packed += PACKERS.get(type(arg), pack_any)(arg, kept)
+            except TVMError as error:
+                error.at = f"argument {len(packed) // ctypes.sizeof(Argument)} of {self._name!r}"
+                raise
+            if self._entry(frame.context_address, packed, len(args), frame.result_address):
+                raise frame.take_failure(self._place)
+            return unpack(frame.result) if frame.result.kind else None
+        finally:
+            if frame.context.failed:  # an interrupt came before the failure was read
+                frame.take_failure(None)
+            kept.clear()
+            self._idle.append(frame)
+
+    @property
+    def _place(self) -> str | None:
+        return None if self._name == "main" else f"the call of {self._name!r}"
+
+    def __repr__(self) -> str:
+        return f"<PackedFunc {self._name}>"
+
+
+@Callback  # type: ignore[untyped-decorator]
+def _call_registered(caller: int, name: bytes, arguments: int, count: int, result: int) -> int:
+    """What a packed call runs, on any of the pool's threads. It must not raise."""
+    frame: Frame = ctypes.cast(caller, ctypes.py_object).value
+    if frame.raised is not None:
+        return 1
+    args: list[Any] = []
+    try:
+        function = get_global_func(name.decode())
+        args.extend(map(unpack, (Argument * count).from_address(arguments)))
+        value = function(*args)
+        if Argument.from_address(result).kind != Kind.NONE:  # the caller uses the result
+            with located(f"the result of {name.decode()!r}"):
+                ctypes.memmove(result, pack(value, frame.kept), ctypes.sizeof(Argument))
+    except BaseException as error:
+        frame.raised = frame.raised or error
+        return 1
+    finally:
+        for arg in args:
+            if isinstance(arg, Tensor):
+                arg.expire()
+    return 0
+
+
+_CALLBACK_ADDRESS = ctypes.cast(_call_registered, ctypes.c_void_p).value

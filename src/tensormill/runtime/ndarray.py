@@ -1,0 +1,206 @@
+"""Tensors, under both of TVM's spellings: `runtime.tensor` and `nd.array`."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import operator
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensormill.base.dtype import HANDLE, DataType
+from tensormill.base.errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from tensormill.runtime import dlpack, tensors
+from tensormill.runtime.abi import Kind
+from tensormill.runtime.devices import Device, cpu, cuda, device, gpu, metal, opencl, rocm, vulkan
+
+__all__ = [
+    "Device", "NDArray", "Tensor", "array", "cpu", "cuda", "device", "empty", "from_dlpack", "gpu",
+    "metal", "opencl", "rocm", "tensor", "vulkan",
+]  # fmt: skip
+
+_HOST = cpu()
+
+
+class Tensor:
+    """Memory with a shape and a dtype. Make one with `tensor`, `empty` or `from_dlpack`."""
+
+    def __init__(self, memory: np.ndarray, device: Device = _HOST, byte_offset: int = 0) -> None:
+        self._memory: np.ndarray | None = memory
+        self._byte_offset = byte_offset
+        self._description = dlpack.describe(memory, byte_offset)
+        self.shape: tuple[int, ...] = memory.shape
+        self.dtype = DataType(memory.dtype)
+        self.device = device
+        kind = Kind.TENSOR if memory.flags.writeable else Kind.READ_ONLY_TENSOR
+        # The bytes of an `abi.Argument`, made once so that a call has only to join them.
+        self.packed = struct.pack("qQ", kind, ctypes.addressof(self._description))
+
+    @property
+    def _array(self) -> np.ndarray:
+        if self._memory is None:
+            raise InvalidValueError(
+                "this tensor was lent to a packed function, which has returned",
+                hint="copy it inside the function, with .numpy()",
+            )
+        return self._memory
+
+    def expire(self) -> None:
+        """Refuse all further use, since the memory is about to go."""
+        self._memory = None
+        self.packed = struct.pack("qQ", Kind.NONE, 0)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In elements."""
+        return tuple(stride // self._array.itemsize for stride in self._array.strides)
+
+    def is_contiguous(self) -> bool:
+        return self._array.flags.c_contiguous
+
+    def numpy(self) -> np.ndarray:
+        """A copy. `np.from_dlpack` gives a view."""
+        return self._array.copy()
+
+    asnumpy = numpy
+
+    def copyfrom(self, source_array: Any) -> Tensor:
+        """Fill this tensor from one of the same shape and dtype, or from anything NumPy reads."""
+        if isinstance(source_array, Tensor) and source_array.dtype is not self.dtype:
+            raise InvalidTypeError(f"cannot copy {source_array.dtype} to a tensor of {self.dtype}")
+        source = _as_array(source_array, self.dtype)
+        if source.shape != self.shape:
+            raise InvalidValueError(
+                f"cannot copy an array of shape {source.shape} to a tensor of shape {self.shape}"
+            )
+        if not self._array.flags.writeable:
+            raise InvalidValueError("cannot copy to a tensor that is read-only")
+        self._array[...] = source
+        return self
+
+    def copyto(self, target: Tensor | Device, mem_scope: str | None = None) -> Tensor:
+        """Copy to another tensor, or to a new one on a device."""
+        if isinstance(target, Device):
+            target = empty(self.shape, self.dtype, target, mem_scope)
+        if not isinstance(target, Tensor):
+            raise InvalidTypeError(f"cannot copy a tensor to a {type(target).__name__}")
+        return target.copyfrom(self)
+
+    def __setitem__(self, index: object, value: Any) -> None:
+        if not isinstance(index, slice) or index != slice(None):
+            raise InvalidValueError("a tensor can only be set whole, as in `tensor[:] = values`")
+        self.copyfrom(value)
+
+    def _create_view(
+        self, shape: Sequence[int], dtype: Any = None, relative_byte_offset: int = 0
+    ) -> Tensor:
+        """A tensor over part of the same memory. The name is TVM's."""
+        extents, element = _extents(shape), _element_type(self.dtype if dtype is None else dtype)
+        end = relative_byte_offset + math.prod(extents) * element.itemsize
+        if not self.is_contiguous():
+            raise InvalidValueError("only a contiguous tensor can have a view")
+        if relative_byte_offset < 0 or end > self._array.nbytes:
+            raise InvalidValueError(
+                f"bytes {relative_byte_offset} to {end} are not within {self._array.nbytes} bytes"
+            )
+        part = self._array.reshape(-1).view(np.uint8)[relative_byte_offset:end]
+        offset = self._byte_offset + relative_byte_offset
+        return Tensor(part.view(element).reshape(extents), self.device, offset)
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return dlpack.lend(self._array, **options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.device.device_type, self.device.device_id
+
+    def to_dlpack(self) -> Any:
+        return self.__dlpack__()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self._array.view(), dtype, copy=copy)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tensor, (self._array, self.device)
+
+    def __str__(self) -> str:
+        return str(self._array)
+
+    def __repr__(self) -> str:
+        content = "expired" if self._memory is None else repr(self._memory)
+        return f"<Tensor shape={self.shape}, {self.device}>\n{content}"
+
+
+NDArray = Tensor
+
+
+def empty(
+    shape: Sequence[int], dtype: Any = "float32", device: Any = None, mem_scope: str | None = None
+) -> Tensor:
+    """A tensor whose contents are not set."""
+    place = _HOST if device is None else Device(device)
+    place.require_present()
+    if mem_scope not in (None, "", "global"):
+        raise UnsupportedError(f"the CPU has no memory of the scope {mem_scope!r}")
+    extents, element = _extents(shape), _element_type(dtype)
+    try:
+        aligned = tensors.empty_aligned(extents, element)
+    except (MemoryError, ValueError) as error:
+        raise InvalidValueError(f"cannot allocate a tensor of shape {extents}: {error}") from error
+    return Tensor(aligned, place)
+
+
+def tensor(arr: Any, device: Any = None, mem_scope: str | None = None) -> Tensor:
+    """A copy of `arr`."""
+    source = _as_array(arr)
+    return empty(source.shape, source.dtype, device, mem_scope).copyfrom(source)
+
+
+array = tensor
+
+
+def from_dlpack(ext_tensor: Any) -> Tensor:
+    """A tensor that shares the memory of another library's, or of a DLPack capsule."""
+    return Tensor(dlpack.borrow(ext_tensor))
+
+
+def _as_array(source: Any, dtype: DataType | None = None) -> np.ndarray:
+    if isinstance(source, Tensor):
+        return source._array
+    if hasattr(source, "__dlpack__"):
+        source = dlpack.borrow(source)
+    try:
+        return np.asarray(source, dtype and dtype.numpy)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InvalidValueError(f"cannot read the data as an array: {error}") from error
+
+
+def _extents(shape: Any) -> tuple[int, ...]:
+    try:
+        listed = shape if hasattr(shape, "__len__") else [shape]
+        extents = tuple(operator.index(getattr(extent, "value", extent)) for extent in listed)
+    except TypeError:
+        raise InvalidTypeError(f"a tensor's shape must be whole numbers, not {shape}") from None
+    if min(extents, default=0) < 0:
+        raise InvalidValueError(f"a tensor's shape cannot be negative, as {extents} is")
+    return extents
+
+
+def _element_type(dtype: Any) -> np.dtype:
+    if not isinstance(dtype, str | np.dtype | type):
+        raise InvalidTypeError(f"{dtype!r} is not a dtype")
+    element = DataType(np.dtype(dtype) if isinstance(dtype, type) else dtype)
+    if element.lanes > 1 or element is HANDLE:
+        raise UnsupportedError(
+            f"a tensor cannot hold {element}", hint="give vector lanes a dimension of their own"
+        )
+    return element.numpy

@@ -1,0 +1,73 @@
+"""Timing a function, as `Module.time_evaluator` does."""
+
+from __future__ import annotations
+
+import numbers
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensormill.base.errors import InvalidValueError
+
+
+class BenchmarkResult:
+    """`results` holds one time for each repeat: the mean of its calls, in seconds."""
+
+    def __init__(self, results: Sequence[float]) -> None:
+        self.results = tuple(results)
+        self.mean = statistics.fmean(results)
+        self.median = statistics.median(results)
+        self.std = statistics.pstdev(results)
+        self.min = min(results)
+        self.max = max(results)
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value}" for name, value in vars(self).items())
+        return f"BenchmarkResult({fields})"
+
+    def __str__(self) -> str:
+        names = ("mean", "median", "max", "min", "std")
+        return ", ".join(f"{name} {getattr(self, name) * 1e3:.4f} ms" for name in names)
+
+
+@dataclass(frozen=True)
+class Timer:
+    """Call it with the arguments of `function`. One call, to warm up, is not timed."""
+
+    function: Callable[..., Any]
+    number: int
+    repeat: int
+    min_repeat_ms: float
+    cooldown_interval_ms: float
+    repeats_to_cooldown: int
+    cache_flush_bytes: int
+    prepare: Callable[..., Any] | None
+
+    def __post_init__(self) -> None:
+        for name in ("number", "repeat", "repeats_to_cooldown"):
+            if not isinstance(count := getattr(self, name), numbers.Integral) or int(count) < 1:
+                raise InvalidValueError(f"{name} must be a whole number above 0, not {count!r}")
+
+    def __call__(self, *args: Any) -> BenchmarkResult:
+        self.function(*args)
+        number, results = self.number, []
+        for done in range(1, self.repeat + 1):
+            if self.prepare is not None:
+                self.prepare(*args)
+            while (seconds := self._time(number, args)) * 1e3 < self.min_repeat_ms:
+                enough = number * self.min_repeat_ms / max(seconds * 1e3, 1e-3)
+                number = int(enough * 1.1) + 1
+            results.append(seconds / number)
+            if self.cooldown_interval_ms > 0 and done % self.repeats_to_cooldown == 0:
+                time.sleep(self.cooldown_interval_ms / 1e3)
+        return BenchmarkResult(results)
+
+    def _time(self, number: int, args: Sequence[Any]) -> float:
+        if self.cache_flush_bytes > 0:
+            b"\1" * self.cache_flush_bytes  # writing this evicts the function's data
+        function, start = self.function, time.perf_counter()
+        for _ in range(number):
+            function(*args)
+        return time.perf_counter() - start
