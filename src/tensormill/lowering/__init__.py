@@ -6,6 +6,7 @@ from tensormill.lowering.check_sizes import CheckScratchSizes
 from tensormill.lowering.clamp_tails import ClampTails
 from tensormill.lowering.compact_buffers import CompactBufferAllocation
 from tensormill.lowering.flatten_buffers import FlattenBuffer
+from tensormill.lowering.half_floats import LowerHalfFloats
 from tensormill.lowering.intrinsics import LowerIntrin
 from tensormill.lowering.opaque_blocks import ConvertBlocksToOpaque, LowerOpaqueBlock
 from tensormill.lowering.packed_api import MakePackedAPI
@@ -16,13 +17,14 @@ from tensormill.lowering.reductions import FuseMultiplyAdd, LowerInitBlock
 from tensormill.lowering.simplify import Simplify
 from tensormill.lowering.unroll import UnrollLoop
 from tensormill.lowering.user_passes import AddedPasses, PrimFuncPass, prim_func_pass
-from tensormill.lowering.vectorize import VectorizeLoop
+from tensormill.lowering.vectorize import UnpackVectorBuffers, VectorizeLoop
 
 
 def default_lowering() -> Sequential:
     """Every lowering pass, in order."""
     passes = [
         AddedPasses(0),
+        UnpackVectorBuffers(),
         CheckScratchSizes(),
         LowerInitBlock(),
         FuseMultiplyAdd(),
@@ -40,6 +42,7 @@ def default_lowering() -> Sequential:
         AddedPasses(3),
         PlanScratch(),
         MakePackedAPI(),
+        LowerHalfFloats(),
         LowerIntrin(),
         UnrollLoop(),
     ]

@@ -1,6 +1,7 @@
 """Express what machines lack in terms of what they have.
 
 Afterwards there is no floor division, no float minimum or maximum, and no float32 exp, erf or tanh.
+Nor is there any intrinsic that `_DEFINITIONS` writes in terms of others.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tensormill import tir
-from tensormill.base.dtype import FLOAT32
+from tensormill.base.dtype import FLOAT32, INT32, INT64
 from tensormill.ir import Node, Op, rewrite, rule
 from tensormill.ir.transform import Pass
 from tensormill.lowering import float_math
@@ -50,7 +51,7 @@ def LowerIntrin() -> Pass:
 
 def _lower_intrinsics(func: PrimFunc) -> PrimFunc:
     body = rewrite_in_scope(func.body, Scope(func), _divide_without_sign)
-    body = rewrite(body, [expand_call, expand_floor_division])
+    body = rewrite(body, [expand_call, expand_floor_division, find_adjacent_lanes])
     return func.with_body(rewrite(body, [expand_extremum]))
 
 
@@ -104,6 +105,37 @@ def expand_extremum(extremum: tir.Min | tir.Max) -> PrimExpr | None:
     picked = op.select(b > a if isinstance(extremum, tir.Max) else b < a, b, a)
     known = _constant(b)
     return picked if known is not None and not math.isnan(known) else op.select(b != b, b, picked)
+
+
+@rule
+def find_adjacent_lanes(access: tir.BufferLoad | tir.BufferStore) -> Node | None:
+    """Flattening adds to a `Ramp`, which hides from a back end that the lanes need no gather."""
+    if len(access.indices) != 1 or isinstance(index := access.indices[0], tir.Ramp):
+        return None
+    line = _line(index) if index.dtype.lanes > 1 else None
+    if line is None or not op.is_const(line[1], 1):
+        return None
+    return access.replace(indices=[tir.Ramp(*line, index.dtype.lanes)])
+
+
+def _line(index: PrimExpr) -> tuple[PrimExpr, PrimExpr] | None:
+    """The first lane of an index, and the step to the next if that is the same for all."""
+    if index.dtype.scalar not in (INT32, INT64):
+        return None
+    match index:
+        case tir.Ramp():
+            return index.base, index.stride
+        case tir.Broadcast():
+            return index.value, op.const(0, index.dtype.scalar)
+        case tir.Cast() if index.dtype.scalar is INT64 and (line := _line(index.value)):
+            return op.int64(line[0]), op.int64(line[1])
+        case tir.Add() if (a := _line(index.a)) and (b := _line(index.b)):
+            return a[0] + b[0], a[1] + b[1]
+        case tir.Mul() if (a := _line(index.a)) and (b := _line(index.b)):
+            for line, factor in ((a, b), (b, a)):
+                if op.is_const(factor[1], 0):
+                    return line[0] * factor[0], line[1] * factor[0]
+    return None
 
 
 def _constant(expr: PrimExpr) -> float | None:

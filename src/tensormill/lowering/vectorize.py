@@ -11,9 +11,12 @@ for masks. A body that has no vector form stays a serial loop, which means the s
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 from tensormill import tir
-from tensormill.base.dtype import INT32, INT64
-from tensormill.ir import Node, walk
+from tensormill.base.dtype import HANDLE, INT32, INT64
+from tensormill.ir import Node, substitute, walk
 from tensormill.ir.transform import Pass
 from tensormill.lowering.common import function_pass
 from tensormill.lowering.simplify import simplify
@@ -33,6 +36,9 @@ from tensormill.tir.arith import Analyzer, Poly
 from tensormill.tir.arith.analyzer import is_index
 from tensormill.tir.arith.polynomial import Leaf
 from tensormill.tir.scope import Scope, rewrite_in_scope
+from tensormill.tir.vector_buffers import unpack_vector_buffers
+
+_LETS: tuple[type[tir.Let | tir.LetStmt], ...] = (tir.Let, tir.LetStmt)
 
 
 class _NoVectorForm(Exception):
@@ -44,6 +50,11 @@ def VectorizeLoop() -> Pass:
         "VectorizeLoop",
         lambda func: func.with_body(rewrite_in_scope(func.body, Scope(func), _lower)),
     )
+
+
+def UnpackVectorBuffers() -> Pass:
+    """Give the lanes of a buffer of vectors a dimension of their own."""
+    return function_pass("UnpackVectorBuffers", unpack_vector_buffers)
 
 
 def _lower(_: Node, loop: Node, scope: Scope) -> Stmt | None:
@@ -65,7 +76,7 @@ def _holds_for_all_lanes(loop: For, scope: Scope) -> PrimExpr:
     """A scalar condition under which the body's bounds checks and clamps do nothing."""
     analyzer, lane = Scope(loop, scope).analyzer, loop.loop_var
     inner_vars = {inner.loop_var for inner in walk(loop.body, For)}
-    inner_vars |= {let.var for let in walk(loop.body, tir.LetStmt)}
+    inner_vars |= {let.var for let in walk(loop.body, _LETS)}
     worst_cases: dict[Poly, None] = {}
     for test in walk(loop.body, (tir.Comparison, tir.Min)):
         if not is_index(test.a) or isinstance(test, tir.EQ):
@@ -109,10 +120,29 @@ class _Vectorizer:
         self.analyzer = analyzer  # knows nothing that only holds under the mask
         self.mask = mask
         self._done: dict[PrimExpr, PrimExpr] = {}
+        self._widened: dict[tir.Var, tir.Var] = {}  # what is bound to a value for each lane
 
     def _where(self, condition: PrimExpr) -> _Vectorizer:
         mask = condition if self.mask is None else tir.And(self.mask, condition)
-        return _Vectorizer(self.loop, self.analyzer, mask)
+        return self._inside(mask, self._widened)
+
+    def _inside(self, mask: PrimExpr | None, widened: dict[tir.Var, tir.Var]) -> _Vectorizer:
+        inner = _Vectorizer(self.loop, self.analyzer, mask)
+        inner._widened = widened
+        return inner
+
+    def _let(self, let: Any, lower: Callable[[_Vectorizer, Any], Any]) -> Any:
+        if is_index(let.value) and self.analyzer.is_pure(let.value):  # keeps accesses adjacent
+            return lower(self, substitute(let.body, {let.var: let.value}))
+        value, inner, var = self.value(let.value), self, let.var
+        if value.dtype.lanes > 1:
+            var = var.replace(dtype=value.dtype)
+            inner = self._inside(self.mask, {**self._widened, let.var: var})
+        return let.replace(var=var, value=value, body=lower(inner, let.body))
+
+    def _step(self, poly: Poly) -> Poly | None:
+        is_known = self._widened.keys().isdisjoint(poly.variables)
+        return _step(poly, self.loop.loop_var) if is_known else None
 
     def _wide(self, value: PrimExpr) -> PrimExpr:
         return value if value.dtype.lanes > 1 else Broadcast(value, self.lanes)
@@ -133,8 +163,12 @@ class _Vectorizer:
                 )
             case tir.SeqStmt():
                 return stmt.map_children(self.statement)
+            case tir.LetStmt():
+                return self._let(stmt, _Vectorizer.statement)
             case For():
-                self._uniform(stmt.min + stmt.extent)
+                for bound in (stmt.min, stmt.extent, stmt.step):
+                    if bound is not None:
+                        self._uniform(bound)
                 return stmt.replace(body=self.statement(stmt.body))
             case IfThenElse():
                 condition = self.value(stmt.condition)
@@ -168,27 +202,36 @@ class _Vectorizer:
                 return self._load(expr, self.value(index))
             case Call(op=builtin.IF_THEN_ELSE, args=(condition, a, b)):
                 return self._branch(self.value(condition), a, b)
-            case tir.BufferLoad():
+            case tir.Var() if expr in self._widened:
+                return self._widened[expr]
+            case tir.Let():
+                return self._let(expr, _Vectorizer.value)
+            case tir.BufferLoad() | tir.Shuffle():
                 raise _NoVectorForm
             case Call() if expr.op.get_attr("effect"):
-                if self.mask is not None or any(self.value(a).dtype.lanes > 1 for a in expr.args):
+                # One check serves all the lanes, but any other effect is due once for each.
+                if expr.op is not builtin.CHECKED or self.mask is not None:
                     raise _NoVectorForm
+                for arg in expr.args:
+                    self._uniform(arg)
                 return expr
             case tir.Comparison() if (mask := self._lane_mask(expr)) is not None:
                 return mask
         operands = [child for child in expr.children() if isinstance(child, PrimExpr)]
         if all(self.value(operand).dtype.lanes == 1 for operand in operands):
             return expr
+        if any(part.dtype is HANDLE for part in (expr, *operands)):
+            raise _NoVectorForm
         wide = expr.map_children(lambda operand: self._wide(self.value(operand)))
         return (
             wide.replace(dtype=expr.dtype.with_lanes(self.lanes))
-            if isinstance(expr, tir.Cast | Call)
+            if isinstance(expr, Call)
             else wide
         )
 
     def _ramp(self, expr: PrimExpr) -> PrimExpr | None:
         poly, lane = self.analyzer.poly(expr), self.loop.loop_var
-        step = _step(poly, lane)
+        step = self._step(poly)
         if step is None or step == 0 or (self.mask is not None and not poly.is_pure):
             return None
         base = poly + step * (self.analyzer.poly(self.loop.min) - Poly.of(lane))
@@ -197,7 +240,7 @@ class _Vectorizer:
     def _lane_mask(self, comparison: tir.Comparison) -> PrimExpr | None:
         """`base + lane < limit` as a comparison of small numbers, which is far cheaper."""
         slacks, lane = self.analyzer.slacks(comparison) or [], self.loop.loop_var
-        if len(slacks) != 1 or _step(slacks[0], lane) != -1:
+        if len(slacks) != 1 or self._step(slacks[0]) != -1:
             return None
         count = slacks[0] + Poly.of(lane) + 1 - self.analyzer.poly(self.loop.min)
         active = op.min(op.max(count.to_expr(INT64), 0), self.lanes)

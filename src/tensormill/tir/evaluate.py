@@ -2,10 +2,13 @@
 
 A value may be an array that holds many instances at once: the lanes of a vector, or all the
 points of a tensor expression. `mask` then tells which instances are really evaluated.
+
+An operation on 16-bit floats is the one on float32, rounded back.
 """
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -63,7 +66,15 @@ class Evaluator:
         return value
 
     def where(self, condition: Value) -> Evaluator:
-        return Evaluator(self.variables, self.array_of, self.mask & condition)
+        return self._within(self.variables, self.mask & condition)
+
+    def _within(self, variables: Mapping[e.Var, Value], mask: Value) -> Evaluator:
+        inner = copy.copy(self)
+        inner.variables, inner.mask, inner._values = variables, mask, {}
+        return inner
+
+    def _operand(self, expr: e.PrimExpr) -> Value:
+        return self(expr).astype(np.float32) if expr.dtype.is_half else self(expr)
 
     def _compute(self, expr: e.PrimExpr) -> Value:
         match expr:
@@ -74,7 +85,8 @@ class Evaluator:
             case e.IntImm() | e.FloatImm():
                 return expr.dtype.numpy.type(expr.value)
             case e.BinaryOp():
-                return _BINARY[type(expr)](self(expr.a), self(expr.b))
+                value = _BINARY[type(expr)](self._operand(expr.a), self._operand(expr.b))
+                return value.astype(expr.dtype.numpy) if expr.dtype.is_half else value
             case e.BufferLoad(predicate=e.PrimExpr() as predicate):
                 loaded = self.where(self(predicate))._load(expr.buffer, expr.indices)
                 return np.where(self(predicate), loaded, np.zeros_like(loaded))
@@ -83,7 +95,7 @@ class Evaluator:
             case e.ProducerLoad():
                 return self._load(expr.producer, expr.indices)
             case e.Cast():
-                return _cast(self(expr.value), expr.dtype)
+                return _cast(self._operand(expr.value), expr.dtype)
             case e.Not():
                 return np.logical_not(self(expr.a))
             case e.Select():
@@ -93,9 +105,21 @@ class Evaluator:
                 return self(expr.base) + self(expr.stride) * steps
             case e.Broadcast():
                 return np.full(expr.lanes, self(expr.value))
+            case e.Shuffle():
+                lanes = np.concatenate([self._lanes(vector) for vector in expr.vectors])
+                picked = lanes[[int(self(index)) for index in expr.indices]]
+                return picked[0] if expr.dtype.lanes == 1 else picked
+            case e.Let():
+                variables = {**self.variables, expr.var: self(expr.value)}
+                return self._within(variables, self.mask)(expr.body)
             case e.Call():
                 return self._call(expr)
         raise UnsupportedError(f"cannot evaluate a {type(expr).__name__}", at=expr.span)
+
+    def _lanes(self, vector: e.PrimExpr) -> Value:
+        if np.size(self(vector)) not in (1, vector.dtype.lanes):
+            raise UnsupportedError("cannot evaluate a Shuffle at many points", at=vector.span)
+        return np.broadcast_to(self(vector), [vector.dtype.lanes])
 
     def _call(self, call: e.Call) -> Value:
         match call.op:
@@ -110,13 +134,19 @@ class Evaluator:
                 self.check(condition, message.value, shown)
                 return self(value)
             case builtin.REINTERPRET:
-                return self(call.args[0]).view(call.dtype.numpy)
+                (source,) = call.args
+                if source.dtype.lanes == call.dtype.lanes:
+                    return self(source).view(call.dtype.numpy)
+                lanes = np.ascontiguousarray(self._lanes(source)).view(call.dtype.numpy)
+                return lanes[0] if call.dtype.lanes == 1 else lanes
             case builtin.PREFETCH:
                 return np.int32(0)
         function = call.op.get_attr("numpy")
         if function is None:
             raise UnsupportedError(f"cannot evaluate {call.op.name}", at=call.span)
-        return np.asarray(function(*map(self, call.args))).astype(call.dtype.numpy, copy=False)
+        # The next float32 would round back to the same 16 bits.
+        operands = map(self if call.op is builtin.NEXTAFTER else self._operand, call.args)
+        return np.asarray(function(*operands)).astype(call.dtype.numpy, copy=False)
 
     def check(self, condition: e.PrimExpr, message: str, shown: Any) -> None:
         failed = self.mask & ~self(condition)

@@ -12,113 +12,10 @@ from tensormill.base.dtype import BOOL, HANDLE, INT32, DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.ir import Binds, Hint, Node, Op, Variable, node
 from tensormill.ir.node import set_slot
+from tensormill.tir import op
+from tensormill.tir.overloads import Arithmetic
 
 _serials = itertools.count()
-
-
-class Arithmetic:
-    """Python's operators, building expressions with constants folded."""
-
-    __slots__ = ()
-    __array_priority__ = 100  # a NumPy scalar on the left defers to us
-
-    def __add__(self, other: Any) -> PrimExpr:
-        return op.add(self, other)
-
-    def __radd__(self, other: Any) -> PrimExpr:
-        return op.add(other, self)
-
-    def __sub__(self, other: Any) -> PrimExpr:
-        return op.subtract(self, other)
-
-    def __rsub__(self, other: Any) -> PrimExpr:
-        return op.subtract(other, self)
-
-    def __mul__(self, other: Any) -> PrimExpr:
-        return op.multiply(self, other)
-
-    def __rmul__(self, other: Any) -> PrimExpr:
-        return op.multiply(other, self)
-
-    def __truediv__(self, other: Any) -> PrimExpr:
-        return op.true_divide(self, other)
-
-    def __rtruediv__(self, other: Any) -> PrimExpr:
-        return op.true_divide(other, self)
-
-    def __floordiv__(self, other: Any) -> PrimExpr:
-        return op.floordiv(self, other)
-
-    def __rfloordiv__(self, other: Any) -> PrimExpr:
-        return op.floordiv(other, self)
-
-    def __mod__(self, other: Any) -> PrimExpr:
-        return op.floormod(self, other)
-
-    def __rmod__(self, other: Any) -> PrimExpr:
-        return op.floormod(other, self)
-
-    def __neg__(self) -> PrimExpr:
-        return op.negate(self)
-
-    def __and__(self, other: Any) -> PrimExpr:
-        return op.bitwise_and(self, other)
-
-    def __rand__(self, other: Any) -> PrimExpr:
-        return op.bitwise_and(other, self)
-
-    def __or__(self, other: Any) -> PrimExpr:
-        return op.bitwise_or(self, other)
-
-    def __ror__(self, other: Any) -> PrimExpr:
-        return op.bitwise_or(other, self)
-
-    def __xor__(self, other: Any) -> PrimExpr:
-        return op.bitwise_xor(self, other)
-
-    def __rxor__(self, other: Any) -> PrimExpr:
-        return op.bitwise_xor(other, self)
-
-    def __lshift__(self, other: Any) -> PrimExpr:
-        return op.shift_left(self, other)
-
-    def __rlshift__(self, other: Any) -> PrimExpr:
-        return op.shift_left(other, self)
-
-    def __rshift__(self, other: Any) -> PrimExpr:
-        return op.shift_right(self, other)
-
-    def __rrshift__(self, other: Any) -> PrimExpr:
-        return op.shift_right(other, self)
-
-    def __invert__(self) -> PrimExpr:
-        return op.bitwise_not(self)
-
-    def __lt__(self, other: Any) -> PrimExpr:
-        return op.compare(LT, self, other)
-
-    def __le__(self, other: Any) -> PrimExpr:
-        return op.compare(LE, self, other)
-
-    def __gt__(self, other: Any) -> PrimExpr:
-        return op.compare(GT, self, other)
-
-    def __ge__(self, other: Any) -> PrimExpr:
-        return op.compare(GE, self, other)
-
-    def __eq__(self, other: Any) -> PrimExpr:  # type: ignore[override]
-        return op.compare(EQ, self, other) if op.is_operand(other) else NotImplemented
-
-    def __ne__(self, other: Any) -> PrimExpr:  # type: ignore[override]
-        return op.compare(NE, self, other) if op.is_operand(other) else NotImplemented
-
-    __hash__ = object.__hash__
-
-    def equal(self, other: Any) -> PrimExpr:
-        return op.compare(EQ, self, other)
-
-    def astype(self, dtype: str) -> PrimExpr:
-        return op.cast(self, dtype)
 
 
 class PrimExpr(Arithmetic, Node):
@@ -229,6 +126,12 @@ class Cast(PrimExpr):
     dtype: DataType
     value: PrimExpr
 
+    def result_type(self) -> DataType:
+        dtype, source = DataType(self.dtype), self.value.dtype
+        if dtype.lanes not in (1, source.lanes) or (dtype is HANDLE) != (source is HANDLE):
+            raise InvalidTypeError(f"cannot cast {source} to {dtype}", at=self.span)
+        return dtype if source.lanes == 1 else dtype.with_lanes(source.lanes)
+
 
 @node
 class BinaryOp(PrimExpr):
@@ -304,16 +207,23 @@ class Comparison(BinaryOp):
     def result_type(self) -> DataType:
         return BOOL.with_lanes(BinaryOp.result_type(self).lanes)
 
+    def __bool__(self) -> bool:
+        folded = op.compare(type(self), self.a, self.b)
+        return bool(folded) if isinstance(folded, IntImm) else self._unless_constant()
+
+    def _unless_constant(self) -> bool:
+        return PrimExpr.__bool__(self)
+
 
 @node
 class EQ(Comparison):
-    def __bool__(self) -> bool:  # what `in` and `list.index` ask
+    def _unless_constant(self) -> bool:  # what `in` and `list.index` ask
         return self.a is self.b
 
 
 @node
 class NE(Comparison):
-    def __bool__(self) -> bool:
+    def _unless_constant(self) -> bool:
         return self.a is not self.b
 
 
@@ -350,7 +260,13 @@ class Select(PrimExpr):
     false_value: PrimExpr
 
     def result_type(self) -> DataType:
-        return self.true_value.dtype
+        test, dtype, other = self.condition.dtype, self.true_value.dtype, self.false_value.dtype
+        if dtype is not other or not test.is_bool or test.lanes not in (1, dtype.lanes):
+            raise InvalidTypeError(
+                f"Select needs a bool and two values of one dtype, not {test}, {dtype} and {other}",
+                at=self.span,
+            )
+        return dtype
 
 
 @node
@@ -362,7 +278,12 @@ class Ramp(PrimExpr):
     lanes: int
 
     def result_type(self) -> DataType:
-        return self.base.dtype.with_lanes(self.lanes)
+        if not (self.base.dtype.is_integer and self.stride.dtype.is_integer):
+            raise InvalidTypeError("the base and stride of a Ramp are integers", at=self.span)
+        if self.stride.dtype is not self.base.dtype:
+            for name, part in zip(("base", "stride"), op.matched(self.base, self.stride)):
+                set_slot(self, name, part)
+        return _vector_type(self, self.base.dtype)
 
 
 @node
@@ -371,7 +292,19 @@ class Broadcast(PrimExpr):
     lanes: int
 
     def result_type(self) -> DataType:
-        return self.value.dtype.with_lanes(self.lanes)
+        return _vector_type(self, self.value.dtype)
+
+
+def _vector_type(vector: Ramp | Broadcast, element: DataType) -> DataType:
+    if isinstance(vector.lanes, IntImm | np.integer):
+        set_slot(vector, "lanes", int(vector.lanes))
+    if element.lanes > 1 or type(vector.lanes) is not int or vector.lanes < 2:
+        raise InvalidTypeError(
+            f"a {type(vector).__name__} makes a constant number of lanes, at least 2, from "
+            f"scalars; not {vector.lanes} from {element}",
+            at=vector.span,
+        )
+    return element.with_lanes(vector.lanes)
 
 
 @node
@@ -382,6 +315,15 @@ class Shuffle(PrimExpr):
     indices: tuple[PrimExpr, ...]
 
     def result_type(self) -> DataType:
+        if len({vector.dtype.scalar for vector in self.vectors}) != 1 or not self.indices:
+            raise InvalidTypeError("Shuffle needs indices, and vectors of one type", at=self.span)
+        count = sum(vector.dtype.lanes for vector in self.vectors)
+        for index in self.indices:
+            if not (isinstance(index, IntImm) and 0 <= index.value < count):
+                raise InvalidValueError(
+                    f"an index of this Shuffle is a constant from 0 to {count - 1}, not {index}",
+                    at=self.span,
+                )
         return self.vectors[0].dtype.with_lanes(len(self.indices))
 
 
@@ -392,6 +334,11 @@ class Let(PrimExpr):
     body: PrimExpr
 
     def result_type(self) -> DataType:
+        if self.var.dtype is not self.value.dtype:
+            raise InvalidTypeError(
+                f"cannot bind {self.var.name!r}, a {self.var.dtype}, to a {self.value.dtype}",
+                at=self.span,
+            )
         return self.body.dtype
 
 
@@ -406,17 +353,22 @@ class Call(PrimExpr):
     def __post_init__(self) -> None:
         set_slot(self, "dtype", DataType(self.dtype))
         callee: Any = self.op
-        if isinstance(callee, str):
-            set_slot(self, "op", Op.get(callee))
-        elif not isinstance(callee, Op):  # a GlobalVar
-            made: Any = op.call_tir(callee, *self.args)
+        if not isinstance(callee, Op):  # the name of an intrinsic, or a GlobalVar
+            made: Any = (
+                op.call_intrin(self.dtype, callee, *self.args)
+                if isinstance(callee, str)
+                else op.call_tir(callee, *self.args)
+            )
             set_slot(self, "op", made.op)
             set_slot(self, "args", made.args)
 
 
 @node
 class Range(Node):
-    """The integers from `min` up to, and without, `min + extent`."""
+    """The integers from `min` up to, and without, `min + extent`.
+
+    Programs know it as `ir.Range`, whose arguments are a beginning and an end; see `tir.ranges`.
+    """
 
     min: PrimExpr
     extent: PrimExpr
@@ -577,7 +529,3 @@ class ProducerLoad(PrimExpr):
 
     def result_type(self) -> DataType:
         return self.producer.dtype
-
-
-# The operators above build their results with this module, which in turn needs the classes.
-from tensormill.tir import op  # noqa: E402

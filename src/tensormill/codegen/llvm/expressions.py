@@ -86,9 +86,32 @@ class ExpressionWriter(FunctionWriter):
                 return self.select(
                     *map(self.value, (expr.condition, expr.true_value, expr.false_value))
                 )
+            case tir.Shuffle():
+                return self._shuffle(expr)
+            case tir.Let():
+                return self._let(expr)
             case tir.Call():
                 return intrinsics.emit(self, expr)
         raise UnsupportedError(f"the LLVM back end cannot emit {expr}", at=expr.span)
+
+    def _let(self, let: tir.Let) -> Value:
+        value, variables = self.value(let.value), self.variables
+        with self.conditionally():  # another Let may bind the same variable
+            if let.var in variables:
+                self.forget()
+            self.variables = {**variables, let.var: value}
+            result = self.value(let.body)
+        self.variables = variables
+        return result
+
+    def _shuffle(self, shuffle: tir.Shuffle) -> Value:
+        """Lane by lane, which LLVM puts together into its own shuffles."""
+        places = [(v, lane) for v in shuffle.vectors for lane in range(v.dtype.lanes)]
+        lanes = [
+            self.lane(self.value(vector), lane) if vector.dtype.lanes > 1 else self.value(vector)
+            for vector, lane in (places[op.const_int(index) or 0] for index in shuffle.indices)
+        ]
+        return lanes[0] if len(lanes) == 1 else self.vector(lanes)
 
     def _instruction(self, name: str, a: Value, b: Value, result_type: str | None = None) -> Value:
         return self.compute(result_type or a.type, f"{name} {a}, {b.name}")

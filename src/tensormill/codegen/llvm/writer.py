@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from tensormill.base.dtype import HANDLE, DataType
+from tensormill.base.errors import UnsupportedError
 from tensormill.runtime.abi import ALIGNMENT, SHOWN_VALUES
 
 
@@ -21,6 +22,7 @@ class Value(NamedTuple):
 
 
 CONTEXT = Value("ptr", "%context")
+_FLOATS = {"float16": "half", "float32": "float", "float64": "double"}
 
 
 def type_of(dtype: DataType, in_memory: bool = False) -> str:
@@ -28,7 +30,9 @@ def type_of(dtype: DataType, in_memory: bool = False) -> str:
     if dtype.scalar is HANDLE:
         scalar = "ptr"
     elif dtype.is_float:
-        scalar = "float" if dtype.bits == 32 else "double"
+        if dtype.scalar not in _FLOATS:
+            raise UnsupportedError("tir.LowerHalfFloats must run first")
+        scalar = _FLOATS[dtype.scalar]
     else:
         scalar = "i1" if dtype.is_bool and not in_memory else f"i{dtype.bits}"
     return scalar if dtype.lanes == 1 else f"<{dtype.lanes} x {scalar}>"
@@ -42,6 +46,8 @@ def suffix_of(dtype: DataType) -> str:
 
 def constant(dtype: DataType, number: float) -> Value:
     """`number` in every lane. A float is written as the bits of the equal double."""
+    if dtype is HANDLE:
+        return Value("ptr", f"inttoptr (i64 {int(number)} to ptr)")
     text = f"0x{struct.pack('>d', number).hex()}" if dtype.is_float else str(int(number))
     return Value(
         type_of(dtype), text if dtype.lanes == 1 else f"splat ({type_of(dtype.scalar)} {text})"

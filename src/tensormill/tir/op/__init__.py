@@ -48,6 +48,7 @@ from tensormill.tir.op.bits import (
     bitwise_or,
     bitwise_xor,
     clz,
+    pick_lanes,
     popcount,
     reinterpret,
     shift_left,

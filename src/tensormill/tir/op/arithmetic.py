@@ -60,6 +60,8 @@ def convert(value: Any) -> e.PrimExpr:
         return value
     if isinstance(value, e.IterVar):
         return value.var
+    if hasattr(value, "asobject"):  # a tensor with no dimensions stands for its element
+        return convert(value.asobject())
     return e.StringImm(value) if isinstance(value, str) else const(value)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tensormill.base.dtype import INT32, DataType
@@ -92,20 +92,24 @@ def reinterpret(dtype: str, value: Any) -> e.PrimExpr:
     return call(kind, builtin.REINTERPRET, value)
 
 
-def _pick_lanes(dtype: str, vectors: tuple[Any, ...], lanes: range) -> e.PrimExpr:
-    picked = e.Shuffle(vectors, tuple(map(const, lanes)))
+def pick_lanes(vectors: Iterable[e.PrimExpr], lanes: Iterable[int]) -> e.PrimExpr:
+    return e.Shuffle(tuple(vectors), tuple(map(const, lanes)))
+
+
+def _lanes_as(dtype: str, vectors: tuple[Any, ...], lanes: range) -> e.PrimExpr:
+    picked = pick_lanes(vectors, lanes)
     if picked.dtype is not DataType(dtype):
         raise InvalidTypeError(f"these lanes make a {picked.dtype}, not a {dtype}")
     return picked
 
 
 def vectorlow(dtype: str, vec: e.PrimExpr) -> e.PrimExpr:
-    return _pick_lanes(dtype, (vec,), range(vec.dtype.lanes // 2))
+    return _lanes_as(dtype, (vec,), range(vec.dtype.lanes // 2))
 
 
 def vectorhigh(dtype: str, vec: e.PrimExpr) -> e.PrimExpr:
-    return _pick_lanes(dtype, (vec,), range(vec.dtype.lanes // 2, vec.dtype.lanes))
+    return _lanes_as(dtype, (vec,), range(vec.dtype.lanes // 2, vec.dtype.lanes))
 
 
 def vectorcombine(dtype: str, vec1: e.PrimExpr, vec2: e.PrimExpr) -> e.PrimExpr:
-    return _pick_lanes(dtype, (vec1, vec2), range(vec1.dtype.lanes + vec2.dtype.lanes))
+    return _lanes_as(dtype, (vec1, vec2), range(vec1.dtype.lanes + vec2.dtype.lanes))

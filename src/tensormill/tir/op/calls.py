@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
 from tensormill.base.dtype import BOOL, HANDLE, INT32, DataType
 from tensormill.base.errors import InvalidTypeError
 from tensormill.ir import Op
-from tensormill.tir import builtin
+from tensormill.tir import builtin, op
 from tensormill.tir import expr as e
 from tensormill.tir.op.arithmetic import const, convert, int64, is_const, truth
 
@@ -17,8 +18,20 @@ def call(dtype: str, intrinsic: Op, *args: Any) -> e.PrimExpr:
 
 
 def call_intrin(dtype: str, func_name: str | Op, *args: Any) -> e.PrimExpr:
-    """Call the intrinsic with a name such as "tir.exp"."""
-    return call(dtype, Op.get(func_name) if isinstance(func_name, str) else func_name, *args)
+    """Call the intrinsic with a name such as "tir.exp". Its own builder checks the operands."""
+    intrinsic = Op.get(func_name) if isinstance(func_name, str) else func_name
+    builder = getattr(op, intrinsic.name.removeprefix("tir."), None)
+    if args and builder and intrinsic.get_attr("numpy"):
+        try:
+            inspect.signature(builder).bind(*args)
+        except TypeError as error:
+            raise InvalidTypeError(f"{intrinsic.name}: {error}") from None
+        built = builder(*args)
+        if built.dtype is not DataType(dtype):
+            raise InvalidTypeError(f"this {intrinsic.name} gives {built.dtype}, not {dtype}")
+        if isinstance(built, e.Call) and built.op is intrinsic:
+            return built
+    return call(dtype, intrinsic, *args)
 
 
 def _named_call(dtype: str, intrinsic: Op, name: Any, args: Any) -> e.PrimExpr:

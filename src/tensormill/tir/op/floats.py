@@ -37,7 +37,6 @@ def _float_function(intrinsic: Op, arity: int = 1) -> Builder:
 def _rounding(intrinsic: Op) -> Builder:
     of_float = _float_function(intrinsic)
 
-    @functools.wraps(of_float)
     def build(x: Any) -> e.PrimExpr:
         return of_float(x) if convert(x).dtype.is_float else convert(x)
 
