@@ -27,7 +27,7 @@ def test_the_cpu_decides_the_vector_width(options, lanes):
 @pytest.mark.parametrize(
     ("description", "message"),
     [
-        ("cuda", "unknown target 'cuda'"),
+        ("cuda", "'cuda' is a GPU"),
         ("llvm -mtriple=x86_64-linux-gnu -mcpu=haswel", "did you mean 'haswell'"),
         ("llvm -mtriple=sparc-linux-gnu", "cannot generate code for 'sparc-linux-gnu'"),
         ("llvm -fast", "cannot understand '-fast'"),

@@ -8,7 +8,7 @@ from typing import Any
 
 from tensormill import tir
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, UnsupportedError
-from tensormill.codegen import llvm
+from tensormill.codegen import backend_for, native_code
 from tensormill.driver.kernels import Progress, compile_kernels
 from tensormill.driver.pipeline import graph_pipeline, lower
 from tensormill.ir import IRModule, rewrite, rule
@@ -143,16 +143,8 @@ def build_model(
 
 
 def _link(mod: IRModule, objects: Sequence[bytes], target: Target, optimize: bool) -> NativeCode:
-    lowered = lower(mod)
-    entries = {
-        func.attrs["global_symbol"]: llvm.symbol_of(name, func)
-        for name, func in lowered.functions_of(PrimFunc).items()
-        if "global_symbol" in func.attrs
-    }
-    image = llvm.object_code(llvm.module_text(lowered, target), target, optimize)
-    return NativeCode(
-        target.triple, target.features, llvm.support_object(target), (image, *objects), entries
-    )
+    lowered = lower(backend_for(target).before_lowering(mod))
+    return native_code(lowered, target, objects, optimize)
 
 
 def _with_symbols(host: PrimFunc, symbols: Mapping[str, str]) -> PrimFunc:

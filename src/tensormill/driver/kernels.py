@@ -10,7 +10,7 @@ from typing import Any
 
 from tensormill import dlight
 from tensormill.base.host import usable_cores
-from tensormill.codegen import llvm
+from tensormill.codegen import backend_for
 from tensormill.driver import cache
 from tensormill.driver.pipeline import lower
 from tensormill.ir import IRModule, digest
@@ -53,7 +53,9 @@ def compile_kernel(symbol: str, func: PrimFunc, target: Target) -> bytes:
     scheduled = dlight.ApplyDefaultSchedule(*dlight.CPU_RULES, target=target)(
         IRModule({symbol: func})
     )
-    return llvm.object_code(llvm.module_text(lower(scheduled), target), target)
+    backend = backend_for(target)
+    text = backend.module_text(lower(backend.before_lowering(scheduled)), target)
+    return backend.object_code(text, target, True)
 
 
 def _compile_all(

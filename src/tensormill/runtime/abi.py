@@ -33,6 +33,8 @@ from enum import IntEnum
 ABI_VERSION = 2
 ALIGNMENT = 64
 SHOWN_VALUES = 4
+MAX_DEPTH = 200  # of nested contexts
+POOL_POINTER = "tensormill_pool"  # in a library, the address of `tensormill_parallel_for`
 CPU = 1  # DLPack's number for the device
 SUPPORT_SYMBOLS = (
     "tensormill_parallel_for",

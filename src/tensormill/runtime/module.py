@@ -12,6 +12,7 @@ from tensormill.base.host import thread_count
 from tensormill.base.registry import get_global_func
 from tensormill.runtime.calls import Frame, NativeFunction
 from tensormill.runtime.devices import Device
+from tensormill.runtime.export import Exportable
 from tensormill.runtime.native_code import NativeCode
 from tensormill.runtime.timing import BenchmarkResult, Timer
 
@@ -20,7 +21,7 @@ __all__ = ["BenchmarkResult", "Executable", "Module"]
 ENTRY_NAME = "__tvm_main__"
 
 
-class Module:
+class Module(Exportable):
     """Loaded code with its constants. Its functions may be called from several threads at once."""
 
     entry_name = ENTRY_NAME

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
 from tensormill.base.errors import TVMError, UnsupportedError
 from tensormill.base.host import architecture, host_cpu, llvm
@@ -17,13 +18,28 @@ _library_numbers = itertools.count()
 _support: Any = None
 
 
+class Source(Protocol):
+    """What the first object was compiled from. A format is `language`, "s" or "o"."""
+
+    kernels: tuple[bytes, ...]  # the other objects
+
+    @property
+    def language(self) -> str: ...
+
+    def text(self, fmt: str) -> str: ...
+
+    def standalone(self, fmt: str, description: bytes) -> bytes:
+        """A file that holds the support library and a library's description too."""
+
+
 @dataclass(frozen=True)
 class NativeCode:
     triple: str
     features: tuple[str, ...]  # of the CPU, which the code may use
     support: bytes  # the thread pool and its neighbours; the first copy loaded serves the process
-    objects: tuple[bytes, ...]
+    objects: Sequence[bytes]
     entries: dict[str, str]  # the symbol of each function that can be called
+    source: Source | None = None
 
     def require_runnable(self) -> None:
         """Refuse code that would meet an illegal instruction here."""
@@ -43,13 +59,18 @@ class NativeCode:
 
     def load(self) -> Any:
         """A table from symbol to address. The code stays in memory for as long as the table."""
-        global _support
         self.require_runnable()
+        imports, objects = self.shared_support(), tuple(self.objects)
+        with _lock:
+            return _link(objects, imports, self.entries.values())
+
+    def shared_support(self) -> dict[str, int]:
+        """The addresses of the support functions that serve this process."""
+        global _support
         with _lock:
             if _support is None:
                 _support = _link([self.support], {}, SUPPORT_SYMBOLS)
-            imports = {name: _support[name] for name in SUPPORT_SYMBOLS}
-            return _link(self.objects, imports, self.entries.values())
+            return {name: _support[name] for name in SUPPORT_SYMBOLS}
 
 
 @cache

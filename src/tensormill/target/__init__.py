@@ -1,6 +1,6 @@
 """What a device is, and the tile sizes that follow from it."""
 
 from tensormill.base.aliases import lazy_names
-from tensormill.target.target import Target
+from tensormill.target.target import Target, TargetKind, TargetLike
 
 __getattr__ = lazy_names(__name__)

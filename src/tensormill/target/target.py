@@ -1,38 +1,42 @@
-"""Targets, from TVM's target strings: "llvm", "llvm -mcpu=haswell"."""
+"""Targets, described as in TVM: "llvm", "llvm -mcpu=haswell", {"kind": "c"}."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import NamedTuple
+import re
+from collections.abc import Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Any, NamedTuple, TypeAlias
 
 from tensormill.base.dtype import DataType
-from tensormill.base.errors import InvalidValueError, UnsupportedError, did_you_mean
-from tensormill.base.host import architecture, host_cpu
-
-_V2 = ("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cx16")
-_V3 = (*_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
-_V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
-
-# LLVM ends the process on a CPU that it does not know, so only these names reach it. Code for a
-# named CPU uses just the listed features, which is what lets a saved model state its needs.
-_CPUS: dict[str, dict[str, tuple[str, ...]]] = {
-    "x86_64": {
-        "x86-64": (),
-        **dict.fromkeys(["x86-64-v2", "nehalem"], _V2),
-        **dict.fromkeys(["x86-64-v3", "core-avx2", "haswell", "broadwell", "skylake"], _V3),
-        **dict.fromkeys(["alderlake", "znver1", "znver2", "znver3"], _V3),
-        **dict.fromkeys(["x86-64-v4", "skylake-avx512", "cascadelake", "icelake-server"], _V4),
-        **dict.fromkeys(["sapphirerapids", "znver4", "znver5"], _V4),
-    },
-    "aarch64": dict.fromkeys(["generic", "cortex-a72", "cortex-a76", "neoverse-n1"], ("neon",)),
-}
-_BASELINES = {"x86_64": "x86-64", "aarch64": "generic"}
-
-# Host features that generated code can come to use. Others, such as those for cryptography or
-# for the operating system, would only tie a saved model to one machine.
-_USEFUL = frozenset(
-    {*_V4, "avx512vnni", "avx512vbmi", "avx512bf16", "avxvnni", "neon", "dotprod", "lse"}
+from tensormill.base.errors import (
+    InvalidTypeError,
+    InvalidValueError,
+    UnsupportedError,
+    did_you_mean,
 )
+from tensormill.base.host import architecture, host_cpu
+from tensormill.target import cpus
+from tensormill.target.options import as_config, checked_options
+
+TargetLike: TypeAlias = "str | Mapping[str, Any] | Target"
+
+
+class TargetKind(NamedTuple):
+    name: str
+    default_device_type: int  # DLPack's number
+    default_keys: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+_CPU = 1
+_KINDS = {name: TargetKind(name, _CPU, ("cpu",)) for name in ("llvm", "c")}
+_GPU_KINDS = re.compile(r"cuda|nvptx|rocm|opencl|metal|vulkan|webgpu|(nvidia|amd)/.*|apple/.*gpu.*")
+
+_entered: ContextVar[tuple[Target, ...]] = ContextVar("targets", default=())
 
 
 class Vectors(NamedTuple):
@@ -42,33 +46,86 @@ class Vectors(NamedTuple):
 
 @dataclass(frozen=True, init=False)
 class Target:
-    """A CPU to generate code for. With no `-mcpu` and no `-mtriple`, it is this machine's."""
+    """What to generate code for. With no `-mcpu` and no `-mtriple`, the CPU is this machine's."""
 
+    kind: TargetKind
     triple: str
     mcpu: str  # whose timings guide instruction selection
     features: tuple[str, ...]  # the instructions that may be used
+    mattr: tuple[str, ...] = field(compare=False, repr=False)  # how they differ from the CPU's
+    keys: tuple[str, ...]
+    host: Target | None
+    _others: tuple[tuple[str, Any], ...]
 
-    def __init__(self, description: str | Target = "llvm") -> None:
-        if isinstance(description, Target):
-            vars(self).update(vars(description))
-            return
-        options, host = _parse(description), host_cpu()
-        triple = options.get("mtriple", host.triple)
-        cpus = _CPUS.get(architecture(triple))
-        if cpus is None or (triple != host.triple and not triple.endswith("-linux-gnu")):
-            raise UnsupportedError(
-                f"cannot generate code for {triple!r}",
-                hint="the supported triples are x86_64-linux-gnu and aarch64-linux-gnu",
-            )
-        mcpu = options.get("mcpu", _BASELINES[architecture(triple)] if options else "native")
-        if mcpu == "native" and architecture(triple) == architecture(host.triple):
-            mcpu, features = host.name, tuple(sorted(host.features & _USEFUL))
-        elif mcpu in cpus:
-            features = tuple(sorted(cpus[mcpu]))
+    def __init__(self, target: TargetLike = "llvm", host: TargetLike | None = None) -> None:
+        if isinstance(target, Target):
+            vars(self).update(vars(target))
         else:
-            hint = did_you_mean(mcpu, cpus) or f"the known CPUs are {', '.join(cpus)}"
-            raise InvalidValueError(f"unknown CPU {mcpu!r} for {triple}", hint=hint)
-        vars(self).update(triple=triple, mcpu=mcpu, features=features)
+            config = as_config(target)
+            kind, own_host = _kind(config.pop("kind")), config.pop("host", None)
+            options = checked_options(config)
+            device = [options["device"]] if "device" in options else []
+            keys = options.pop("keys", None) or (*device, *kind.default_keys)
+            vars(self).update(_take_cpu(options), kind=kind, keys=tuple(dict.fromkeys(keys)))
+            vars(self).update(host=own_host and Target(own_host))
+            vars(self).update(_others=tuple(sorted(options.items())))
+        if host is not None:
+            vars(self).update(host=Target(host))
+
+    @staticmethod
+    def current(allow_none: bool = True) -> Target | None:
+        """The target of the innermost `with target:`."""
+        if not _entered.get() and not allow_none:
+            raise InvalidValueError("no target is in force", hint="enter one: `with Target(...):`")
+        return _entered.get()[-1] if _entered.get() else None
+
+    def __enter__(self) -> Target:
+        _entered.set((*_entered.get(), self))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _entered.set(_entered.get()[:-1])
+
+    @staticmethod
+    def from_device(device: Any) -> Target:
+        """The target that runs on a device, or on one that is named as in "cpu:0"."""
+        if not isinstance(device, str) and not hasattr(device, "device_type"):
+            raise InvalidTypeError(f"expected a device, not a {type(device).__name__}")
+        name = re.split(r"[:(]", str(device))[0]
+        return Target("llvm" if name == "cpu" else name)
+
+    @staticmethod
+    def canon_target(target: TargetLike | None) -> Target | None:
+        return None if target is None else Target(target)
+
+    @staticmethod
+    def list_kinds() -> list[str]:
+        return list(_KINDS)
+
+    def with_host(self, host: TargetLike | None = None) -> Target:
+        return Target(self, host)
+
+    def get_target_device_type(self) -> int:
+        return self.kind.default_device_type
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        """The options, with the CPU resolved."""
+        changes = {"mattr": list(self.mattr)} if self.mattr else {}
+        cpu = {"mtriple": self.triple, "mcpu": self.mcpu, **changes}
+        return MappingProxyType({**cpu, **dict(self._others)})
+
+    @property
+    def model(self) -> str:
+        return self.attrs.get("model", "unknown")
+
+    @property
+    def device_name(self) -> str:
+        return self.attrs.get("device", "")
+
+    @property
+    def opt_level(self) -> int:
+        return self.attrs.get("opt-level", 2)
 
     @property
     def architecture(self) -> str:
@@ -77,7 +134,7 @@ class Target:
     @property
     def baseline_cpu(self) -> str:
         """The CPU that has no features but those that every CPU of the architecture has."""
-        return _BASELINES[self.architecture]
+        return cpus.BASELINES[self.architecture]
 
     @property
     def vectors(self) -> Vectors:
@@ -90,21 +147,44 @@ class Target:
     def vector_lanes(self, dtype: DataType) -> int:
         return self.vectors.bits // dtype.bits
 
+    def export(self) -> dict[str, Any]:
+        """A dict from which `Target` makes an equal target."""
+        host = {"host": self.host.export()} if self.host else {}
+        return {"kind": self.kind.name, "keys": list(self.keys), **self.attrs, **host}
+
     def __str__(self) -> str:
-        return f"llvm -mtriple={self.triple} -mcpu={self.mcpu}"
+        words = [self.kind.name]
+        for key, value in {"keys": list(self.keys), **self.attrs}.items():
+            words.append(f"-{key}={','.join(value) if isinstance(value, list) else value}")
+        return " ".join(words)
 
 
-def _parse(description: str) -> dict[str, str]:
-    words = description.lower().split() if isinstance(description, str) else []
-    if words[:1] != ["llvm"]:
-        raise UnsupportedError(f"unknown target {description!r}", hint='the only kind is "llvm"')
-    options = {}
-    for word in words[1:]:
-        key, _, value = word.lstrip("-").partition("=")
-        if key not in ("mcpu", "mtriple") or not value:
-            raise InvalidValueError(
-                f"cannot understand {word!r} in the target {description!r}",
-                hint="the options are -mcpu=NAME and -mtriple=TRIPLE",
-            )
-        options[key] = value
-    return options
+def _kind(name: str) -> TargetKind:
+    if name.lower() in _KINDS:
+        return _KINDS[name.lower()]
+    hint = f"the kinds of target are {' and '.join(map(repr, _KINDS))}"
+    if _GPU_KINDS.fullmatch(name.lower()):
+        raise UnsupportedError(f"the target {name!r} is a GPU, which is not supported", hint=hint)
+    raise UnsupportedError(f"unknown target {name!r}", hint=did_you_mean(name, _KINDS) or hint)
+
+
+def _take_cpu(options: dict[str, Any]) -> dict[str, Any]:
+    """Remove the options that describe the CPU, and give the fields that follow from them."""
+    host, is_cross = host_cpu(), "mtriple" in options
+    triple, mattr = options.pop("mtriple", host.triple), options.pop("mattr", ())
+    baseline = cpus.BASELINES.get(architecture(triple))
+    is_linux = re.fullmatch(r"\w+(-\w*)?-linux(-gnu)?", triple)
+    if baseline is None or not (triple == host.triple or is_linux):
+        raise UnsupportedError(
+            f"cannot generate code for {triple!r}",
+            hint="the supported triples are x86_64-linux-gnu and aarch64-linux-gnu",
+        )
+    mcpu = options.pop("mcpu", baseline if is_cross else "native")
+    if mcpu == "native" and architecture(triple) == architecture(host.triple):
+        mcpu, present = host.name, cpus.host_features()
+        usual = cpus.features_of(mcpu, triple)
+        # LLVM cannot list the features on every system; then those of the CPU's name stand.
+        lacking = [f"-{name}" for name in sorted(usual & host.absent_features)]
+        mattr = (*lacking, *(f"+{name}" for name in sorted(present - usual)), *mattr)
+    features = cpus.with_changes(cpus.features_of(mcpu, triple), mattr, triple)
+    return {"triple": triple, "mcpu": mcpu, "features": tuple(sorted(features)), "mattr": mattr}

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import ctypes
-import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tensormill.base.dtype import INT32
-from tensormill.base.errors import InvalidValueError
+from tensormill.codegen.externs import extern_call
 from tensormill.codegen.llvm.writer import CONTEXT, Value, constant, type_of
 from tensormill.ir import Op
-from tensormill.runtime.abi import SUPPORT_SYMBOLS, Argument, Context, DLTensor
-from tensormill.tir import Call, PrimExpr, builtin, op
+from tensormill.runtime.abi import Argument, Context, DLTensor
+from tensormill.tir import Call, builtin, op
 from tensormill.tir.builtin import Field
 
 if TYPE_CHECKING:
     from tensormill.codegen.llvm.expressions import ExpressionWriter
 
-# The functions of libc that take any number of arguments, and how many come before those.
-_VARIADIC = {"printf": 1, "fprintf": 2, "sprintf": 2, "dprintf": 2, "snprintf": 3, "sscanf": 2}
 _NARROW_FIELDS = (Field.NDIM, Field.DTYPE, Field.DEVICE_TYPE, Field.DEVICE_ID)
 
 
@@ -83,14 +80,11 @@ def _return(w: ExpressionWriter, call: Call, status: Any) -> Value:
     return Value(type_of(call.dtype), "poison")
 
 
-def _call_extern(w: ExpressionWriter, call: Call, symbol: Any, *args: Any) -> Value:
-    name = symbol.value
-    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or name in SUPPORT_SYMBOLS:
-        raise InvalidValueError(f"{name!r} is not the name of a C function", at=call.span)
-    fixed = _VARIADIC.get(name, len(args))
-    values = [w.value(_promoted(arg, at >= fixed)) for at, arg in enumerate(args)]
+def _call_extern(w: ExpressionWriter, call: Call, *_: Any) -> Value:
+    name, args, fixed = extern_call(call)
+    values = [w.value(arg) for arg in args]
     result = "void" if call.dtype == "void" else type_of(call.dtype)
-    types = [value.type for value in values[:fixed]] + ["..."] * (name in _VARIADIC)
+    types = [value.type for value in values[:fixed]] + ["..."] * (fixed is not None)
     signature = ", ".join(types)
     # Without `nobuiltin`, LLVM would drop a call whose types are not those that it expects.
     w.module.declarations.setdefault(name, f"declare {result} @{name}({signature})")
@@ -99,14 +93,6 @@ def _call_extern(w: ExpressionWriter, call: Call, symbol: Any, *args: Any) -> Va
         return w.compute(result, instruction)
     w.do(instruction)
     return constant(INT32, 0)
-
-
-def _promoted(arg: PrimExpr, is_variadic: bool) -> PrimExpr:
-    """`arg` at the width at which C passes it."""
-    dtype = arg.dtype
-    if dtype.is_float:
-        return op.cast(arg, "float64") if is_variadic and dtype.lanes == 1 else arg
-    return op.cast(arg, INT32) if dtype.lanes == 1 and dtype.bits < 32 else arg
 
 
 EMITTERS: dict[Op, Callable[..., Value]] = {

@@ -15,52 +15,83 @@ from tensormill.target import Target
 
 _PAUSE = {"x86_64": "@llvm.x86.sse2.pause()", "aarch64": "@llvm.aarch64.hint(i32 1)"}
 
+# A library reaches its thread pool through a pointer, which the loader turns to the process's own.
+_SHARED_POOL = f"""
+declare i32 @tensormill_own_pool(ptr, ptr, ptr, i64)
+@{abi.POOL_POINTER} = weak global ptr @tensormill_own_pool
+define i32 @tensormill_parallel_for(ptr %context, ptr %body, ptr %closure, i64 %extent) nounwind {{
+  %pool = load ptr, ptr @{abi.POOL_POINTER}
+  %status = call i32 %pool(ptr %context, ptr %body, ptr %closure, i64 %extent)
+  ret i32 %status
+}}
+"""
+
 
 def object_code(text: str, target: Target, optimize: bool = True) -> bytes:
     """Compile a module. Code that runs once for each call is not worth optimizing."""
-    machine = _machine(target, optimize)
-    with _optimized(text, machine, optimize) as module:
+    level = target.opt_level if optimize else 0
+    machine = _machine(target, level)
+    with _optimized(text, machine, level) as module:
         return machine.emit_object(module)
 
 
 def assembly(text: str, target: Target) -> str:
-    machine = _machine(target, True)
-    with _optimized(text, machine, True) as module:
+    machine = _machine(target, target.opt_level)
+    with _optimized(text, machine, target.opt_level) as module:
         return machine.emit_assembly(module)
 
 
 @functools.cache
 def support_object(target: Target) -> bytes:
     """The support library. It serves models for other CPUs too, so it uses no special feature."""
+    return object_code(_support_text(target), Target({"kind": "llvm", "mtriple": target.triple}))
+
+
+def standalone(text: str, target: Target, description: bytes) -> str:
+    """The module, with the support library and the description that make it a library."""
+    content = "\\" + description.hex("\\")
+    described = f'@tensormill_library = weak constant [{len(description)} x i8] c"{content}"\n'
+    binding = llvm()
+    with binding.create_context() as context, binding.parse_assembly(text, context) as module:
+        support = binding.parse_assembly(_support_text(target), context)
+        support.get_function("tensormill_parallel_for").name = "tensormill_own_pool"
+        support.link_in(binding.parse_assembly(_SHARED_POOL + described, context))
+        module.link_in(support)
+        module.get_function("tensormill_own_pool").linkage = "internal"
+        for name in abi.SUPPORT_SYMBOLS:
+            module.get_function(name).linkage = "weak_odr"
+        module.triple = target.triple
+        return str(module)
+
+
+def _support_text(target: Target) -> str:
     source = resources.files(__package__).joinpath("support.ll").read_text()
     offsets = {field[0]: getattr(abi.Context, field[0]).offset for field in abi.Context._fields_}
-    text = Template(source).substitute(
-        offsets, alignment=abi.ALIGNMENT, max_threads=MAX_THREADS, pause=_PAUSE[target.architecture]
-    )
-    return object_code(text, target)
+    return Template(source).substitute(
+        offsets, alignment=abi.ALIGNMENT, max_threads=MAX_THREADS, max_depth=abi.MAX_DEPTH,
+        pause=_PAUSE[target.architecture],
+    )  # fmt: skip
 
 
-def _machine(target: Target, optimize: bool) -> Any:
+def _machine(target: Target, level: int) -> Any:
     """A machine for the baseline CPU; each function names the features that it may use."""
     return (
         llvm()
         .Target.from_triple(target.triple)
-        .create_target_machine(
-            cpu=target.baseline_cpu, opt=2 * optimize, reloc="pic", codemodel="small"
-        )
+        .create_target_machine(cpu=target.baseline_cpu, opt=level, reloc="pic", codemodel="small")
     )
 
 
 @contextmanager
-def _optimized(text: str, machine: Any, optimize: bool) -> Iterator[Any]:
+def _optimized(text: str, machine: Any, level: int) -> Iterator[Any]:
     binding = llvm()
     # A context of its own gives the module's types and constants back. The module must go first,
     # which the garbage collector would not see to once a traceback holds both in a cycle.
     with binding.create_context() as context, binding.parse_assembly(text, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
-        if optimize:
-            options = binding.create_pipeline_tuning_options(speed_level=2)
+        if level:
+            options = binding.create_pipeline_tuning_options(speed_level=level)
             # The schedule has made these decisions, and a second opinion costs compile time.
             options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
             with binding.create_pass_builder(machine, options) as builder:

@@ -93,7 +93,7 @@ define i32 @tensormill_enter(ptr %context, ptr %nested) #0 {
   %depth_slot = getelementptr i8, ptr %context, i64 $depth
   %depth = load i64, ptr %depth_slot
   ; A frame holds at most 32 KiB of buffers, and a thread's stack is 8 MiB as a rule.
-  %has_room = icmp ult i64 %depth, 200
+  %has_room = icmp ult i64 %depth, $max_depth
   br i1 %has_room, label %copy, label %fail
 copy:
   %shown_end = add i64 $shown, 32

@@ -1,0 +1,100 @@
+"""The registry of back ends, by the kind of target, and the code that any of them makes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tensormill.codegen import c, llvm
+from tensormill.ir import IRModule
+from tensormill.runtime.native_code import NativeCode
+from tensormill.target import Target
+from tensormill.tir import PrimFunc
+
+
+@dataclass(frozen=True)
+class Backend:
+    language: str  # the suffix of its source files
+    module_text: Callable[[IRModule, Target], str]  # of a lowered module
+    symbol_of: Callable[[str, PrimFunc], str]
+    object_code: Callable[[str, Target, bool], bytes]  # (text, target, whether to optimize)
+    assembly: Callable[[str, Target], str]
+    # The text, with a library's description and with all that it calls outside the C library.
+    standalone: Callable[[str, Target, bytes], str]
+    before_lowering: Callable[[IRModule], IRModule] = lambda mod: mod
+    needs_toolchain: bool = False  # then it compiles only when the code is needed
+
+
+_BACKENDS = {
+    "llvm": Backend(
+        "ll", llvm.module_text, llvm.symbol_of, llvm.object_code, llvm.assembly, llvm.standalone
+    ),
+    "c": Backend(
+        "c", c.module_text, c.symbol_of, c.object_code, c.assembly, c.standalone,
+        before_lowering=c.SerializeVectorLoops(), needs_toolchain=True,
+    ),
+}  # fmt: skip
+
+
+def backend_for(target: Target) -> Backend:
+    return _BACKENDS[target.kind.name]
+
+
+def native_code(
+    lowered: IRModule, target: Target, kernels: Sequence[bytes] = (), optimize: bool = True
+) -> NativeCode:
+    """The code of a lowered module, with the objects of the `kernels` that it calls."""
+    backend = backend_for(target)
+    entries = {
+        func.attrs["global_symbol"]: backend.symbol_of(name, func)
+        for name, func in lowered.functions_of(PrimFunc).items()
+        if "global_symbol" in func.attrs
+    }
+    source = _Source(backend.module_text(lowered, target), target, optimize, tuple(kernels))
+    objects = _Objects(source) if backend.needs_toolchain else source.objects
+    support = llvm.support_object(target)
+    return NativeCode(target.triple, target.features, support, objects, entries, source)
+
+
+@dataclass
+class _Source:
+    module_text: str
+    target: Target
+    optimize: bool
+    kernels: tuple[bytes, ...]
+
+    @property
+    def language(self) -> str:
+        return backend_for(self.target).language
+
+    @cached_property
+    def objects(self) -> tuple[bytes, ...]:
+        return self._file("o", self.module_text), *self.kernels
+
+    def text(self, fmt: str) -> str:
+        return self._file(fmt, self.module_text).decode()
+
+    def standalone(self, fmt: str, description: bytes) -> bytes:
+        complete = backend_for(self.target).standalone(self.module_text, self.target, description)
+        return self._file(fmt, complete)
+
+    def _file(self, fmt: str, text: str) -> bytes:
+        backend = backend_for(self.target)
+        if fmt == "o":
+            return backend.object_code(text, self.target, self.optimize)
+        return (backend.assembly(text, self.target) if fmt == "s" else text).encode()
+
+
+@dataclass
+class _Objects(Sequence[bytes]):
+    """The objects of a source, which is compiled when one of them is asked for."""
+
+    source: _Source
+
+    def __len__(self) -> int:
+        return 1 + len(self.source.kernels)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.source.objects[index]

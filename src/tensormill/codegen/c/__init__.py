@@ -1,0 +1,6 @@
+"""The emitter of the C family of languages, and the back end for C itself."""
+
+from tensormill.codegen.c.compiler import assembly, object_code, standalone
+from tensormill.codegen.c.dialect import C, Dialect
+from tensormill.codegen.c.module import module_text, symbol_of
+from tensormill.codegen.c.serial_loops import SerializeVectorLoops

@@ -1,0 +1,132 @@
+"""Getting code out of a module: as text, as an object file, or as a shared library."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensormill.base import toolchain
+from tensormill.base.errors import FileError, InvalidValueError, UnsupportedError
+from tensormill.base.files import PathLike, reading, writing
+from tensormill.base.version import __version__
+from tensormill.runtime import library_file
+from tensormill.runtime.abi import ABI_VERSION
+from tensormill.runtime.native_code import NativeCode, Source
+
+_SPELLINGS = {"asm": "s", "obj": "o", "cc": "c", "cpp": "c"}
+
+
+class Exportable:
+    """The methods of `Module` that write its code out."""
+
+    code: NativeCode
+    constants: np.ndarray
+    imports: list[Any]
+
+    def get_source(self, fmt: str = "") -> str:
+        """The code as "ll" (LLVM IR), "c" or "asm". The default is the target's own language."""
+        source = self._source()
+        return source.text(_chosen(fmt or source.language, [source.language, "s"]))
+
+    inspect_source = get_source
+
+    def save(self, file_name: PathLike, fmt: str = "") -> None:
+        """Write a .o, .s, .ll or .c file, from which a linker can make a library that loads."""
+        source = self._source()
+        fmt = _chosen(fmt or Path(file_name).suffix[1:], [source.language, "s", "o"])
+        if source.kernels:
+            raise UnsupportedError(
+                "the module has several object files, and does not fit in one",
+                hint="use export_library",
+            )
+        content = source.standalone(fmt, self._description())
+        with writing(file_name) as file:
+            file.write(content)
+
+    write_to_file = save
+
+    def export_library(
+        self,
+        file_name: PathLike,
+        fcompile: Callable[..., Any] | None = None,
+        addons: Sequence[PathLike] | None = None,
+        workspace_dir: PathLike | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        """Write a shared library for `load_module`. A failure leaves an earlier file as it was.
+
+        `fcompile(output, files, **kwargs)` links. Without it, `kwargs` may give `cc` and `options`.
+        `addons` are more files for the linker, and `workspace_dir` keeps the object files.
+        """
+        name = Path(file_name).name
+        if fcompile is None and name.endswith((".tar", ".wasm", ".dll", ".a", ".o", ".mill")):
+            raise UnsupportedError(f"cannot export {name}", hint="a library's name ends in .so")
+        source = self._source()
+        images = [source.standalone("o", self._description()), *source.kernels]
+        with writing(file_name) as file, tempfile.TemporaryDirectory() as folder:
+            paths = [Path(workspace_dir or folder, f"lib{n}.o") for n in range(len(images))]
+            for path, image in zip(paths, images):
+                with writing(path) as part:
+                    part.write(image)
+            output = Path(tempfile.mkdtemp(dir=folder), name)
+            inputs = [os.fspath(path) for path in (*paths, *(addons or ()))]
+            result = (fcompile or _link)(str(output), inputs, **kwargs)
+            if not output.is_file():
+                raise FileError(f"cannot write {file_name}: the linker made no file")
+            with reading(output) as linked:
+                file.write(library_file.sealed(linked.read(), file_name))
+            os.fchmod(file.fileno(), output.stat().st_mode)
+        return result
+
+    def _source(self) -> Source:
+        if self.code.source is None:
+            raise UnsupportedError(
+                "a module that was loaded from a file has no source, and cannot be written again",
+                hint="build it again, or copy the file",
+            )
+        return self.code.source
+
+    def _description(self) -> bytes:
+        if self.imports:
+            raise UnsupportedError(
+                "a module that imports others cannot be written out",
+                hint="build their functions as one IRModule, or export each by itself",
+            )
+        manifest = {
+            "written_by": __version__,
+            "abi_version": ABI_VERSION,
+            "triple": self.code.triple,
+            "cpu_features": self.code.features,
+            "entries": self.code.entries,
+        }
+        return library_file.description(manifest, [self.constants.tobytes(), self.code.support])
+
+
+def _chosen(fmt: str, available: Sequence[str]) -> str:
+    name = _SPELLINGS.get(fmt, fmt)
+    if name not in available:
+        raise InvalidValueError(
+            f"this module cannot be written as {fmt!r}",
+            hint=f"its formats are {', '.join(map(repr, available))}",
+        )
+    return name
+
+
+def _link(
+    output: str,
+    inputs: Sequence[str],
+    options: Sequence[str] | str | None = None,
+    cc: str | None = None,
+    **unknown: Any,
+) -> None:
+    if unknown:
+        raise InvalidValueError(f"export_library has no argument {next(iter(unknown))!r}")
+    command = toolchain.command_of(cc) if cc else toolchain.compiler("linking a library")
+    flags = shlex.split(options) if isinstance(options, str) else options or ()
+    toolchain.link_shared(command, output, inputs, flags)

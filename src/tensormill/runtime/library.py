@@ -1,0 +1,80 @@
+"""Loading a shared library that `Module.export_library` wrote."""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensormill.base.errors import FileError, UnsupportedError
+from tensormill.base.files import PathLike, reading
+from tensormill.runtime import library_file, ndarray
+from tensormill.runtime.abi import ABI_VERSION, POOL_POINTER
+from tensormill.runtime.module import Module
+from tensormill.runtime.native_code import NativeCode
+
+_opened: dict[str, ctypes.CDLL] = {}  # by content; a library is never closed
+
+
+@dataclass(frozen=True)
+class _SharedLibrary(NativeCode):
+    addresses: dict[str, int] = field(default_factory=dict)
+
+    def load(self) -> Any:
+        return self.addresses
+
+
+def load_module(path: PathLike, fmt: str = "", *, threads: int | None = None) -> Module:
+    """Load a library. It is checked first, and the file may be replaced afterwards."""
+    if fmt not in ("", "so", "dylib", "dso"):
+        raise UnsupportedError(f"cannot load the format {fmt!r}", hint="use export_library")
+    with reading(path) as file:
+        content = file.read()
+    manifest, sections = library_file.read(content, path)
+    if manifest.get("abi_version") != ABI_VERSION:
+        raise FileError(
+            f"{path} was exported by tensormill {manifest.get('written_by')}, "
+            "whose calling convention differs",
+            hint="export the library again",
+        )
+    try:
+        constants, support = sections
+        features, entries = tuple(manifest["cpu_features"]), dict(manifest["entries"])
+        code = _SharedLibrary(manifest["triple"], features, support, (), entries)
+    except (KeyError, TypeError, ValueError) as error:
+        raise library_file.damaged(path, "its description is incomplete") from error
+    code.require_runnable()
+    library = _open(content, path)
+    for name, symbol in entries.items():
+        try:
+            code.addresses[symbol] = ctypes.cast(library[symbol], ctypes.c_void_p).value or 0
+        except AttributeError:
+            raise FileError(f"{path} lacks the code of {name!r}, or hides it") from None
+    if hasattr(library, POOL_POINTER):  # or else it runs its parallel loops serially
+        pool = code.shared_support()["tensormill_parallel_for"]
+        ctypes.c_void_p.in_dll(library, POOL_POINTER).value = pool
+    aligned = np.asarray(ndarray.empty((len(constants),), "uint8"))
+    aligned[:] = np.frombuffer(constants, np.uint8)
+    return Module(code, aligned, threads)
+
+
+def _open(content: bytes, path: PathLike) -> ctypes.CDLL:
+    """The system knows a library by its path, and would serve old code. So it gets a copy."""
+    digest = hashlib.sha256(content).hexdigest()
+    if digest not in _opened:
+        copy = Path(digest)
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                copy = Path(folder, f"{digest}.so")
+                copy.write_bytes(content)
+                _opened[digest] = ctypes.CDLL(str(copy))
+        except OSError as error:
+            reason = str(error).removeprefix(f"{copy}: ")
+            hint = "TMPDIR must allow programs to run" if "map segment" in reason else None
+            raise FileError(f"cannot load {path}: {reason}", hint=hint) from error
+    return _opened[digest]

@@ -1,0 +1,121 @@
+"""Reading a target's description: "llvm -mcpu=haswell", or the same as a dict or as JSON."""
+
+from __future__ import annotations
+
+import json
+import operator
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tensormill.base.errors import (
+    InvalidTypeError,
+    InvalidValueError,
+    UnsupportedError,
+    did_you_mean,
+)
+from tensormill.base.host import MAX_THREADS
+
+
+def _word(value: Any) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"[^\s,]+", value):
+        raise ValueError("a name")
+    return value
+
+
+def _name(value: Any) -> str:
+    return _word(value).lower()
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    parts = value.split(",") if isinstance(value, str) else value
+    try:
+        return tuple(map(_name, parts))
+    except (TypeError, ValueError):
+        raise ValueError("a list of names") from None
+
+
+def _number(least: int, greatest: int) -> Callable[[Any], int]:
+    def read(value: Any) -> int:
+        try:
+            number = int(value) if isinstance(value, str) else operator.index(value)
+        except (TypeError, ValueError):
+            number = least - 1
+        if not least <= number <= greatest:
+            raise ValueError(f"a whole number from {least} to {greatest}")
+        return number
+
+    return read
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "device": _name,
+    "keys": _names,
+    "mattr": _names,
+    "mcpu": _name,
+    "model": _word,
+    "mtriple": _name,
+    "num-cores": _number(1, MAX_THREADS),
+    "opt-level": _number(0, 3),
+    "tag": _word,
+}
+_NOT_SUPPORTED = re.compile(
+    r"libs|system-lib|runtime|executor|link-params|unpacked-api|interface-api|fast-math.*|jit|"
+    r"mabi|march|mfloat-abi|cl-opt|vector-width"
+)
+
+
+def as_config(description: object) -> dict[str, Any]:
+    """The description as a dict with a "kind". Its other entries are not yet checked."""
+    if isinstance(description, str) and description.lstrip().startswith("{"):
+        try:
+            description = json.loads(description)
+        except ValueError as error:
+            raise InvalidValueError(f"the target {description!r} is not JSON: {error}") from None
+    if isinstance(description, str):
+        return _from_words(description)
+    if not isinstance(description, Mapping):
+        raise InvalidTypeError(
+            f"a target is a string, a dict or a Target, not a {type(description).__name__}"
+        )
+    if not isinstance(description.get("kind"), str):
+        raise InvalidValueError(f'the target {dict(description)!r} needs a name as its "kind"')
+    return dict(description)
+
+
+def _from_words(description: str) -> dict[str, Any]:
+    kind, *words = description.split() or [""]
+    config = {"kind": kind}
+    while words:
+        word = words.pop(0)
+        key, equals, value = word.lstrip("-").partition("=")
+        if not word.startswith("-"):
+            raise InvalidValueError(
+                f"cannot understand {word!r} in the target {description!r}",
+                hint="an option is written as -name=value",
+            )
+        if not equals and words and not words[0].startswith("-"):
+            value = words.pop(0)
+        if key.lower() in config:
+            raise InvalidValueError(f"the target {description!r} gives -{key} twice")
+        config[key.lower()] = value.strip("'\"")
+    return config
+
+
+def checked_options(config: Mapping[str, Any]) -> dict[str, Any]:
+    options = {}
+    for key, value in config.items():
+        if _NOT_SUPPORTED.fullmatch(str(key)):
+            raise UnsupportedError(f"the target option -{key} is not supported", hint="drop it")
+        if key not in _READERS:
+            raise InvalidValueError(
+                f"cannot understand '-{key}' in the target",
+                hint=did_you_mean(str(key), _READERS) or f"the options are {', '.join(_READERS)}",
+            )
+        try:
+            options[key] = _READERS[key](value)
+        except ValueError as wanted:
+            raise InvalidValueError(
+                f"the target option -{key} must be {wanted}, not {value!r}"
+            ) from None
+    return options
