@@ -143,7 +143,8 @@ def build_model(
 
 
 def _link(mod: IRModule, objects: Sequence[bytes], target: Target, optimize: bool) -> NativeCode:
-    lowered = lower(backend_for(target).before_lowering(mod))
+    with target:
+        lowered = lower(backend_for(target).before_lowering(mod))
     return native_code(lowered, target, objects, optimize)
 
 

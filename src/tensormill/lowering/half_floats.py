@@ -112,10 +112,10 @@ class _Lowerer:
         return self._narrow(value, dtype) if dtype.is_half else value
 
     def _narrow(self, value: PrimExpr, dtype: DataType) -> PrimExpr:
-        """The bits of `value` as a `dtype`. As in ml_dtypes, bfloat16 goes by way of float32."""
+        """The bits of the `dtype` that is nearest to `value`."""
+        single = _as_float32(value)
         if dtype.scalar is not FLOAT16:
-            return _narrow_to_bfloat16(value.astype(FLOAT32)).astype(_BITS)
-        single = _round_to_odd(value) if value.dtype.scalar is FLOAT64 else value.astype(FLOAT32)
+            return _narrow_to_bfloat16(single).astype(_BITS)
         if self.is_native:
             return op.reinterpret(_BITS, single.astype(FLOAT16))
         return _narrow_to_float16(single).astype(_BITS)
@@ -150,8 +150,17 @@ def _drop_bits(bits: PrimExpr, count: int) -> PrimExpr:
     return (bits + ((1 << count - 1) - 1) + (bits >> count & 1)) >> count
 
 
-def _round_to_odd(double: PrimExpr) -> PrimExpr:
-    """A float32 that rounds on to fewer bits just as `double` itself would."""
+def _as_float32(value: PrimExpr) -> PrimExpr:
+    """A float32 that rounds on to 16 bits just as `value` itself would.
+
+    What is cut off sets the last bit that is kept, so no value becomes a tie that was not one.
+    """
+    if value.dtype.bits < 32 or value.dtype.scalar is FLOAT32:
+        return value.astype(FLOAT32)
+    if value.dtype.is_integer and value.dtype.bits == 64:
+        shortened = (value >> 11 | (value & 0x7FF != 0)) << 11
+        value = op.select(op.abs(value.astype(FLOAT64)) < 2.0**53, value, shortened)
+    double = value.astype(FLOAT64)
     nearest = double.astype(FLOAT32)
     back = tir.Cast(double.dtype, nearest)
     truncated = op.reinterpret("uint32", nearest) - (op.abs(back) > op.abs(double)).astype("uint32")
