@@ -5,6 +5,14 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+
+class Diagnostic(NamedTuple):
+    """One fault: what it is, and its span, if that is known."""
+
+    location: Any
+    message: str
 
 
 class TVMError(RuntimeError):
@@ -25,17 +33,30 @@ class TVMError(RuntimeError):
     def describe(self, subject: object) -> str:
         return str(subject)
 
-    def __str__(self) -> str:
+    @property
+    def message(self) -> str:
+        """What is wrong, without the place and the hint."""
+        return self.filled(self.args[0])
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        return [Diagnostic(self.at, self.message)]
+
+    def filled(self, template: str) -> str:
         names = {key: self.describe(subject) for key, subject in self.subjects.items()}
-        message, hint = self.args[0], self.hint or ""
-        if names:
-            message, hint = message.format(**names), hint.format(**names)
-        lines = [message]
+        return template.format(**names) if names else template
+
+    def __str__(self) -> str:
+        lines = [self.message]
         if self.at is not None:
-            lines.append(f"  at {self.at}")
-        if hint:
-            lines.append(f"hint: {hint}")
+            lines.append(self.at.excerpt() if hasattr(self.at, "excerpt") else f"  at {self.at}")
+        if self.hint:
+            lines.append(f"hint: {self.filled(self.hint)}")
         return "\n".join(lines)
+
+
+class DiagnosticError(TVMError):
+    """A script is at fault. `diagnostics` says where and why."""
 
 
 class InvalidValueError(TVMError, ValueError):

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
 from tensormill.ir.node import Node, node
-from tensormill.ir.printer import Printable, Printer, expression, identifier, statement
+from tensormill.ir.printer import Printable, Printer, expression, identifier, statement, unused_name
 
 F = TypeVar("F", bound="BaseFunc")
 
@@ -135,14 +135,24 @@ def _name(key: str | GlobalVar) -> str:
 
 @expression.register
 def _(var: GlobalVar, printer: Printer) -> str:
-    return f"Module.{identifier(var.name_hint)}"
+    known = printer.functions.get(var.name_hint)
+    return known[0] if known else f"Module.{identifier(var.name_hint)}"
 
 
 @statement.register
 def _(mod: IRModule, printer: Printer) -> None:
+    title = identifier(printer.own_name) if printer.own_name else "Module"
+    spellings: dict[str, str] = {}
+    taken = {name for name in mod if identifier(name) == name}
+    for name in mod:
+        spellings[name] = name if identifier(name) == name else unused_name(identifier(name), taken)
+        taken.add(spellings[name])
+        printer.functions[name] = f"{title}.{spellings[name]}", mod[name]
     printer.line("@I.ir_module")
-    with printer.indented("class Module"):
+    with printer.indented(f"class {title}"):
+        if mod.attrs:
+            printer.line(printer.call("I.module_attrs", mod.attrs))
         for position, name in enumerate(mod):
             if position:
                 printer.line("")
-            statement.dispatch(type(mod[name]))(mod[name], printer, identifier(name))
+            statement.dispatch(type(mod[name]))(mod[name], printer, name, spellings[name])

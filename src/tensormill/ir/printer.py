@@ -12,8 +12,18 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from enum import Enum
 from functools import singledispatch
+from typing import Any
 
-_RESERVED = frozenset({"T", "R", "I", "Module", "metadata", "range", *keyword.kwlist})
+from tensormill.base.errors import InvalidValueError, UnsupportedError, did_you_mean
+
+_RESERVED = frozenset({"T", "R", "I", "Module", "metadata", "range", "float", *keyword.kwlist})
+_PREFIXES = {"tir_prefix": "T", "ir_prefix": "I", "relax_prefix": "R"}
+_STRING_OR_PREFIX = re.compile(r'"(?:[^"\\]|\\.)*"|(?<![\w.])[TIR](?=\.)')
+# TVM's options that only choose between two spellings of the same program.
+_HINTS = (
+    "show_meta", "module_alias", "buffer_dtype", "int_dtype", "float_dtype", "verbose_expr",
+    "show_all_struct_info", "num_context_lines",
+)  # fmt: skip
 
 
 class Printable:
@@ -21,28 +31,73 @@ class Printable:
 
     __slots__ = ()
 
-    def script(self) -> str:
-        printer = Printer()
+    def script(
+        self,
+        *,
+        name: str | None = None,
+        indent_spaces: int = 4,
+        print_line_numbers: bool = False,
+        syntax_sugar: bool = True,
+        **options: Any,
+    ) -> str:
+        """`options` may also give `tir_prefix`, `ir_prefix` and `relax_prefix`."""
+        for key, value in options.items():
+            if value and key not in (*_PREFIXES, *_HINTS):
+                hint = did_you_mean(key, [*_PREFIXES, *_HINTS, "name", "indent_spaces"])
+                raise UnsupportedError(f"the printer has no option {key!r}", hint=hint)
+        if indent_spaces < 1:
+            raise InvalidValueError(f"indent_spaces must be at least 1, not {indent_spaces}")
+        prefixes = {old: options[key] for key, old in _PREFIXES.items() if key in options}
+        printer = Printer(name, " " * indent_spaces, syntax_sugar, prefixes.values())
         statement(self, printer)
-        return "\n".join(printer.lines)
+        lines = printer.lines
+        if prefixes:
+            lines = [_STRING_OR_PREFIX.sub(lambda m: prefixes.get(m[0], m[0]), x) for x in lines]
+        if print_line_numbers:
+            width = len(str(len(lines)))
+            lines = [f"{number:>{width}} {line}" for number, line in enumerate(lines, 1)]
+        return "\n".join(lines)
 
-    def show(self) -> None:
-        print(self.script())
+    def show(self, style: str | None = None, black_format: Any = None, **options: Any) -> None:
+        """Print `script(**options)`. The text is plain, so `style` and `black_format` are hints."""
+        print(self.script(**options))
 
     def __repr__(self) -> str:
         return self.script()
 
 
+class Text(str):
+    """Script that is finished, as opposed to a string in it."""
+
+
 class Printer:
-    def __init__(self) -> None:
+    def __init__(
+        self,
+        own_name: str | None = None,
+        indent: str = "    ",
+        uses_sugar: bool = True,
+        taken: Iterable[str] = (),
+    ) -> None:
+        self.own_name = own_name  # what the user calls the function or module
+        self.uses_sugar = uses_sugar
+        self.is_in_function = False  # if not, the text is a fragment, and declares nothing
         self.lines: list[str] = []
         self.metadata: dict[int, int] = {}  # by id, the number of each value too big to print
+        self.functions: dict[str, tuple[str, Any]] = {}  # of the module: text and function by name
+        self.notes: dict[Any, Any] = {}  # what a declaration leaves for the uses of its variable
+        self._indent = indent
         self._depth = 0
         self._names: dict[int, str] = {}
-        self._taken: set[str] = set()
+        self._taken: set[str] = {*taken, own_name or ""}
+
+    @contextmanager
+    def function(self) -> Iterator[None]:
+        outer, self.is_in_function = self.is_in_function, True
+        yield
+        self.is_in_function = outer
 
     def line(self, text: str) -> None:
-        self.lines.append("    " * self._depth + text if text else "")
+        self.lines.append(self._indent * self._depth + text if text else "")
 
     @contextmanager
     def indented(self, header: str) -> Iterator[None]:
@@ -114,6 +169,8 @@ def unused_name(name: str, taken: Collection[str]) -> str:
 def expression(value: object, printer: Printer) -> str:
     """The text of a node or a plain value, on one line."""
     match value:
+        case Text():
+            return str(value)
         case Enum():
             return printer.text(value.value)
         case str():

@@ -2,21 +2,46 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
 
 class Span(NamedTuple):
-    """A place in the user's input: a line of a source file, or a node of a model."""
+    """A place in the user's input: some characters of a source file, or a node of a model.
+
+    Lines and columns count from 1, and `end_column` is the first column after the place. `text`
+    is the first line, kept because a notebook cell or a string cannot be read again later.
+    """
 
     source_name: str
     line: int = 0
+    end_line: int = 0
+    column: int = 0
+    end_column: int = 0
+    text: str = ""
 
     def __str__(self) -> str:
         return f"{self.source_name}:{self.line}" if self.line else self.source_name
+
+    def excerpt(self) -> str:
+        """The place as an error shows it: the source line over a row of carets, if it is known."""
+        if not self.text:
+            return f"  at {self}"
+        text = self.text.rstrip().replace("\t", " ")
+        indent, start = len(text) - len(text.lstrip()), max(self.column - 1, 0)
+        end = self.end_column - 1 if self.end_line == self.line else len(text)
+        carets = " " * _width(text[indent:start]) + "^" * max(_width(text[start:end]), 1)
+        return f"  {self} | {text[indent:]}\n  {' ' * _width(str(self))} | {carets}"
 
     @staticmethod
     def join(spans: Iterable[Span | None]) -> Span | None:
         """One span that names each of `spans`, for a node made from several."""
         names = dict.fromkeys(str(span) for span in spans if span is not None)
         return Span(", ".join(names)) if names else None
+
+
+def _width(text: str) -> int:
+    """How many cells of a terminal `text` fills."""
+    spacing = (char for char in text if not unicodedata.combining(char))
+    return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in spacing)

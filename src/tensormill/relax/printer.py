@@ -4,19 +4,10 @@ from __future__ import annotations
 
 from tensormill import tir
 from tensormill.ir import Op, walk
-from tensormill.ir.printer import Printer, expression, statement
+from tensormill.ir.printer import Printer, Text, expression, statement
 from tensormill.relax import expr as e
 from tensormill.relax.kernel_call import KernelCall
 from tensormill.tir.printer import declare_shape_vars
-
-
-class _Text(str):
-    """Script that is finished, as opposed to a string in it."""
-
-
-@expression.register
-def _(text: _Text, p: Printer) -> str:
-    return str(text)
 
 
 def _plain(value: object, p: Printer, quoted: bool = False) -> object:
@@ -32,7 +23,7 @@ def _struct_info(info: e.StructInfo, p: Printer, quoted: bool = False) -> str:
     if isinstance(info, e.TensorStructInfo):
         return p.call("R.Tensor", _plain(info.shape, p, quoted), info.dtype)
     assert isinstance(info, e.TupleStructInfo)
-    return p.call("R.Tuple", *(_Text(_struct_info(field, p, quoted)) for field in info.fields))
+    return p.call("R.Tuple", *(Text(_struct_info(field, p, quoted)) for field in info.fields))
 
 
 expression.register(e.StructInfo, _struct_info)
@@ -59,7 +50,7 @@ def _(values: e.Tuple, p: Printer) -> str:
 @expression.register
 def _(call: e.Call, p: Printer) -> str:
     if kernel := KernelCall.match(call):
-        tir_vars = _Text(p.call("R.shape", list(kernel.tir_vars))) if kernel.tir_vars else None
+        tir_vars = Text(p.call("R.shape", list(kernel.tir_vars))) if kernel.tir_vars else None
         return p.call("R.call_tir", *call.args[:2], out_sinfo=kernel.result, tir_vars=tir_vars)
     callee = call.op.name.replace("relax.", "R.") if isinstance(call.op, Op) else p.text(call.op)
     fields = call.attrs.node_fields if call.attrs else ()
@@ -88,13 +79,14 @@ def _(block: e.DataflowBlock, p: Printer) -> None:
 
 
 @statement.register
-def _(func: e.Function, p: Printer, name: str = "main") -> None:
+def _(func: e.Function, p: Printer, name: str = "main", spelling: str | None = None) -> None:
     with p.scope():
         params = ", ".join(
             f"{p.text(v)}: {_struct_info(v.struct_info, p, True)}" for v in func.params
         )
         p.line("@R.function")
-        with p.indented(f"def {name}({params}) -> {_struct_info(func.ret_struct_info, p, True)}"):
+        result = _struct_info(func.ret_struct_info, p, True)
+        with p.indented(f"def {spelling or name}({params}) -> {result}"):
             if func.attrs:
                 p.line(p.call("R.func_attr", func.attrs))
             declare_shape_vars(walk(func, tir.Var), p)

@@ -1,0 +1,75 @@
+"""Building TensorIR. Every dtype and every builder of `tensormill.tir` is found here too."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from tensormill.base.aliases import MissingName
+from tensormill.base.errors import did_you_mean
+from tensormill.script.ir_builder.base import meta_var
+from tensormill.script.ir_builder.tir import axis, values
+from tensormill.script.ir_builder.tir.blocks import block, block_attr, init, reads, where, writes
+from tensormill.script.ir_builder.tir.buffers import (
+    Buffer,
+    alloc_buffer,
+    allocate,
+    buffer,
+    buffer_store,
+    decl_buffer,
+    match_buffer,
+)
+from tensormill.script.ir_builder.tir.functions import (
+    arg,
+    func_attr,
+    func_name,
+    func_ret,
+    prim_func,
+)
+from tensormill.script.ir_builder.tir.loops import (
+    env_thread,
+    grid,
+    launch_thread,
+    parallel,
+    serial,
+    thread_binding,
+    unroll,
+    vectorized,
+)
+from tensormill.script.ir_builder.tir.statements import (
+    Assert,
+    Else,
+    If,
+    LetStmt,
+    Then,
+    While,
+    attr,
+    evaluate,
+    message,
+    sequence,
+)
+from tensormill.script.ir_builder.tir.values import (
+    Call,
+    Let,
+    extent_from,
+    handle,
+    iter_var,
+    target,
+    var,
+)
+
+
+def find(name: str, also: Iterable[str] = ()) -> Any:
+    """What `T.name` means. `also` has more names to suggest if it means nothing."""
+    if not name.startswith("_"):
+        found = globals()[name] if name in globals() else values.find(name)
+        if found is not None:
+            return found
+    raise MissingName(f"T has no {name!r}", hint=did_you_mean(name, [*__dir__(), *also]))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *values.names()})
+
+
+__getattr__ = find
