@@ -98,11 +98,6 @@ K = te.reduce_axis((0, 4))
 SHIFTED = te.compute((4,), lambda i: A[i + 1], "shifted")
 
 
-def triangular(i):
-    k = te.reduce_axis((0, i + 1))
-    return te.sum(A[k], k)
-
-
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
@@ -112,8 +107,7 @@ def triangular(i):
         (lambda: te.placeholder((2.5,)), "cannot have a dimension"),
         (lambda: te.compute((4, 4), lambda i: A[i]), "2 indices"),
         (lambda: te.compute((), lambda: te.sum(A[K], K) + 1), "whole body"),
-        (lambda: te.compute((4,), lambda i: te.sum(A[i], i)), "reduce_axis made"),
-        (lambda: te.compute((4,), triangular), "depends on another axis"),
+        (lambda: te.compute((4,), lambda i: te.sum(A[i], axis=i)), "reduce_axis made"),
         (lambda: te.sum(A[K], [K, K]), "twice"),
         (lambda: te.create_prim_func([SHIFTED]), "'A' is used, but is not an argument"),
         (lambda: te.create_prim_func(SHIFTED), "not a list"),

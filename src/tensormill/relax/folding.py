@@ -18,7 +18,6 @@ from tensormill.relax.expr import Call, Constant, Expr
 from tensormill.relax.kernel_call import assert_shape
 from tensormill.relax.op.create import TensorOf
 from tensormill.relax.operator import instantiate, operator_of
-from tensormill.te.reduction import Reduce
 from tensormill.te.tensor import ComputeOp
 from tensormill.tir import PrimExpr, builtin, op
 from tensormill.tir.arith import Analyzer
@@ -96,10 +95,15 @@ class _Expander:
             raise _NotKnown
         if not isinstance(tensor.op, ComputeOp):
             return self._inputs[tensor][int(np.ravel_multi_index(index, sizes)) if sizes else 0]
-        compute, body = tensor.op, tensor.op.body
+        compute, reduction = tensor.op, tensor.op.reduction
         axes = [axis.var for axis in (*compute.axis, *compute.reduce_axis)]
         steps = itertools.product(*(range(self._number(k.dom.extent)) for k in compute.reduce_axis))
-        source = body.source if isinstance(body, Reduce) else body
+        source = compute.body[tensor.value_index]
+        if reduction is not None:
+            is_plain = op.is_const(reduction.condition, 1) and not reduction.init
+            if not (is_plain and reduction.combiner.built_in):
+                raise _NotKnown
+            source = reduction.source[0]
         points = (
             {var: op.const(at, var.dtype) for var, at in zip(axes, (*index, *step))}
             for step in steps
@@ -107,7 +111,8 @@ class _Expander:
         terms = [self._expand(substitute(source, point)) for point in points]
         if not terms:
             raise _NotKnown
-        return self._simplify(functools.reduce(getattr(body, "combiner", op.add), terms))
+        combine: Any = op.add if reduction is None else reduction.combiner.built_in
+        return self._simplify(functools.reduce(combine, terms))
 
     def _expand(self, expr: Node) -> Any:
         match expr:

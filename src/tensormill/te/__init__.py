@@ -2,8 +2,21 @@
 
 from tensormill.base.aliases import lazy_names
 from tensormill.te.evaluate import evaluate
+from tensormill.te.external import ExternOp, extern, extern_primfunc
 from tensormill.te.prim_func import create_prim_func
-from tensormill.te.reduction import max, min, prod, reduce_axis, sum
-from tensormill.te.tensor import Tensor, compute, placeholder, scalar, size_var, var
+from tensormill.te.reduction import comm_reducer, max, min, prod, reduce_axis, sum, thread_axis
+from tensormill.te.tensor import (
+    ComputeOp,
+    Operation,
+    PlaceholderOp,
+    Tensor,
+    TensorSlice,
+    compute,
+    placeholder,
+    scalar,
+    size_var,
+    tag_scope,
+    var,
+)
 
 __getattr__ = lazy_names(__name__)

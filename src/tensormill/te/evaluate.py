@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from tensormill.base.errors import InvalidValueError
+from tensormill.ir import substitute
+from tensormill.te.external import ExternOp
 from tensormill.te.reduction import Reduce
 from tensormill.te.tensor import ComputeOp, Tensor, producers_first
-from tensormill.tir import Var
+from tensormill.tir import IterVar, Var, interpret, op
 from tensormill.tir.evaluate import Evaluator, numpy_function
+from tensormill.tir.stmt import make_prim_func
 
 # Points evaluated at once. Every subexpression takes an array of this size.
 _CHUNK = 1 << 18
@@ -25,19 +29,28 @@ def evaluate(
     dimensions = (pair for t, array in inputs.items() for pair in zip(t.shape, np.shape(array)))
     known = {n: size for n, size in dimensions if isinstance(n, Var)} | dict(sizes or {})
     variables = {var: var.dtype.numpy.type(size) for var, size in known.items()}
+    value = Evaluator(variables, arrays.__getitem__)
+    operations = producers_first([output])
     with np.errstate(all="ignore"):
-        for tensor in producers_first([output]):
-            if isinstance(tensor.op, ComputeOp):
-                arrays[tensor] = _compute(tensor, tensor.op, arrays, variables)
+        for check in (check for operation in operations for check in operation.requirements):
+            value.check(check.condition, check.message, check.shown)
+        for operation in operations:
+            if not isinstance(operation, ComputeOp | ExternOp):
+                _require_input(operation.output(0), arrays.get(operation.output(0)), value)
+                continue
+            for tensor in operation.outputs:
+                arrays[tensor] = np.empty(list(map(value, tensor.shape)), tensor.dtype.numpy)
+            if isinstance(operation, ComputeOp):
+                _compute(operation, value)
             else:
-                _require_input(tensor, arrays.get(tensor), variables)
+                _run(operation, value)
     return arrays[output]
 
 
-def _require_input(tensor: Tensor, array: np.ndarray | None, variables: Mapping) -> None:
+def _require_input(tensor: Tensor, array: np.ndarray | None, value: Evaluator) -> None:
     if array is None:
         raise InvalidValueError(f"the placeholder {tensor.name!r} was given no value")
-    shape = tuple(int(size) for size in map(Evaluator(variables), tensor.shape))
+    shape = tuple(int(size) for size in map(value, tensor.shape))
     if (array.shape, array.dtype) != (shape, tensor.dtype.numpy):
         raise InvalidValueError(
             f"{tensor.name!r} must be {tensor.dtype} of shape {shape}, "
@@ -45,31 +58,80 @@ def _require_input(tensor: Tensor, array: np.ndarray | None, variables: Mapping)
         )
 
 
-def _compute(
-    tensor: Tensor, compute: ComputeOp, arrays: Mapping[Tensor, np.ndarray], variables: Mapping
-) -> np.ndarray:
-    axes, body = (*compute.axis, *compute.reduce_axis), compute.body
-    value = Evaluator(variables)
+def _run(extern: ExternOp, value: Evaluator) -> None:
+    buffers = {
+        x: op.decl_buffer(x.shape, x.dtype, x.name) for x in (*extern.inputs, *extern.outputs)
+    }
+    func = make_prim_func(list(buffers.values()), extern.body_over(buffers))
+    sizes = {var: op.const(size.item(), var.dtype) for var, size in value.variables.items()}
+    interpret(substitute(func, sizes), *map(value.array_of, buffers))
+
+
+def _compute(compute: ComputeOp, value: Evaluator) -> None:
+    reduction, rank = compute.reduction, len(compute.axis)
+    at_once = reduction is not None and reduction.combiner.built_in and not compute.is_ragged
+    axes = (*compute.axis, *(compute.reduce_axis if at_once else ()))
     ranges = [range(value(a.dom.min), value(a.dom.min + a.dom.extent)) for a in axes]
-    result = np.empty([len(each) for each in ranges[: tensor.ndim]], tensor.dtype.numpy)
-    if isinstance(body, Reduce) and not all(ranges):
-        result[...] = value(body.identity)
-    for chunk in _chunks(ranges, tensor.ndim) if all(ranges) else ():
+    for chunk in _chunks(ranges, rank) if all(ranges[:rank]) else ():
         grid = np.ix_(
             *(np.arange(r.start, r.stop, dtype=a.var.dtype.numpy) for r, a in zip(chunk, axes))
         )
-        evaluator = Evaluator(
-            {**variables, **{a.var: at for a, at in zip(axes, grid)}}, arrays.__getitem__
-        )
-        if isinstance(body, Reduce):
-            terms = np.broadcast_to(evaluator(body.source), [len(each) for each in chunk])
-            precise = np.float64 if body.dtype.is_float else body.dtype.numpy
-            over = tuple(range(tensor.ndim, len(axes)))
-            values = numpy_function(body.combiner).reduce(terms, axis=over, dtype=precise)
+        points = _binding(value, {a.var: at for a, at in zip(axes, grid)})
+        if reduction is None:
+            results = list(map(points, compute.body))
+        elif at_once:
+            results = [_reduce_at_once(reduction, points, chunk)]
         else:
-            values = evaluator(body)
-        result[tuple(slice(each.start, each.stop) for each in chunk[: tensor.ndim])] = values
-    return result
+            totals = _reduce_by_steps(reduction, points)
+            results = [totals[formula.value_index] for formula in compute.body]  # type: ignore[attr-defined]
+        place = tuple(slice(each.start, each.stop) for each in chunk[:rank])
+        for tensor, result in zip(compute.outputs, results):
+            value.array_of(tensor)[place] = result
+
+
+def _binding(value: Evaluator, more: Mapping[Var, Any]) -> Evaluator:
+    return Evaluator({**value.variables, **more}, value.array_of, value.mask)
+
+
+def _reduce_at_once(reduction: Reduce, points: Evaluator, chunk: Sequence[range]) -> Any:
+    """`points` spans the axes of the reduction too, which are the last of `chunk`."""
+    assert reduction.combiner.built_in is not None
+    combine, dtype = numpy_function(reduction.combiner.built_in), reduction.dtype
+    shape, rank = [len(each) for each in chunk], len(chunk) - len(reduction.axis)
+    start = np.broadcast_to(points(reduction.start[0]), shape[:rank] + [1] * len(reduction.axis))
+    if not all(shape):
+        return start.reshape(shape[:rank])
+    term = op.if_then_else(
+        reduction.condition, *reduction.source, *reduction.combiner.identity_element
+    )
+    total = combine.reduce(
+        np.broadcast_to(points(term), shape),
+        axis=tuple(range(rank, len(chunk))),
+        dtype=np.float64 if dtype.is_float else dtype.numpy,
+    )
+    return combine(start.reshape(shape[:rank]), total) if reduction.init else total
+
+
+def _reduce_by_steps(reduction: Reduce, points: Evaluator) -> list[Any]:
+    totals = list(map(points, reduction.start))
+    held = [Var("total", each.dtype) for each in reduction.source]
+    formulas = reduction.step(held)
+    for step in _steps(reduction.axis, points):
+        new = map(_binding(step, dict(zip(held, totals))), formulas)
+        totals = [np.where(step.mask, *pair) for pair in zip(new, totals)]
+    return totals
+
+
+def _steps(axes: Sequence[IterVar], points: Evaluator) -> Iterator[Evaluator]:
+    """`points` at each step of a reduction, masked to those whose range has that step."""
+    if not axes:
+        yield points
+        return
+    var, start = axes[0].var, points(axes[0].dom.min)
+    stop = start + points(axes[0].dom.extent)
+    for at in np.arange(np.min(start), np.max(stop), dtype=var.dtype.numpy):
+        step = _binding(points, {var: at}).where((start <= at) & (at < stop))
+        yield from _steps(axes[1:], step)
 
 
 def _chunks(ranges: Sequence[range], spatial: int) -> Iterator[Sequence[range]]:

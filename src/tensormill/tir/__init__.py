@@ -42,6 +42,7 @@ from tensormill.tir.expr import (
     Sub,
     Var,
 )
+from tensormill.tir.index_map import IndexMap
 from tensormill.tir.interpreter import interpret
 from tensormill.tir.op import (
     abs,
@@ -105,9 +106,7 @@ from tensormill.tir.op import (
     log1p,
     log2,
     logical_not,
-    max,
     max_value,
-    min,
     min_value,
     multiply,
     nearbyint,

@@ -7,7 +7,7 @@ What the operator needs of open dimensions, and cannot be proved, becomes an `R.
 
 from __future__ import annotations
 
-from tensormill import te, tir
+from tensormill import tir
 from tensormill.ir import structural_equal
 from tensormill.ir.transform import Pass
 from tensormill.relax.block_builder import BlockBuilder
@@ -15,6 +15,7 @@ from tensormill.relax.expr import Call, Expr, Function, Var
 from tensormill.relax.kernel_call import KernelCall, assert_shape, with_symbolic_params
 from tensormill.relax.mutator import Mutator, mutator_pass
 from tensormill.relax.operator import Instance, instantiate, operator_of
+from tensormill.te.prim_func import create_kernel
 from tensormill.te.tensor import PlaceholderOp
 
 
@@ -38,7 +39,7 @@ class _Legalizer(Mutator):
         }
         if instance not in self._kernels:
             self._assert(instance.requirements)
-            kernel, tir_vars = with_symbolic_params(te.create_prim_func([*passed, instance.output]))
+            kernel, tir_vars = with_symbolic_params(create_kernel([*passed, instance.output]))
             self._kernels[instance] = (
                 self.builder.add_func(kernel, operator.name).name_hint,
                 tir_vars,
