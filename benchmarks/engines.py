@@ -5,6 +5,7 @@ Idle thread pools spin, so engines in one process would slow each other down.
 
 from __future__ import annotations
 
+import contextlib
 import multiprocessing
 import os
 import signal
@@ -12,6 +13,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -20,6 +22,9 @@ import numpy as np
 from benchmarks.models import Feeds
 
 Runner = Callable[[Feeds], list[np.ndarray]]
+Loader = Callable[[], Runner]
+
+_TOLERANCE = 1e-4
 
 
 def _tensormill(path: Path, threads: int) -> Runner:
@@ -56,9 +61,9 @@ def _openvino(path: Path, threads: int) -> Runner:
 ENGINES = {"tensormill": _tensormill, "ONNX Runtime": _onnxruntime, "OpenVINO": _openvino}
 
 
-def _serve(pipe: Connection, name: str, path: Path, feeds: Feeds, threads: int) -> None:
+def _serve(pipe: Connection, load: Loader, feeds: Feeds) -> None:
     started = time.perf_counter()
-    run = ENGINES[name](path, threads)
+    run = load()
     pipe.send(time.perf_counter() - started)
     while seconds := pipe.recv():
         for _ in range(3):  # the other engines have emptied the caches
@@ -74,10 +79,10 @@ def _serve(pipe: Connection, name: str, path: Path, feeds: Feeds, threads: int) 
 class Engine:
     """A loaded model. `load_seconds` covers importing the engine and loading or compiling."""
 
-    def __init__(self, name: str, path: Path, feeds: Feeds, threads: int) -> None:
+    def __init__(self, load: Loader, feeds: Feeds) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, name, path, feeds, threads))
+        self._process = context.Process(target=_serve, args=(theirs, load, feeds))
         self._process.start()
         theirs.close()
         self.load_seconds: float = self._pipe.recv()
@@ -100,3 +105,46 @@ class Engine:
     def _signal(self, number: int) -> None:
         assert self._process.pid is not None
         os.kill(self._process.pid, number)
+
+
+@dataclass(frozen=True)
+class Race:
+    times: dict[str, list[float]]  # for each engine, one for each round
+    load_seconds: dict[str, float]
+    error: float  # the first engine's largest, relative to the second
+
+    def median(self, name: str) -> str:
+        return f"{statistics.median(self.times[name]) * 1e3:.1f} ms"
+
+    def speed(self, name: str, peer: str) -> str:
+        """The median over the rounds of that round's ratio."""
+        return f"{statistics.median(np.divide(self.times[peer], self.times[name])):.2f}×"
+
+
+def race(loaders: dict[str, Loader], feeds: Feeds, rounds: int, seconds: float) -> Race:
+    """Time the engines in alternating rounds. All must agree with the second in every round."""
+    ours, reference, *_ = order = list(loaders)
+    times: dict[str, list[float]] = {name: [] for name in order}
+    worst_error = 0.0
+    with contextlib.ExitStack() as stack:
+        engines = {
+            name: stack.enter_context(contextlib.closing(Engine(load, feeds)))
+            for name, load in loaders.items()
+        }
+        for _ in range(rounds):
+            outputs = {}
+            for name in order:
+                median, outputs[name] = engines[name].measure(seconds)
+                times[name].append(median)
+            errors = {name: _relative_error(outputs[name], outputs[reference]) for name in order}
+            for name, error in errors.items():
+                if not error < _TOLERANCE:
+                    raise SystemExit(f"{name} differs from {reference} by {error:.1e}")
+            worst_error = max(worst_error, errors[ours])
+            order.append(order.pop(0))
+    return Race(times, {name: each.load_seconds for name, each in engines.items()}, worst_error)
+
+
+def _relative_error(actual: list[np.ndarray], expected: list[np.ndarray]) -> float:
+    pairs = zip(actual, expected, strict=True)
+    return float(np.max([np.linalg.norm(a - e) / np.linalg.norm(e) for a, e in pairs]))
