@@ -1,0 +1,107 @@
+"""Replacing a tile of a kernel by the implementation of a tensor intrinsic."""
+
+from __future__ import annotations
+
+from tensormill.ir import Node, rewrite, rule, substitute, walk
+from tensormill.schedule.blockize import blockize_loop
+from tensormill.schedule.error import ScheduleError
+from tensormill.schedule.operands import refusing
+from tensormill.schedule.tensor_intrin import TensorIntrin
+from tensormill.schedule.tile_match import match_tile
+from tensormill.schedule.tree import Tree
+from tensormill.tir import (
+    Block,
+    BlockRealize,
+    Buffer,
+    BufferRegion,
+    For,
+    MatchBufferRegion,
+    PrimFunc,
+    Var,
+    builtin,
+    op,
+)
+from tensormill.tir.layout import strides_of
+
+
+def tensorize(
+    tree: Tree,
+    block_or_loop: BlockRealize | For,
+    tensor_intrin: str,
+    preserve_unit_iters: bool = True,
+) -> PrimFunc:
+    """Carry out a loop, or the body of a block, by the registered `TensorIntrin` of that name.
+
+    A loop is blockized first. The block keeps its axes and its init. Its body becomes that of the
+    implementation, whose buffers become views (`match_buffers`) of the tile's operands.
+
+    Refused, with the first difference, unless the loops, the expressions, and the dtypes and scopes
+    of the buffers are those of the description. Also refused if a tile may be partial, or if an
+    operand's strides are not those that the implementation declares.
+    """
+    with refusing("cannot tensorize"):
+        intrin = TensorIntrin.get(tensor_intrin)
+    assert intrin is not None
+    if isinstance(block_or_loop, For):
+        has_init = any(block.init is not None for block in walk(intrin.desc.body, Block))
+        func, outer = blockize_loop(tree, block_or_loop, keep_init=has_init)
+        tree = Tree(func)
+        block_or_loop = tree.blocks[outer.uid]
+    tile, known = block_or_loop, tree.inside(block_or_loop).analyzer
+    regions = match_tile(tile, known, intrin.desc, tensor_intrin)
+
+    impl = _renewed(tree, intrin.impl)
+    views = []
+    for described, view in zip(intrin.desc.buffers, impl.buffers):
+        _require_layout(tree, tile, impl, view, regions[described])
+        views.append(MatchBufferRegion(view, regions[described]))
+    body, root = impl.body, Block((), (), (), "", impl.body)
+    if isinstance(body, BlockRealize) and not body.iter_values and op.is_const(body.predicate, 1):
+        root = root if body.block.init else body.block
+    block = tile.block.replace(
+        body=root.body,
+        alloc_buffers=(*tile.block.alloc_buffers, *root.alloc_buffers),
+        match_buffers=(*tile.block.match_buffers, *views, *root.match_buffers),
+        annotations={**root.annotations, **tile.block.annotations},
+    )
+    return tree.edit({tile.block: block})
+
+
+def _renewed(tree: Tree, impl: PrimFunc) -> PrimFunc:
+    """A copy that shares no variable, statement or block with other uses of the intrinsic."""
+
+    @rule
+    def renew(block: Block) -> Block:
+        return block.replace(uid=0, name_hint=tree.unused_block_name(block.name_hint))
+
+    fresh = {var: var.replace() for var in walk(impl, Var)}
+    return rewrite(substitute(impl, fresh), [renew])
+
+
+def _require_layout(
+    tree: Tree, tile: BlockRealize, impl: PrimFunc, view: Buffer, source: BufferRegion
+) -> None:
+    """The strides that `view` fixes, or assumes by taking its address, must be the operand's."""
+    equal = tree.inside(tile).analyzer.can_prove_equal
+    actual = strides_of(source.buffer)[len(source.region) - len(view.shape) :]
+    users = (node for node in walk(impl.body, Node) if not isinstance(node, Buffer))
+    has_address = any(
+        child is view.data
+        or (getattr(node, "op", None) is builtin.ADDRESS_OF and child.buffer is view)  # type: ignore[attr-defined]
+        for node in users
+        for child in node.children()
+    )
+    if not view.strides and not has_address:
+        return
+    for axis, (wanted, found) in enumerate(zip(view.strides or strides_of(view), actual)):
+        if (
+            not isinstance(wanted, Var)
+            and not equal(view.shape[axis], 1)
+            and not equal(wanted, found)
+        ):
+            raise ScheduleError(
+                "cannot tensorize {block}: axis {axis} of {view} must have the stride {wanted}, "
+                "but in {source} it has {found}",
+                hint="declare its strides as variables, or stage the operand with cache_read",
+                block=tile, axis=axis, view=view, wanted=wanted, source=source.buffer, found=found,
+            )  # fmt: skip
