@@ -22,10 +22,11 @@ from tensormill.ir import walk
 from tensormill.tir.stmt import make_prim_func, sequence
 
 VECTORIZED = tir.ForKind.VECTORIZED
-NUMPY_NAMES = {"a" + name: "arc" + name for name in "sin cos tan sinh cosh tanh tan2".split()}
+INVERTIBLE = ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")
+NUMPY_NAMES = {f"a{name}": f"arc{name}" for name in INVERTIBLE}
 UNARY = "exp2 log2 log10 log1p tan sinh cosh asin acos atan asinh acosh atanh trunc fabs"
 UNARY += " isnan isinf isfinite"
-BINARY = "atan2 hypot nextafter fmod copysign pow"
+BINARY = "atan2 hypot nextafter fmod copysign pow logaddexp"
 
 
 def assert_gives(func, arguments, expected, rtol=0.0):
@@ -96,6 +97,26 @@ def test_division_by_zero_gives_zero():
     pairs = [(each, lambda a, b: b) for each in divisions]
     pairs += [of_first(lambda a, each=each: each(a, 0), np.zeros_like) for each in divisions]
     assert_matches(pairs, [np.int32([7, -7, 0, -(2**31)]), np.zeros(4, "int32")], 1)
+
+
+def test_a_fixed_point_product_is_rounded():
+    x, shift = np.int32([1000, -1000, 3, -3, 2**30]), np.int32([0, -2, 0, 1, -5])
+    pair = (
+        lambda x, s: tir.q_multiply_shift(x, 3 << 29, 31, s),
+        lambda x, s: np.floor(x * 0.75 * 2.0**s + 0.5),
+    )
+    assert_matches([pair], [x, shift], 1)
+
+
+def test_a_predicate_keeps_an_access_inside_its_buffer():
+    a = tir.decl_buffer([6], "int32")
+
+    def double(i):
+        active = tir.get_active_lane_mask("uint1x4", i * 4, 6)
+        return a.vstore(i * 4, a.vload(i * 4, "int32x4", active) * 2, active)
+
+    data = np.arange(6, dtype="int32")
+    assert_gives(make_prim_func([a], loop(2, double)), [data], [data * 2])
 
 
 def test_hints_do_not_change_the_result():

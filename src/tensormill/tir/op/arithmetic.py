@@ -302,6 +302,8 @@ def logical_not(condition: Any) -> e.PrimExpr:
 
 def conjuncts(condition: e.PrimExpr) -> list[e.PrimExpr]:
     """The conditions that `all` would join into `condition`."""
+    if isinstance(condition, e.Call) and condition.op is builtin.LIKELY:
+        return conjuncts(condition.args[0])
     if isinstance(condition, e.And):
         return conjuncts(condition.a) + conjuncts(condition.b)
     return [] if is_const(condition, 1) else [condition]

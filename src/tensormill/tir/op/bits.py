@@ -12,7 +12,7 @@ from tensormill.ir import Op
 from tensormill.tir import builtin
 from tensormill.tir import expr as e
 from tensormill.tir.op import arithmetic
-from tensormill.tir.op.arithmetic import const, convert, matched, wrapped
+from tensormill.tir.op.arithmetic import const, convert, int64, matched, wrapped
 from tensormill.tir.op.calls import call
 
 
@@ -80,6 +80,12 @@ def clz(x: Any) -> e.PrimExpr:
     return _on_integers(builtin.CLZ, lambda n: width - (n % 2**width).bit_length(), x)
 
 
+def q_multiply_shift(x: Any, y: Any, q: Any, s: Any) -> e.PrimExpr:
+    """`x * y * 2^s` as an int32, where `y` has `q` bits after the point. A tie rounds up."""
+    left, right = arithmetic.max(int64(s), 0), arithmetic.max(-int64(s), 0) + q
+    return ((int64(x) << left) * y + (1 << right - 1) >> right).astype(INT32)
+
+
 def reinterpret(dtype: str, value: Any) -> e.PrimExpr:
     """The bits of `value` under `dtype`. A scalar dtype of the same width applies to each lane."""
     kind, value = DataType(dtype), convert(value)
@@ -113,3 +119,10 @@ def vectorhigh(dtype: str, vec: e.PrimExpr) -> e.PrimExpr:
 
 def vectorcombine(dtype: str, vec1: e.PrimExpr, vec2: e.PrimExpr) -> e.PrimExpr:
     return _lanes_as(dtype, (vec1, vec2), range(vec1.dtype.lanes + vec2.dtype.lanes))
+
+
+def get_active_lane_mask(dtype: str, base: Any, limit: Any) -> e.PrimExpr:
+    """For each lane of the boolean `dtype`, whether `base + lane < limit`."""
+    if not DataType(dtype).is_bool:
+        raise InvalidTypeError(f"a mask is a vector of bool, not {dtype}")
+    return e.Ramp(int64(base), int64(1), DataType(dtype).lanes) < int64(limit)

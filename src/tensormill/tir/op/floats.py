@@ -99,6 +99,12 @@ def ldexp(x1: Any, x2: Any) -> e.PrimExpr:
     return call(dtype, builtin.LDEXP, cast(x1, dtype), cast(x2, INT32.with_lanes(lanes)))
 
 
+def logaddexp(a: Any, b: Any) -> e.PrimExpr:
+    """`log(exp(a) + exp(b))`, without the overflow."""
+    a, b = matched(a, b)
+    return arithmetic.max(a, b) + log1p(exp(select(a == b, 0.0, -fabs(a - b))))
+
+
 def isnan(x: Any) -> e.PrimExpr:
     x = convert(x)
     verdict = BOOL.with_lanes(x.dtype.lanes)

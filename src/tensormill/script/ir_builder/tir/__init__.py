@@ -57,6 +57,9 @@ from tensormill.script.ir_builder.tir.values import (
     target,
     var,
 )
+from tensormill.tir.ranges import Range
+
+boolean = values.find("bool")
 
 
 def find(name: str, also: Iterable[str] = ()) -> Any:
