@@ -1,13 +1,26 @@
 """From TensorIR with blocks to flat code that a back end only has to translate."""
 
 from tensormill.base.aliases import lazy_names
-from tensormill.ir.transform import Sequential
+from tensormill.ir.transform import PassContext, Sequential
+from tensormill.lowering.bound_checks import InstrumentBoundCheckers
+from tensormill.lowering.branches import HoistIfThenElse, LoopPartition
+from tensormill.lowering.canonical_loops import CanonicalizeLoop
 from tensormill.lowering.check_sizes import CheckScratchSizes
 from tensormill.lowering.clamp_tails import ClampTails
+from tensormill.lowering.cleanup import (
+    Apply,
+    BindTarget,
+    ConvertSSA,
+    Filter,
+    RemoveNoOp,
+    SkipAssert,
+)
 from tensormill.lowering.compact_buffers import CompactBufferAllocation
 from tensormill.lowering.flatten_buffers import FlattenBuffer
 from tensormill.lowering.half_floats import LowerHalfFloats
 from tensormill.lowering.intrinsics import LowerIntrin
+from tensormill.lowering.match_buffers import LowerMatchBuffer
+from tensormill.lowering.narrow import NarrowDataType
 from tensormill.lowering.opaque_blocks import ConvertBlocksToOpaque, LowerOpaqueBlock
 from tensormill.lowering.packed_api import MakePackedAPI
 from tensormill.lowering.place_buffers import PlanAndUpdateBufferAllocationLocation
@@ -15,17 +28,23 @@ from tensormill.lowering.plan_scratch import PlanScratch
 from tensormill.lowering.prefetch import InjectPrefetch
 from tensormill.lowering.reductions import FuseMultiplyAdd, LowerInitBlock
 from tensormill.lowering.simplify import Simplify
+from tensormill.lowering.storage_rewrite import StorageRewrite
 from tensormill.lowering.unroll import UnrollLoop
 from tensormill.lowering.user_passes import AddedPasses, PrimFuncPass, prim_func_pass
 from tensormill.lowering.vectorize import UnpackVectorBuffers, VectorizeLoop
 
 
 def default_lowering() -> Sequential:
-    """Every lowering pass, in order."""
+    """Every lowering pass that the current context's options ask for, in order."""
+    is_set = PassContext.current().config.get
     passes = [
         AddedPasses(0),
+        *([SkipAssert()] if is_set("tir.disable_assert") else []),
         UnpackVectorBuffers(),
         CheckScratchSizes(),
+        CanonicalizeLoop(),
+        *([InstrumentBoundCheckers()] if is_set("tir.instrument_bound_checkers") else []),
+        LowerMatchBuffer(),
         LowerInitBlock(),
         FuseMultiplyAdd(),
         PlanAndUpdateBufferAllocationLocation(),
@@ -37,7 +56,8 @@ def default_lowering() -> Sequential:
         Simplify(),
         AddedPasses(1),
         InjectPrefetch(),
-        VectorizeLoop(),
+        VectorizeLoop(not is_set("tir.disable_vectorize")),
+        *([] if is_set("tir.disable_storage_rewrite") else [StorageRewrite()]),
         AddedPasses(2),
         AddedPasses(3),
         PlanScratch(),

@@ -2,44 +2,129 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
+from tensormill.base.dtype import HANDLE
+from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
 from tensormill.ir import Node, rewrite, rule, walk
-from tensormill.ir.transform import Pass, each_function
-from tensormill.tir import (
+from tensormill.ir.transform import Pass, PassContext, each_function
+from tensormill.tir import builtin, op
+from tensormill.tir.access import Access, by_buffer, find_accesses
+from tensormill.tir.arith import Analyzer
+from tensormill.tir.expr import Buffer, BufferLoad, Call, Cast, Let, PrimExpr, Ramp, Select, Var
+from tensormill.tir.layout import is_dense
+from tensormill.tir.nesting import allow_nesting
+from tensormill.tir.scope import Scope
+from tensormill.tir.stmt import (
+    NO_OP,
     Block,
-    Buffer,
-    BufferLoad,
+    BufferRegion,
     BufferStore,
-    Call,
-    PrimExpr,
+    DeclBuffer,
+    LetStmt,
     PrimFunc,
     Stmt,
-    Var,
+    serial_loop,
+    walk_statements,
 )
 
 Reindex = Callable[[Sequence[PrimExpr]], Sequence[PrimExpr]]
 
 
 def function_pass(name: str, change: Callable[[PrimFunc], PrimFunc]) -> Pass:
-    return each_function(PrimFunc, f"tir.{name}", change)
+    def run(func: PrimFunc) -> PrimFunc:
+        allow_nesting(func)
+        return change(func)
+
+    return each_function(PrimFunc, f"tir.{name}", run)
+
+
+def pass_options(key: str, defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """The table that the current context's config has under `key`, over `defaults`."""
+    given = PassContext.current().config.get(key, {})
+    for name, value in given.items():
+        if name not in defaults:
+            hint = did_you_mean(str(name), defaults) or f"it has {', '.join(defaults)}"
+            raise InvalidValueError(f"{key!r} has no option {name!r}", hint=hint)
+        if not isinstance(value, int):
+            raise InvalidTypeError(f"{name!r} of {key!r} must be a bool or an int, not {value!r}")
+    return {**defaults, **given}
+
+
+def has_effect(expr: Node) -> bool:
+    return any(call.op.get_attr("effect") for call in walk(expr, Call))
+
+
+def bind_all(values: Mapping[Var, PrimExpr], body: Stmt) -> Stmt:
+    """`body` under a binding for each of `values`, the first outermost."""
+    for var, value in reversed(list(values.items())):
+        body = LetStmt(var, value, body)
+    return body
+
+
+def read_once(value: PrimExpr, name: str, bindings: dict[Var, PrimExpr]) -> PrimExpr:
+    """`value` if it never changes; otherwise a variable for it, which is added to `bindings`."""
+    if Analyzer().is_pure(value):
+        return value
+    var = Var(name, value.dtype)
+    bindings[var] = value
+    return var
+
+
+def escaping_data(root: Node) -> set[Var]:
+    """The addresses that are used otherwise than to load and store through a buffer."""
+    escaping = set()
+    for current in walk(root, Node):
+        match current:
+            case Call(op=builtin.ADDRESS_OF, args=(BufferLoad(buffer=buffer),)):
+                escaping.add(buffer.data)
+            case BufferRegion(buffer=buffer):
+                escaping.add(buffer.data)
+            case Call() | LetStmt() | Let() | Select() | BufferStore() | Cast():
+                handles = (c for c in current.children() if isinstance(c, Var))
+                escaping.update(var for var in handles if var.dtype is HANDLE)
+    return escaping
+
+
+def allocated_buffers(func: PrimFunc) -> list[Buffer]:
+    return [buffer for block in walk_statements(func.body, Block) for buffer in block.alloc_buffers]
 
 
 def movable_buffers(func: PrimFunc) -> list[Buffer]:
-    """The buffers that blocks allocate, and that only their own scalar accesses can reach."""
-    calls = walk(func.body, Call)
-    pinned = {arg for call in calls for arg in call.args if isinstance(arg, Var)}
-    kinds: tuple[type[BufferLoad | BufferStore], ...] = (BufferLoad, BufferStore)
-    for access in walk(func.body, kinds):
-        if any(index.dtype.lanes > 1 for index in access.indices):
-            pinned.add(access.buffer.data)
-    buffers = list(walk(func.body, Buffer))
-    return [
-        buffer
-        for block in walk(func.body, Block)
-        for buffer in block.alloc_buffers
-        if buffer.data not in pinned and sum(other.data is buffer.data for other in buffers) == 1
-    ]
+    """The dense buffers that blocks allocate, and of which `find_accesses` sees every use."""
+    allocated = allocated_buffers(func)
+    if not allocated:
+        return []
+    pinned, names = escaping_data(func.body), Counter[Var]()
+    kinds: tuple[type[Node], ...] = (Buffer, BufferLoad, BufferStore, DeclBuffer)
+    for current in walk(func.body, kinds):
+        match current:
+            case Buffer():
+                names[current.data] += 1
+            case DeclBuffer():
+                pinned.add(current.buffer.data)
+            case BufferLoad(indices=(*_, last)) | BufferStore(indices=(*_, last)):
+                if last.dtype.lanes > 1 and not isinstance(last, Ramp):
+                    pinned.add(current.buffer.data)
+    return [b for b in allocated if b.data not in pinned and names[b.data] == 1 and is_dense(b)]
+
+
+def scalar_accesses(func: PrimFunc) -> dict[Buffer, list[Access]]:
+    """The accesses to each buffer. One by a ramp is given as a loop over its lanes."""
+
+    def by_lane(access: Access) -> Access:
+        *leading, ramp = access.node.indices or [None]
+        if not isinstance(ramp, Ramp):
+            return access
+        lane = Var("lane", ramp.base.dtype)
+        element = access.buffer[[*leading, ramp.base + ramp.stride * lane]]
+        node = BufferStore(element.buffer, element, element.indices) if access.is_write else element
+        scope = Scope(serial_loop(lane, op.const(ramp.lanes), NO_OP), access.scope)
+        return Access(node, scope, access.statement)
+
+    return by_buffer(map(by_lane, find_accesses(func.body, Scope(func))))
 
 
 def relayout(body: Stmt, layouts: Mapping[Buffer, tuple[Buffer, Reindex]]) -> Stmt:

@@ -1,4 +1,4 @@
-"""Give every buffer one dimension, indexed in 64 bits.
+"""Give every buffer one dense dimension, indexed in 64 bits.
 
 A[i, j]     ->     A_flat[i * 64 + j]
 """
@@ -8,10 +8,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from tensormill.base.errors import InvalidValueError
 from tensormill.ir import rewrite, rule, walk
 from tensormill.ir.transform import Pass
+from tensormill.lowering.check_sizes import fix_loaded_sizes
 from tensormill.lowering.common import function_pass, relayout
-from tensormill.tir import Allocate, Buffer, DeclBuffer, PrimExpr, PrimFunc, Stmt, op
+from tensormill.tir import Allocate, Block, Buffer, DeclBuffer, PrimExpr, PrimFunc, Stmt, op
+from tensormill.tir.arith import Analyzer
+from tensormill.tir.layout import flat_position, reach_of
+from tensormill.tir.stmt import walk_statements
 
 
 def FlattenBuffer() -> Pass:
@@ -19,7 +24,14 @@ def FlattenBuffer() -> Pass:
 
 
 def _flatten_buffers(func: PrimFunc) -> PrimFunc:
-    flat = {b: b.replace(shape=[op.product(b.shape)]) for b in walk(func.body, Buffer)}
+    for block in walk_statements(func.body, Block):
+        if block.match_buffers:
+            raise InvalidValueError("tir.LowerMatchBuffer must run first", at=block.span)
+    buffers = list(walk(func.body, Buffer))
+    if not all(map(Analyzer().is_pure, buffers)):
+        func = rewrite(func, [rule(fix_loaded_sizes)])
+        buffers = list(walk(func.body, Buffer))
+    flat = {b: b.replace(shape=[reach_of(b)], strides=(), elem_offset=None) for b in buffers}
 
     @rule
     def redeclare(stmt: Allocate | DeclBuffer) -> Stmt:
@@ -37,4 +49,4 @@ def _flatten_buffers(func: PrimFunc) -> PrimFunc:
 
 
 def _flat_indices(buffer: Buffer, indices: Sequence[PrimExpr]) -> list[PrimExpr]:
-    return [op.flat_index(indices, buffer.shape)]
+    return [flat_position(buffer, indices)]

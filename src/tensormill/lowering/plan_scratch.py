@@ -5,6 +5,8 @@ A buffer inside a parallel loop gets one slice for each worker:
     for i in T.parallel(n):             scratch = T.reserve_scratch(size * T.worker_count())
         panel = alloc(k, 16)      ->    for i in T.parallel(n):
                                             panel = scratch + size * T.worker_id()
+
+A buffer whose size is not yet known when its function starts is marked for the heap.
 """
 
 from __future__ import annotations
@@ -12,7 +14,6 @@ from __future__ import annotations
 import math
 
 from tensormill.base.dtype import HANDLE, INT64
-from tensormill.base.errors import UnsupportedError
 from tensormill.ir import Node, walk
 from tensormill.ir.transform import Pass
 from tensormill.lowering.common import function_pass
@@ -30,9 +31,18 @@ from tensormill.tir import (
 )
 from tensormill.tir.arith import Analyzer
 from tensormill.tir.scope import Scope, rewrite_in_scope
+from tensormill.tir.stmt import walk_statements
 
 # Small against the least stack that a thread may have: 128 KiB with musl.
 _STACK_BUDGET = 32 * 1024
+
+
+# The annotation of an `Allocate` that the back end must take from the heap, and free.
+ON_HEAP = "on_heap"
+
+
+def allocated_bytes(stmt: Allocate) -> PrimExpr:
+    return Analyzer().simplify(op.max(op.product(stmt.extents), 0) * stmt.dtype.itemsize)
 
 
 def PlanScratch() -> Pass:
@@ -40,6 +50,8 @@ def PlanScratch() -> Pass:
 
 
 def _plan_scratch(func: PrimFunc) -> PrimFunc:
+    if not any(walk_statements(func.body, Allocate)):
+        return func
     scratch = Var("scratch", HANDLE)
     known_at_entry = {*func.params, *func.shape_vars}
     total = op.int64(0)
@@ -49,26 +61,23 @@ def _plan_scratch(func: PrimFunc) -> PrimFunc:
         nonlocal total, stack_left
         if not isinstance(stmt, Allocate):
             return None
-        var = stmt.buffer_var
-        size = Analyzer().simplify(op.max(op.product(stmt.extents), 0) * stmt.dtype.itemsize)
+        size = allocated_bytes(stmt)
         unrolled = (loop.extent for loop in scope.loops if loop.kind is ForKind.UNROLLED)
         copies = math.prod(max(op.const_int(extent) or 1, 1) for extent in unrolled)
         if (constant := op.const_int(size * copies)) is not None and constant <= stack_left:
             stack_left -= constant
             return None
         if not known_at_entry.issuperset(walk(size, Var)) or not Analyzer().is_pure(size):
-            raise UnsupportedError(
-                f"the size of {var.name!r} must be known when its function starts", at=stmt.span
-            )
+            return stmt.replace(annotations={**stmt.annotations, ON_HEAP: 1})
         size = op.truncdiv(size + ALIGNMENT - 1, ALIGNMENT) * ALIGNMENT
         offset: PrimExpr = total
         if any(loop.kind is ForKind.PARALLEL for loop in scope.loops):
             offset = offset + size * op.call(INT64, builtin.WORKER_ID)
             size = size * op.call(INT64, builtin.WORKER_COUNT)
         total = total + size
-        return LetStmt(var, op.byte_offset(scratch, offset), stmt.body)
+        return LetStmt(stmt.buffer_var, op.byte_offset(scratch, offset), stmt.body)
 
     body = rewrite_in_scope(func.body, Scope(func), place)
     if op.is_const(total, 0):
-        return func
+        return func.with_body(body)
     return func.with_body(LetStmt(scratch, op.call(HANDLE, builtin.RESERVE_SCRATCH, total), body))

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from typing import Any
 
 from tensormill import tir
-from tensormill.ir import rewrite, rule, walk
+from tensormill.ir import Node, rewrite, rule, substitute, walk
 from tensormill.ir.transform import Pass
-from tensormill.lowering.common import function_pass
+from tensormill.lowering.common import allocated_buffers, escaping_data, function_pass
 from tensormill.schedule import ScheduleError
 from tensormill.schedule.reduction import decompose_reduction
 from tensormill.schedule.stage import has_reduction, match_reduction
 from tensormill.schedule.tree import Tree
-from tensormill.tir import Block, PrimFunc, op
+from tensormill.tir import Block, For, PrimFunc, Stmt, op
 from tensormill.tir.dependence import LOWERED_INIT, reduction_vars
-from tensormill.tir.stmt import sequence
+from tensormill.tir.empty_reductions import inits_of_empty_loop
+from tensormill.tir.scope import Scope, rewrite_in_scope
+from tensormill.tir.stmt import is_no_op, sequence, walk_statements
 
 
 def LowerInitBlock() -> Pass:
@@ -22,9 +24,12 @@ def LowerInitBlock() -> Pass:
 
         with T.init(): C[i] = 0     ->     if k == 0: C[i] = 0
 
-    A reduction that may have no step at all gets its init before its loops, where that is legal.
+    A reduction that may have no step at all gets its init before its loops, where that is legal,
+    and otherwise in place of a loop that turns out to be empty.
     """
-    return function_pass("LowerInitBlock", lambda func: rewrite(_hoist_inits(func), [inline_init]))
+    return function_pass(
+        "LowerInitBlock", lambda func: rewrite(_provide_for_empty_loops(func), [inline_init])
+    )
 
 
 @rule
@@ -36,16 +41,64 @@ def inline_init(block: Block) -> Block | None:
     return block.replace(init=None, body=body, annotations={**block.annotations, LOWERED_INIT: 1})
 
 
-def _hoist_inits(func: PrimFunc) -> PrimFunc:
-    for uid in [block.uid for block in walk(func.body, Block) if block.init is not None]:
-        tree = Tree(func)
-        realize = tree.blocks[uid]
-        reducing = reduction_vars(tree.inside(realize))
-        loops = [loop for loop in tree.loops_of(realize) if loop.loop_var in reducing]
-        if not all(tree.around(loop).analyzer.can_prove(loop.extent > 0) for loop in loops):
-            with suppress(ScheduleError):
-                func, _ = decompose_reduction(tree, realize, loops[0])
-    return func
+def _provide_for_empty_loops(func: PrimFunc) -> PrimFunc:
+    is_left = False
+    for uid in [block.uid for block in walk_statements(func.body, Block) if _may_be_empty(block)]:
+        hoisted = _hoist_init(Tree(func), uid)
+        is_left |= hoisted is None
+        func = hoisted or func
+    if not is_left:
+        return func
+    return func.with_body(rewrite_in_scope(func.body, Scope(func), _init_if_empty))
+
+
+def _may_be_empty(block: Block) -> bool:
+    extents = (axis.dom.extent for axis in block.iter_vars if axis.is_reduction)
+    return block.init is not None and any((op.const_int(extent) or 0) <= 0 for extent in extents)
+
+
+def _hoist_init(tree: Tree, uid: int) -> PrimFunc | None:
+    """The function with this block's init before its loops; None if that may change the result."""
+    realize = tree.blocks[uid]
+    reducing = reduction_vars(tree.inside(realize))
+    loops = [loop for loop in tree.loops_of(realize) if loop.loop_var in reducing]
+    if not loops or all(tree.around(loop).analyzer.can_prove(loop.extent > 0) for loop in loops):
+        return None
+    axes = (axis for axis in realize.block.iter_vars if axis.is_reduction)
+    has_steps = substitute(op.all(*(axis.dom.extent > 0 for axis in axes)), realize.bindings)
+    for loop in loops:
+        if not tree.around(loop).analyzer.assuming(has_steps).can_prove(loop.extent > 0):
+            return None
+    if not _has_own_storage(realize.block, tree.func) or not _is_plain_nest(loops[0]):
+        return None
+    try:
+        return decompose_reduction(tree, realize, loops[0])[0]
+    except ScheduleError:
+        return None
+
+
+def _has_own_storage(block: Block, func: PrimFunc) -> bool:
+    """Whether what the block writes can be reached by no other name."""
+    written = {store.buffer for store in walk_statements(block, tir.BufferStore)}
+    own = {*allocated_buffers(func), *(func.buffers if func.attrs.get("tir.noalias") else ())}
+    others = {b.data for b in walk(func.body, tir.Buffer) if b not in written}
+    others |= escaping_data(func.body)
+    return written <= own and others.isdisjoint(buffer.data for buffer in written)
+
+
+def _is_plain_nest(loop: For) -> bool:
+    kinds = (For, tir.BlockRealize, Block, tir.SeqStmt, tir.BufferStore)
+    return all(
+        isinstance(stmt, kinds) and getattr(stmt, "step", None) is None
+        for stmt in walk_statements(loop, Stmt)
+    )
+
+
+def _init_if_empty(old: Node, new: Any, scope: Scope) -> Stmt | None:
+    if not isinstance(old, For) or scope.analyzer.can_prove(old.extent > 0):
+        return None
+    inits = inits_of_empty_loop(old)
+    return None if is_no_op(inits) else tir.IfThenElse(old.extent > 0, new, inits)
 
 
 def FuseMultiplyAdd() -> Pass:

@@ -45,11 +45,19 @@ class _NoVectorForm(Exception):
     pass
 
 
-def VectorizeLoop() -> Pass:
+def VectorizeLoop(enable_vectorize: bool = True) -> Pass:
+    """Without `enable_vectorize`, each vectorized loop becomes a serial one."""
+    change = _lower if enable_vectorize else _serialize
     return function_pass(
         "VectorizeLoop",
-        lambda func: func.with_body(rewrite_in_scope(func.body, Scope(func), _lower)),
+        lambda func: func.with_body(rewrite_in_scope(func.body, Scope(func), change)),
     )
+
+
+def _serialize(_: Node, loop: Node, scope: Scope) -> Stmt | None:
+    if isinstance(loop, For) and loop.kind is ForKind.VECTORIZED:
+        return loop.replace(kind=ForKind.SERIAL)
+    return None
 
 
 def UnpackVectorBuffers() -> Pass:
@@ -60,7 +68,7 @@ def UnpackVectorBuffers() -> Pass:
 def _lower(_: Node, loop: Node, scope: Scope) -> Stmt | None:
     if not isinstance(loop, For) or loop.kind is not ForKind.VECTORIZED:
         return None
-    if (op.const_int(loop.extent) or 0) < 2:
+    if (op.const_int(loop.extent) or 0) < 2 or loop.step is not None:
         return loop.replace(kind=ForKind.SERIAL)
     all_lanes = _holds_for_all_lanes(loop, scope)
     if op.is_const(all_lanes, 1):

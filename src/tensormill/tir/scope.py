@@ -8,8 +8,19 @@ from typing import Any
 from tensormill.ir import Node
 from tensormill.tir import builtin, op
 from tensormill.tir.arith import Analyzer
-from tensormill.tir.expr import Buffer, Call, PrimExpr, Range
-from tensormill.tir.stmt import BlockRealize, For, IfThenElse, LetStmt, PrimFunc, Stmt
+from tensormill.tir.definitions import match_thread_launch
+from tensormill.tir.expr import Buffer, Call, Let, PrimExpr, Range
+from tensormill.tir.stmt import (
+    AssertStmt,
+    AttrStmt,
+    BlockRealize,
+    For,
+    IfThenElse,
+    LetStmt,
+    PrimFunc,
+    Stmt,
+    While,
+)
 
 
 class Scope:
@@ -30,8 +41,10 @@ class Scope:
     def of_child(self, owner: Node, child: Node) -> Scope:
         """The scope of `child`, whose parent node `owner` lies in this scope."""
         match owner:
-            case For() | LetStmt() if child is owner.body:
+            case For() | LetStmt() | Let() | While() | AssertStmt() if child is owner.body:
                 return Scope(owner, self)
+            case AttrStmt() if child is owner.body and (loop := match_thread_launch(owner)):
+                return Scope(loop, self)
             case BlockRealize() if child is owner.block:
                 return Scope(owner, self)
             case IfThenElse() if child is not owner.condition:
@@ -52,7 +65,7 @@ class Scope:
 
     @property
     def loops(self) -> list[For]:
-        """The enclosing loops, outermost first."""
+        """The enclosing counted loops, outermost first. A launch of threads is one."""
         return [scope.owner for scope in self.outward() if isinstance(scope.owner, For)][::-1]
 
     @property
@@ -64,8 +77,10 @@ class Scope:
     def guard(self) -> PrimExpr | None:
         """The condition that this scope itself adds."""
         match self.owner:
-            case BlockRealize(predicate=condition):
+            case BlockRealize(predicate=condition) | While(condition=condition):
                 return condition
+            case For(step=PrimExpr() as step):  # its range alone says too much
+                return (self.owner.loop_var - self.owner.min) % step == 0
             case IfThenElse(condition=condition) | Call(args=(condition, _, _)):
                 return condition if self.holds else op.logical_not(condition)
         return None
@@ -78,13 +93,15 @@ class Scope:
 
     def _extend(self, outer: Analyzer) -> Analyzer:
         owner = self.owner
-        if isinstance(owner, IfThenElse | Call):
+        if isinstance(owner, IfThenElse | Call | While | AssertStmt):
             return outer.assuming(owner.children()[0], self.holds)  # type: ignore[arg-type]
         inner = outer.fork()
         match owner:
             case For():
                 inner.bind(owner.loop_var, Range(owner.min, owner.extent))
-            case LetStmt():
+            case LetStmt() | Let() if owner.var.dtype.is_integer and not outer.is_pure(owner.value):
+                inner.bind_loaded(owner.var)
+            case LetStmt() | Let():
                 inner.bind(owner.var, owner.value)
             case BlockRealize():
                 inner = inner.assuming(owner.predicate)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
-from typing import Any
+from typing import Any, TypeVar
 
 from tensormill.base.dtype import INT32, DataType
 from tensormill.base.errors import InvalidTypeError
@@ -13,6 +13,9 @@ from tensormill.ir import EMPTY_MAP, BaseFunc, Binds, Derived, Hint, Node, node,
 from tensormill.ir.node import set_slot
 from tensormill.tir import op
 from tensormill.tir.expr import Buffer, IntImm, IterVar, PrimExpr, Range, Var
+from tensormill.tir.layout import is_dense, reach_of
+
+S = TypeVar("S", bound="Stmt")
 
 _block_ids = itertools.count(1)
 
@@ -32,7 +35,7 @@ class BufferStore(Stmt):
 
     def __post_init__(self) -> None:
         self.buffer.require_rank(self.indices)
-        if self.value.dtype.scalar != self.buffer.dtype:
+        if self.value.dtype.scalar != self.buffer.dtype.scalar:
             raise InvalidTypeError(
                 f"cannot store {self.value.dtype} in {self.buffer.name!r}, "
                 f"a buffer of {self.buffer.dtype}",
@@ -99,6 +102,9 @@ class ForKind(IntEnum):
     VECTORIZED = 2
     UNROLLED = 3
     THREAD_BINDING = 4
+
+
+BAD_STEP = "the step of a loop must be positive, not {0}"
 
 
 @node
@@ -229,6 +235,15 @@ class PrimFunc(BaseFunc):
     def with_body(self, body: Stmt) -> PrimFunc:
         return self if body is self.body else self.replace(body=body)
 
+    def definitions(self) -> Sequence[Node]:
+        return [*self.params, *(buffer.data for buffer in self.buffers), *self.shape_vars]
+
+    def specialize(self, param_map: Mapping[Var, Any]) -> PrimFunc:
+        """This function with some parameters or dimensions fixed; see `tir.specialize`."""
+        from tensormill.tir.specialize import specialize  # it needs these classes
+
+        return specialize(self, param_map)
+
     @property
     def buffers(self) -> list[Buffer]:
         """The tensor parameters, in order."""
@@ -236,9 +251,11 @@ class PrimFunc(BaseFunc):
 
     @property
     def shape_vars(self) -> list[Var]:
-        """The variables that are not parameters, and get their values from the tensors' shapes."""
+        """The variables that are not parameters, and get their values from the tensors."""
         explicit = set(self.params)
-        extents = (extent for buffer in self.buffers for extent in buffer.shape)
+        extents = [extent for buffer in self.buffers for extent in buffer.shape]
+        extents += [stride for buffer in self.buffers for stride in buffer.strides]
+        extents += [b.elem_offset for b in self.buffers if b.elem_offset is not None]
         found = dict.fromkeys(var for extent in extents for var in walk(extent, Var))
         return [var for var in found if var not in explicit]
 
@@ -254,6 +271,16 @@ def statements(stmt: Stmt) -> Sequence[Stmt]:
     return stmt.seq if isinstance(stmt, SeqStmt) else (stmt,)
 
 
+def walk_statements(root: Stmt, kind: type[S] | tuple[type[S], ...]) -> Iterator[S]:
+    """Like `walk`, but quicker, since it enters no expression. A shared statement comes again."""
+    stack = [root]
+    while stack:
+        current = stack.pop()
+        if isinstance(current, kind):
+            yield current
+        stack += [child for child in current.children()[::-1] if isinstance(child, Stmt)]
+
+
 def sequence(stmts: Iterable[Stmt]) -> Stmt:
     """`stmts` as one statement, flat and without no-ops."""
     flat = tuple(part for stmt in stmts for part in statements(stmt) if not is_no_op(part))
@@ -262,23 +289,11 @@ def sequence(stmts: Iterable[Stmt]) -> Stmt:
 
 def allocate(buffer: Buffer, body: Stmt) -> Allocate:
     """New storage for `buffer`, and its declaration, round `body`."""
-    extents = buffer.shape
-    if buffer.strides or buffer.elem_offset is not None:
-        extents = (storage_size(buffer),)
+    extents = buffer.shape if is_dense(buffer) else (reach_of(buffer),)
     declared = DeclBuffer(buffer, body)
     return Allocate(
         buffer.data, buffer.dtype, extents, op.const(True), declared, storage_scope=buffer.scope()
     )
-
-
-def storage_size(buffer: Buffer) -> PrimExpr:
-    """How many elements lie from `buffer.data` to the end of the buffer."""
-    size = op.product(buffer.shape)
-    if buffer.strides:
-        size = op.int64(1)
-        for extent, stride in zip(buffer.shape, buffer.strides):
-            size = size + (op.int64(extent) - 1) * op.int64(stride)
-    return size if buffer.elem_offset is None else size + op.int64(buffer.elem_offset)
 
 
 def serial_loop(var: Var, extent: PrimExpr, body: Stmt) -> For:

@@ -8,6 +8,8 @@ from tensormill.base.errors import UnsupportedError
 from tensormill.codegen.llvm.expressions import ExpressionWriter
 from tensormill.codegen.llvm.writer import CONTEXT, ModuleWriter, Value, escaped, type_of
 from tensormill.ir import IRModule, walk
+from tensormill.lowering.cpu_statements import require_cpu_statement
+from tensormill.lowering.plan_scratch import ON_HEAP, allocated_bytes
 from tensormill.target import Target
 from tensormill.tir import For, PrimFunc, Stmt, op
 from tensormill.tir.arith import Analyzer
@@ -53,9 +55,17 @@ class _StatementWriter(ExpressionWriter):
     def __init__(self, module: ModuleWriter, symbol: str) -> None:
         super().__init__(module)
         self.symbol = symbol
+        self._on_heap: list[Value] = []
+
+    def do(self, instruction: str) -> None:
+        if instruction.startswith("ret "):  # every way out gives back what is still held
+            for memory in self._on_heap:
+                self.call("void", "free", memory)
+        super().do(instruction)
 
     def statement(self, stmt: Stmt) -> None:
         self.forget()
+        require_cpu_statement(stmt)
         match stmt:
             case tir.BufferStore():
                 self.store(stmt)
@@ -70,16 +80,22 @@ class _StatementWriter(ExpressionWriter):
                 self._branch(stmt)
             case tir.LetStmt():
                 self._with(stmt.var, self.value(stmt.value), stmt.body)
+            case tir.While():
+                self._while(stmt)
+            case tir.Allocate() if ON_HEAP in stmt.annotations:
+                self._heap_allocation(stmt)
             case tir.Allocate():
                 count = Analyzer().poly(op.max(op.product(stmt.extents), 0)).constant
                 if count is None:
                     raise UnsupportedError("tir.PlanScratch must run first", at=stmt.span)
                 element = type_of(stmt.dtype, in_memory=True)
                 self._with(stmt.buffer_var, self.stack_slot(f"[{count} x {element}]"), stmt.body)
-            case tir.DeclBuffer():
+            case tir.DeclBuffer() | tir.AttrStmt():
                 self.statement(stmt.body)
             case tir.AssertStmt():
                 self.check(stmt.condition, stmt.message, stmt.shown)
+                if stmt.body is not None:
+                    self.statement(stmt.body)
             case tir.Evaluate():
                 self.value(stmt.value)
             case _:
@@ -91,6 +107,25 @@ class _StatementWriter(ExpressionWriter):
         self.variables[var] = value
         self.statement(body)
         del self.variables[var]
+
+    def _heap_allocation(self, stmt: tir.Allocate) -> None:
+        size = self.value(allocated_bytes(stmt))
+        memory = self.call("ptr", "tensormill_allocate", size)
+        with self.failing_unless(self.compute("i1", f"icmp ne {memory}, null")):
+            self.record_failure("out of memory: cannot allocate {0} bytes", size)
+        self._on_heap.append(memory)
+        self._with(stmt.buffer_var, memory, stmt.body)
+        self.call("void", "free", self._on_heap.pop())
+
+    def _while(self, loop: tir.While) -> None:
+        head, body, after = map(self.fresh, ("while", "body", "after"))
+        self.jump(head)
+        self.start(head)
+        self.branch(self.value(loop.condition), body, after)
+        self.start(body)
+        self.statement(loop.body)
+        self.jump(head)
+        self.start(after)
 
     def _branch(self, stmt: tir.IfThenElse) -> None:
         labels, end = (self.fresh("then"), self.fresh("else")), self.fresh("merge")
@@ -119,8 +154,16 @@ class _StatementWriter(ExpressionWriter):
         self.jump(latch)
         self.start(latch)
         self.do(f"{following} = add nsw {count}, 1")
-        self.jump(head)
+        self.do(f"br label %{head}{self._loop_hints(loop)}")
         self.start(after)
+
+    def _loop_hints(self, loop: For) -> str:
+        if loop.kind is not tir.ForKind.UNROLLED:
+            return ""
+        name = f"!{len(self.module.definitions)}"
+        hint = '!{!"llvm.loop.unroll.enable"}'
+        self.module.definitions.append(f"{name} = distinct !{{{name}, {hint}}}")
+        return f", !llvm.loop {name}"
 
     def _parallel_loop(self, loop: For) -> None:
         """The body becomes a function, and what it uses from here goes to it in a closure."""

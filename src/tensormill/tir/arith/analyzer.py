@@ -55,6 +55,12 @@ class Analyzer(Algebra):
             self._values[var] = self.poly(value)
             self._forget()
 
+    def bind_loaded(self, var: e.Var) -> None:
+        """From here on `var` holds data, and counts as the load that it came from."""
+        self._purity = {**self._purity, var: False}
+        self._values[var] = Poly.of(Leaf.of(var, f"impure{id(var)}", is_pure=False))
+        self._forget()
+
     def assuming(self, condition: PrimExpr, holds: bool = True) -> Self:
         """An analyzer for the code that runs only where `condition` is `holds`."""
         if op.is_const(condition, holds):
