@@ -7,7 +7,7 @@ from support.onnx_graphs import Graph, assert_same, check
 
 from tensormill import dlight, tir
 from tensormill.codegen import llvm
-from tensormill.driver.pipeline import lower
+from tensormill.driver.pipeline import lower_for_backend
 from tensormill.ir import IRModule, substitute, walk
 from tensormill.lowering import default_lowering
 from tensormill.target import Target
@@ -84,7 +84,7 @@ def test_scheduled_and_vectorized_kernels_keep_their_result(case, target):
 def test_the_inner_loop_of_a_matmul_is_full_width_and_in_registers(target, multiply_add, stack):
     proto = model_of((96, 256), lambda g, x: g.MatMul(x, g.normal(256, 128)))
     ((_, func),) = fused_kernels(proto, target)
-    text = llvm.module_text(lower(scheduled(func, target)), Target(target))
+    text = llvm.module_text(lower_for_backend(scheduled(func, target)), Target(target))
     blocks = re.split(r"^\.LBB\w+:", llvm.assembly(text, Target(target)), flags=re.MULTILINE)
     hottest = max(blocks, key=lambda block: len(re.findall(multiply_add, block)))
     loop = re.split(r"\s(?:j\w+|b\.\w+|cbn?z)\s", hottest)[0]

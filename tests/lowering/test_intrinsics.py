@@ -145,7 +145,9 @@ def test_lanes_can_be_rearranged():
 def test_a_slice_of_a_row_needs_no_gather():
     a = tir.decl_buffer([4, 16])
     func = make_prim_func([a], loop(4, lambda i: a.vstore([i, 8], a[i, 0:8] * 2)))
-    for lowered in tensormill.lower(func).functions.values():
+    for lowered in tensormill.driver.lower_for_backend(
+        tensormill.IRModule.from_expr(func)
+    ).functions.values():
         for access in walk(lowered, (tir.BufferLoad, tir.BufferStore)):
             assert access.indices[0].dtype.lanes == 1 or isinstance(access.indices[0], tir.Ramp)
     data = np.arange(64, dtype="float32").reshape(4, 16)

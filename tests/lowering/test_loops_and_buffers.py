@@ -23,7 +23,9 @@ def whole_numbers(*shape, dtype="float32"):
 
 
 def lowered(func, kind):
-    return list(walk(tensormill.lower(func)["main"], kind))
+    return list(
+        walk(tensormill.driver.lower_for_backend(tensormill.IRModule.from_expr(func))["main"], kind)
+    )
 
 
 def tiled_matmul(tail):

@@ -18,10 +18,14 @@ from typing import Any
 from tensormill.base.errors import TVMError, did_you_mean
 
 MODULES = {
+    "_ffi": "base.registry",
     "error": "base.errors",
     "ir.base": "ir",
     "instrument": "ir.instrument",
     "nd": "runtime.ndarray",
+    "runtime.packed_func": "base.registry",
+    "script.parser.ir": "script.ir",
+    "script.parser.tir": "script.tir",
     "tir.schedule": "schedule",
     "tir.transform": "lowering",
     "transform": "ir.transform",

@@ -1,4 +1,4 @@
 """From a module to loaded code: pipelines, the cache and parallel compilation."""
 
 from tensormill.driver.builder import build, build_model, compile
-from tensormill.driver.pipeline import graph_pipeline, lower
+from tensormill.driver.pipeline import graph_pipeline, lower, lower_for_backend

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tensormill import tir
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from tensormill.codegen import backend_for, native_code
 from tensormill.driver.kernels import Progress, compile_kernels
-from tensormill.driver.pipeline import graph_pipeline, lower
+from tensormill.driver.pipeline import graph_pipeline, lower_for_backend
 from tensormill.ir import IRModule, rewrite, rule
 from tensormill.ir.transform import Pass
-from tensormill.lowering.effects import callees
+from tensormill.lowering.effects import callees, externs
 from tensormill.relax import Expr
 from tensormill.relax.host import lower_to_host
 from tensormill.runtime import Executable, Model, Module, TensorSpec
@@ -23,28 +25,44 @@ from tensormill.target import Target
 from tensormill.tir import PrimFunc, builtin, op
 
 
-def build(
-    mod: IRModule | PrimFunc | None = None,
+def build(mod: Any = None, *positional: Any, **options: Any) -> Module:
+    """Compile TensorIR functions with the schedules that they have.
+
+    After `mod` come `target` and `pipeline`; or, as in TVM 0.19, `args`, `target`, `target_host`.
+    Without a target, the current one serves, or else this machine. A `pipeline` pass runs ahead
+    of the lowering. `threads` limits the parallel loops.
+    """
+    is_classic = bool(positional) and (
+        isinstance(positional[0], list | tuple)
+        or (positional[0] is None and ("target" in options or _is_target(positional[1:])))
+    )
+    names = ("args", "target", "target_host") if is_classic else ("target", "pipeline")
+    try:
+        named = dict(zip(names[: len(positional)], positional, strict=True))
+        call = inspect.signature(_build).bind(options.pop("inputs", mod), **named, **options)
+    except (TypeError, ValueError) as error:
+        raise InvalidTypeError(f"build cannot take these arguments: {error}") from None
+    return _build(*call.args, **call.kwargs)
+
+
+def _is_target(rest: Sequence[object]) -> bool:
+    return bool(rest) and isinstance(rest[0], str | dict | Target) and rest[0] != "default"
+
+
+def _build(
+    source: object,
     target: Any = None,
     pipeline: str | Pass | None = "default",
-    *,
     threads: int | None = None,
-    inputs: IRModule | PrimFunc | None = None,
-    args: Any = None,
+    args: object = None,
     target_host: Any = None,
     name: str | None = None,
 ) -> Module:
-    """Compile TensorIR functions with the schedules that they have.
-
-    Without a target, the current one serves, or else this machine. A `pipeline` pass runs ahead
-    of the lowering. `inputs`, `args`, `target_host` and `name` are from TVM 0.19.
-    """
-    if args is not None or isinstance(target, list | tuple):
+    if args is not None:
         raise UnsupportedError(
             "a TensorIR function lists its own arguments",
             hint="build te.create_prim_func(args), and give no `args`",
         )
-    source = inputs if mod is None else mod
     if isinstance(source, PrimFunc) and name and "global_symbol" not in source.attrs:
         source = source.with_attr("global_symbol", name)
     kernels = _kernels(source)
@@ -72,7 +90,7 @@ def compile(
     threads: int | None = None,
 ) -> Executable:
     """`build`, under its newer name. TensorIR functions have no use for `relax_pipeline`."""
-    return Executable(build(mod, target, tir_pipeline, threads=threads))
+    return Executable(_build(mod, target, tir_pipeline, threads))
 
 
 def _kernels(source: object) -> IRModule:
@@ -144,8 +162,8 @@ def build_model(
 
 def _link(mod: IRModule, objects: Sequence[bytes], target: Target, optimize: bool) -> NativeCode:
     with target:
-        lowered = lower(backend_for(target).before_lowering(mod))
-    return native_code(lowered, target, objects, optimize)
+        lowered = lower_for_backend(backend_for(target).before_lowering(mod))
+    return replace(native_code(lowered, target, objects, optimize), externs=externs(lowered))
 
 
 def _with_symbols(host: PrimFunc, symbols: Mapping[str, str]) -> PrimFunc:

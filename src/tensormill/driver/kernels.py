@@ -12,7 +12,7 @@ from tensormill import dlight
 from tensormill.base.host import usable_cores
 from tensormill.codegen import backend_for
 from tensormill.driver import cache
-from tensormill.driver.pipeline import lower
+from tensormill.driver.pipeline import lower_for_backend
 from tensormill.ir import IRModule, digest
 from tensormill.ir.serial import Table, from_table, to_table
 from tensormill.ir.transform import PassContext
@@ -54,7 +54,7 @@ def compile_kernel(symbol: str, func: PrimFunc, target: Target) -> bytes:
         IRModule({symbol: func})
     )
     backend = backend_for(target)
-    text = backend.module_text(lower(backend.before_lowering(scheduled)), target)
+    text = backend.module_text(lower_for_backend(backend.before_lowering(scheduled)), target)
     return backend.object_code(text, target, True)
 
 

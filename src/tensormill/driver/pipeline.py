@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from tensormill.base.errors import InvalidTypeError, UnsupportedError
 from tensormill.ir import IRModule
 from tensormill.ir.transform import Sequential
 from tensormill.lowering import default_lowering
 from tensormill.relax import transform
 from tensormill.target import Target
 from tensormill.tir import PrimFunc, verify_well_formed
+
+# These change what a function takes or how it gets memory, so they can run only once.
+_FOR_A_BACK_END = ("tir.PlanScratch", "tir.MakePackedAPI", "tir.LowerHalfFloats", "tir.LowerIntrin")
 
 
 def graph_pipeline(target: Target) -> Sequential:
@@ -28,9 +32,37 @@ def graph_pipeline(target: Target) -> Sequential:
     return Sequential(passes, name="graph")
 
 
-def lower(mod: IRModule | PrimFunc) -> IRModule:
-    """The flat form of TensorIR functions, which is what a back end translates."""
-    mod = IRModule.from_expr(mod) if isinstance(mod, PrimFunc) else mod
+def lower(
+    inp: IRModule | PrimFunc,
+    args: object = None,
+    name: str = "main",
+    binds: object = None,
+    simple_mode: bool = False,
+) -> IRModule:
+    """The flat form of TensorIR functions, which keep their names and parameters.
+
+    It can still be built. `name` is for a function that has none; `simple_mode` is only a hint.
+    """
+    if args is not None or binds is not None:
+        raise UnsupportedError(
+            "a TensorIR function lists its own arguments",
+            hint="lower te.create_prim_func(args), and give no `args` or `binds`",
+        )
+    if isinstance(inp, PrimFunc):
+        inp = IRModule({inp.attrs.get("global_symbol", name): inp})
+    lowering = default_lowering()
+    passes = [each for each in lowering.passes if each.info.name not in _FOR_A_BACK_END]
+    return Sequential(passes, name=lowering.info.name)(_verified(inp))
+
+
+def lower_for_backend(mod: IRModule) -> IRModule:
+    """What a back end translates: the flat form, with its memory and calls spelled out."""
+    return default_lowering()(_verified(mod))
+
+
+def _verified(mod: IRModule) -> IRModule:
+    if not isinstance(mod, IRModule):
+        raise InvalidTypeError(f"expected an IRModule or a PrimFunc, not a {type(mod).__name__}")
     for func in mod.functions_of(PrimFunc).values():
         verify_well_formed(func)
-    return default_lowering()(mod)
+    return mod

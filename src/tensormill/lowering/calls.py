@@ -25,6 +25,7 @@ from tensormill.lowering.tensor_arguments import dense_strides
 from tensormill.runtime.abi import CPU, Argument, DLTensor, Kind
 from tensormill.tir import (
     Allocate,
+    Block,
     Buffer,
     Call,
     DeclBuffer,
@@ -190,17 +191,27 @@ def _function_call(
     if is_used and not has_result:
         raise InvalidValueError(f"{name!r} returns nothing, but its value is used")
     args = [*call.args[1:], *([result] if has_result else [])]
+    for at, arg in enumerate(args):
+        if arg.dtype is not HANDLE and list(walk(arg, Let)):  # the checks must not repeat a call
+            value = Var("value", arg.dtype)
+            rest = call.replace(args=(*call.args[: at + 1], value, *call.args[at + 2 :]))
+            return Let(value, arg, _function_call(rest, caller, functions, symbols, is_used))
     values, steps = _bind(name, callee, args, functions[caller])
-    reserves = (builtin.RESERVE_SCRATCH, builtin.RESERVE_ARENA)
-    is_nested = any(c.op in reserves for c in walk(callee.body, Call))
-    # A recursive call is nested too, since that bounds its depth.
-    kind = builtin.CALL_NESTED if is_nested or _recurs(name, functions) else builtin.CALL_KERNEL
+    is_nested = _may_use_scratch(callee) or _recurs(name, functions)  # nesting bounds the depth
+    kind = builtin.CALL_NESTED if is_nested else builtin.CALL_KERNEL
     passed = (values[var] for var in (*callee.params, *callee.shape_vars))
     steps.append(op.call(INT32, kind, symbols[name], "", *passed))
     if not has_result:
         return _in_order(steps)
     steps = [put(result, Field.KIND, 0, int(Kind.NONE)), put(result, Field.INTEGER, 0, 0), *steps]
     return _with_stack(result, _SLOT, [*steps, _result(result, call)] if is_used else steps)
+
+
+def _may_use_scratch(func: PrimFunc) -> bool:
+    """Any allocation counts, since a user can run this pass before the scratch is planned."""
+    reserves = (builtin.RESERVE_SCRATCH, builtin.RESERVE_ARENA)
+    kinds: tuple[type[Allocate | Block | Call], ...] = (Allocate, Block, Call)
+    return any(not isinstance(n, Call) or n.op in reserves for n in walk(func.body, kinds))
 
 
 def _recurs(name: str, functions: Mapping[str, PrimFunc]) -> bool:

@@ -5,19 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from tensormill.base.dtype import HANDLE
-from tensormill.ir import walk
+from tensormill.ir import IRModule, walk
 from tensormill.tir import BufferLoad, BufferStore, Call, PrimExpr, PrimFunc, Var, builtin, op
 from tensormill.tir.expr import Let, StringImm
 from tensormill.tir.stmt import LetStmt
 
 _WRITE_MASK = 2
+_EXTERN_CALLS = (builtin.CALL_EXTERN, builtin.CALL_PURE_EXTERN)
 # What is given to these may be written: by code that we cannot see, or through an integer.
-_ESCAPES = (
-    builtin.CALL_EXTERN,
-    builtin.CALL_PURE_EXTERN,
-    builtin.CALL_PACKED,
-    builtin.REINTERPRET,
-)
+_ESCAPES = (*_EXTERN_CALLS, builtin.CALL_PACKED, builtin.REINTERPRET, builtin.RET)
 
 
 def callee_name(call: Call) -> str:
@@ -28,6 +24,12 @@ def callee_name(call: Call) -> str:
 
 def callees(func: PrimFunc) -> set[str]:
     return {callee_name(c) for c in walk(func.body, Call) if c.op is builtin.CALL_FUNCTION}
+
+
+def externs(mod: IRModule) -> tuple[str, ...]:
+    """The C functions that `mod` calls by name."""
+    calls = (call for func in mod.functions_of(PrimFunc).values() for call in walk(func.body, Call))
+    return tuple(sorted({callee_name(call) for call in calls if call.op in _EXTERN_CALLS}))
 
 
 def written_params(functions: Mapping[str, PrimFunc]) -> dict[str, set[int]]:
@@ -54,7 +56,7 @@ def _written(func: PrimFunc, by_callee: Mapping[str, set[int]]) -> set[int]:
         elif node.op is builtin.CALL_FUNCTION:
             positions = by_callee.get(callee_name(node), ())
             addresses += [arg for at, arg in enumerate(node.args[1:]) if at in positions]
-        elif node.op in _ESCAPES or node.op is builtin.RET:
+        elif node.op in _ESCAPES:
             addresses += node.args
     reached = set(_origins(addresses, bound))
     return {

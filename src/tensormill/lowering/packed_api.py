@@ -11,7 +11,7 @@ from collections.abc import Mapping, Set
 
 from tensormill.base.dtype import HANDLE, INT32, INT64
 from tensormill.base.errors import InvalidValueError
-from tensormill.ir import IRModule, rewrite, rule, walk
+from tensormill.ir import IRModule, Node, rewrite, rule, walk
 from tensormill.ir.transform import Pass
 from tensormill.lowering.calls import HAS_RESULT, lower_calls, with_result
 from tensormill.lowering.effects import callee_name, callees, written_params
@@ -35,6 +35,7 @@ from tensormill.tir.builtin import Field
 from tensormill.tir.stmt import sequence
 
 _CONVENTION, _PACKED = "calling_conv", 1  # TVM's mark on a wrapper
+_OPAQUE_USES = (builtin.STRUCT_GET, builtin.STRUCT_SET, builtin.IS_NULL)
 
 
 def MakePackedAPI() -> Pass:
@@ -51,6 +52,8 @@ def _make_packed_api(mod: IRModule) -> IRModule:
     # The prefix keeps a function called `exp` or `free` from hiding libc's. A module with no entry
     # holds kernels that another object calls by name.
     prefix = "" if len(private) == len(given) else "body."
+    while prefix and any(name.startswith(prefix) for name in given):
+        prefix += "."
     symbols = {name: prefix + name for name in given}
     written = written_params(given) if prefix else {}
     called = set().union(*map(callees, given.values()))
@@ -91,6 +94,7 @@ def _wrapper(func: PrimFunc, callee: str, written: Set[int]) -> PrimFunc:
     ]
     values: dict[Var, PrimExpr] = dict.fromkeys(func.params[len(params) :], result)
     tensors: dict[int, TensorArgument] = {}
+    pointers = _raw_pointers(func)
     for position, param in enumerate(params):
         if param in func.buffer_map:
             tensor = TensorArgument(
@@ -103,7 +107,7 @@ def _wrapper(func: PrimFunc, callee: str, written: Set[int]) -> PrimFunc:
                 *tensor.check_type(),
             ]
         else:
-            values[param], own = _scalar(func, args, position)
+            values[param], own = _scalar(func, args, position, pointers)
             checks += own
     checks += _bind_sizes(func, tensors, values)
     checks += _check_writes(func, args, tensors, written)
@@ -113,16 +117,32 @@ def _wrapper(func: PrimFunc, callee: str, written: Set[int]) -> PrimFunc:
     return PrimFunc((args, count, result), body, attrs=attrs)
 
 
-def _scalar(func: PrimFunc, args: Var, position: int) -> tuple[PrimExpr, list[AssertStmt]]:
+def _scalar(
+    func: PrimFunc, args: Var, position: int, pointers: Mapping[Var, Kind]
+) -> tuple[PrimExpr, list[AssertStmt]]:
     param = func.params[position]
     extents = (extent for buffer in func.buffers for extent in buffer.shape)
     is_size = isinstance(param, SizeVar) or any(extent is param for extent in extents)
     value, checks = read_argument(args, position, param.dtype, quoted(param.name), is_size)
-    if param.dtype is HANDLE and any(buffer.data is param for buffer in walk(func.body, Buffer)):
-        # A tensor would arrive as the address of its description, and None as null.
+    if param in pointers:
         message = f"{quoted(param.name)} is a raw pointer, so it must be a ctypes.c_void_p"
-        checks = [AssertStmt(is_kind(args, position, Kind.HANDLE, Kind.STRING), message)]
+        checks = [AssertStmt(is_kind(args, position, pointers[param], Kind.STRING), message)]
     return value, checks
+
+
+def _raw_pointers(func: PrimFunc) -> dict[Var, Kind]:
+    """The handle parameters that may be followed, with the first kind that each can take.
+
+    A tensor would arrive as the address of its description, and not of its elements.
+    """
+    handles = {var for var in func.params if var.dtype is HANDLE and var not in func.buffer_map}
+    pointers: dict[Var, Kind] = {}
+    for user in walk(func.body, Node) if handles else ():
+        if not (isinstance(user, Call) and user.op in _OPAQUE_USES):
+            for var in (c for c in user.children() if isinstance(c, Var) and c in handles):
+                first = Kind.HANDLE if isinstance(user, Buffer) else Kind.NONE
+                pointers[var] = max(first, pointers.get(var, first))
+    return pointers
 
 
 def _bind_sizes(

@@ -36,12 +36,21 @@ def _pack_integer(value: int, keep: list[Any]) -> bytes:
 
 
 def _pack_array(array: np.ndarray, keep: list[Any]) -> bytes:
+    """NumPy describes an array several times as quickly as Python can."""
     try:
-        capsule = array.__dlpack__()  # several times quicker than a description made in Python
-    except (BufferError, TypeError):  # it is read-only, or of a dtype that NumPy does not export
+        if not array.flags.writeable:
+            return _pack_foreign(array, keep)
+        capsule = array.__dlpack__()
+    except (BufferError, InvalidValueError):  # NumPy does not export bfloat16, for one
         return _pack_tensor(Tensor(array), keep)
     keep.append(capsule)
     return _unsigned(_TENSOR, dlpack.capsule_pointer(capsule, b"dltensor"))
+
+
+def _pack_foreign(tensor: Any, keep: list[Any]) -> bytes:
+    capsule, address, is_read_only = dlpack.glance(tensor)
+    keep.append(capsule)
+    return _unsigned(Kind.READ_ONLY_TENSOR if is_read_only else _TENSOR, address)
 
 
 def _pack_tensor(tensor: Tensor, keep: list[Any]) -> bytes:
@@ -77,16 +86,17 @@ PACKERS: dict[type, Packer] = {
 
 def pack_any(value: Any, keep: list[Any]) -> bytes:
     """For the types that are not in `PACKERS`."""
+    plain = value
     if isinstance(value, np.generic):
         plain = value.item()
+    elif isinstance(value, np.ndarray):
+        plain = np.asarray(value)
+    elif hasattr(value, "__dlpack__"):
+        return _pack_foreign(value, keep)
     elif isinstance(value, numbers.Real):
         plain = int(value) if isinstance(value, numbers.Integral) else float(value)
     elif isinstance(value, str):
         plain = str(value)
-    elif hasattr(value, "__dlpack__"):
-        plain = Tensor(dlpack.borrow(value))
-    else:
-        plain = value
     if type(plain) not in PACKERS:
         raise InvalidTypeError(
             f"a {type(value).__name__} cannot be passed to generated code",

@@ -13,6 +13,7 @@ from tensormill.base.errors import (
     UnsupportedError,
     did_you_mean,
 )
+from tensormill.base.host import thread_count
 from tensormill.runtime.abi import CPU
 
 _NAMES = {
@@ -22,7 +23,12 @@ _NAMES = {
 }  # fmt: skip
 _NUMBERS = {
     **{name: number for number, name in _NAMES.items()},
-    "llvm": CPU, "c": CPU, "stackvm": CPU, "gpu": 2, "nvptx": 2, "cl": 4,
+    "llvm": CPU,
+    "c": CPU,
+    "stackvm": CPU,
+    "gpu": 2,
+    "nvptx": 2,
+    "cl": 4,
 }
 
 
@@ -93,6 +99,19 @@ def _parse(description: object) -> tuple[int, int]:
 
 def device(dev_type: Any, dev_id: int | None = None) -> Device:
     return Device(dev_type, dev_id)
+
+
+def enabled(target: Any) -> bool:
+    """Whether code for `target` can run here."""
+    try:
+        return Device(target).exist
+    except InvalidValueError:
+        return False
+
+
+def num_threads() -> int:
+    """How many threads a parallel loop uses, unless its module is told otherwise."""
+    return thread_count(None)
 
 
 def _numbered(name: str, dev_id: int = 0) -> Device:

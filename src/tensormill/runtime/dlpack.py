@@ -135,6 +135,13 @@ def borrow(source: Any) -> np.ndarray:
     return view(managed.tensor, _Loan(managed), bool(managed.flags & _READ_ONLY))
 
 
+def glance(source: Any) -> tuple[Any, int, bool]:
+    """A capsule of `source`, the address of its DLTensor, and whether that is read-only."""
+    managed, _ = _opened(capsule := _capsule_of(source))
+    address = ctypes.addressof(managed) + type(managed).tensor.offset
+    return capsule, address, bool(managed.flags & _READ_ONLY)
+
+
 def _capsule_of(source: Any) -> Any:
     if type(source).__name__ == "PyCapsule":
         return source

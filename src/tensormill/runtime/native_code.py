@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import threading
 from collections.abc import Sequence
@@ -40,6 +41,7 @@ class NativeCode:
     objects: Sequence[bytes]
     entries: dict[str, str]  # the symbol of each function that can be called
     source: Source | None = None
+    externs: tuple[str, ...] = ()  # the C functions that the code calls by name
 
     def require_runnable(self) -> None:
         """Refuse code that would meet an illegal instruction here."""
@@ -61,8 +63,16 @@ class NativeCode:
         """A table from symbol to address. The code stays in memory for as long as the table."""
         self.require_runnable()
         imports, objects = self.shared_support(), tuple(self.objects)
-        with _lock:
-            return _link(objects, imports, self.entries.values())
+        try:
+            with _lock:
+                return _link(objects, imports, self.entries.values())
+        except TVMError:  # LLVM's error does not say what it lacked
+            if missing := [name for name in self.externs if not hasattr(ctypes.CDLL(None), name)]:
+                raise TVMError(
+                    f"this process has no C function called {', '.join(map(repr, missing))}",
+                    hint="load its library first, with ctypes.CDLL(path, ctypes.RTLD_GLOBAL)",
+                ) from None
+            raise
 
     def shared_support(self) -> dict[str, int]:
         """The addresses of the support functions that serve this process."""

@@ -102,7 +102,8 @@ class Tensor:
         self, shape: Sequence[int], dtype: Any = None, relative_byte_offset: int = 0
     ) -> Tensor:
         """A tensor over part of the same memory. The name is TVM's."""
-        extents, element = _extents(shape), _element_type(self.dtype if dtype is None else dtype)
+        dtype = self.dtype if dtype is None else dtype
+        extents, element = _extents(shape, dtype), _element_type(dtype)
         end = relative_byte_offset + math.prod(extents) * element.itemsize
         if not self.is_contiguous():
             raise InvalidValueError("only a contiguous tensor can have a view")
@@ -146,12 +147,12 @@ NDArray = Tensor
 def empty(
     shape: Sequence[int], dtype: Any = "float32", device: Any = None, mem_scope: str | None = None
 ) -> Tensor:
-    """A tensor whose contents are not set."""
+    """A tensor whose contents are not set. The lanes of a vector dtype are one more dimension."""
     place = _HOST if device is None else Device(device)
     place.require_present()
     if mem_scope not in (None, "", "global"):
         raise UnsupportedError(f"the CPU has no memory of the scope {mem_scope!r}")
-    extents, element = _extents(shape), _element_type(dtype)
+    extents, element = _extents(shape, dtype), _element_type(dtype)
     try:
         aligned = tensors.empty_aligned(extents, element)
     except (MemoryError, ValueError) as error:
@@ -184,7 +185,7 @@ def _as_array(source: Any, dtype: DataType | None = None) -> np.ndarray:
         raise InvalidValueError(f"cannot read the data as an array: {error}") from error
 
 
-def _extents(shape: Any) -> tuple[int, ...]:
+def _extents(shape: Any, dtype: Any) -> tuple[int, ...]:
     try:
         listed = shape if hasattr(shape, "__len__") else [shape]
         extents = tuple(operator.index(getattr(extent, "value", extent)) for extent in listed)
@@ -192,15 +193,12 @@ def _extents(shape: Any) -> tuple[int, ...]:
         raise InvalidTypeError(f"a tensor's shape must be whole numbers, not {shape}") from None
     if min(extents, default=0) < 0:
         raise InvalidValueError(f"a tensor's shape cannot be negative, as {extents} is")
-    return extents
+    lanes = DataType(dtype).lanes
+    return extents if lanes == 1 else (*extents, lanes)
 
 
 def _element_type(dtype: Any) -> np.dtype:
-    if not isinstance(dtype, str | np.dtype | type):
-        raise InvalidTypeError(f"{dtype!r} is not a dtype")
-    element = DataType(np.dtype(dtype) if isinstance(dtype, type) else dtype)
-    if element.lanes > 1 or element is HANDLE:
-        raise UnsupportedError(
-            f"a tensor cannot hold {element}", hint="give vector lanes a dimension of their own"
-        )
+    element = DataType(dtype)
+    if element.scalar is HANDLE:
+        raise UnsupportedError("a tensor cannot hold handles")
     return element.numpy

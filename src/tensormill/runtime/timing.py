@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numbers
 import statistics
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from time import perf_counter, sleep
 from typing import Any
 
 from tensormill.base.errors import InvalidValueError
@@ -61,13 +61,13 @@ class Timer:
                 number = int(enough * 1.1) + 1
             results.append(seconds / number)
             if self.cooldown_interval_ms > 0 and done % self.repeats_to_cooldown == 0:
-                time.sleep(self.cooldown_interval_ms / 1e3)
+                sleep(self.cooldown_interval_ms / 1e3)
         return BenchmarkResult(results)
 
     def _time(self, number: int, args: Sequence[Any]) -> float:
         if self.cache_flush_bytes > 0:
             b"\1" * self.cache_flush_bytes  # writing this evicts the function's data
-        function, start = self.function, time.perf_counter()
+        function, start = self.function, perf_counter()
         for _ in range(number):
             function(*args)
-        return time.perf_counter() - start
+        return perf_counter() - start

@@ -68,6 +68,8 @@ class ExpressionWriter(FunctionWriter):
                 return self.variables[expr]
             case tir.IntImm() | tir.FloatImm():
                 return constant(expr.dtype, expr.value)
+            case tir.StringImm():
+                return self.module.string(expr.value)
             case tir.BinaryOp() if type(expr) in _INSTRUCTIONS:
                 return self._binary(expr)
             case tir.BufferLoad():
