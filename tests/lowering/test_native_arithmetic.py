@@ -4,15 +4,13 @@ import math
 
 import numpy as np
 import pytest
+from support.formulas import formulas_for
 from support.loop_ir import DTYPES, assert_same, edge_pairs, edge_values, elementwise, run
 
 import tensormill
 from tensormill import tir
-from tensormill.tir import builtin, op
+from tensormill.tir import op
 from tensormill.tir.evaluate import Evaluator
-
-COMMON = [tir.Add, tir.Mul, tir.Min, tir.Max, tir.EQ, tir.NE, tir.LT, tir.LE, tir.GT, tir.GE]
-NUMERIC = [tir.Sub, tir.Div, tir.Mod, tir.FloorDiv, tir.FloorMod]
 
 
 def natively(formulas, inputs, lanes):
@@ -26,18 +24,6 @@ def assert_agrees(formulas, inputs, lanes, rtol=0.0):
         expr = formula(*operands)
         with np.errstate(all="ignore"):
             assert_same([actual], [Evaluator(operands)(expr)], rtol, str(expr))
-
-
-def formulas_for(dtype):
-    casts = [lambda a, b, to=to: a.astype(to) for to in DTYPES]
-    if dtype == "bool":
-        return [*COMMON, *casts, tir.And, tir.Or, lambda a, b: tir.Not(a)]
-    extras = [lambda a, b: -a, lambda a, b: tir.abs(a), lambda a, b: a // 3, lambda a, b: a % 3]
-    extras += [lambda a, b: tir.max(0, a), lambda a, b: tir.if_then_else(a < b, a, b)]
-    if "int" in dtype:
-        for shift in (builtin.SHIFT_LEFT, builtin.SHIFT_RIGHT):
-            extras.append(lambda a, b, shift=shift: op.call(a.dtype, shift, a, b))
-    return [*COMMON, *NUMERIC, *casts, *extras]
 
 
 @pytest.mark.parametrize("lanes", [1, 3])

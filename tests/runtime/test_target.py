@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 import tensormill as tm
@@ -31,8 +33,61 @@ def test_the_cpu_decides_the_vector_width(options, lanes):
         ("llvm -mtriple=x86_64-linux-gnu -mcpu=haswel", "did you mean 'haswell'"),
         ("llvm -mtriple=sparc-linux-gnu", "cannot generate code for 'sparc-linux-gnu'"),
         ("llvm -fast", "cannot understand '-fast'"),
+        ("llvn", "did you mean 'llvm'"),
+        ("llvm -mtriple=x86_64-linux-gnu -mattr=+avx3", "unknown CPU feature 'avx3'"),
+        ("llvm -mtriple=aarch64-linux-gnu -mattr=+avx2", "unknown CPU feature 'avx2'"),
+        ("llvm -mtriple=x86_64-linux-gnu -mattr=-sse2", "cannot do without 'sse2'"),
+        ("llvm -opt-level=4", "from 0 to 3"),
+        ("llvm -num-cores=1 -num-cores=2", "twice"),
+        ("llvm -libs=cblas", "-libs is not supported"),
+        ({"kind": "llvm", "num_cores": 2}, "did you mean 'num-cores'"),
+        ({"kind": "llvm", "mattr": 3}, "a list of names"),
+        ({"mcpu": "haswell"}, "needs a name"),
+        ('{"kind": ', "is not JSON"),
+        (3.0, "not a float"),
     ],
 )
 def test_a_wrong_target_is_refused_before_llvm_sees_it(description, message):
     with pytest.raises(tm.TVMError, match=message):
         Target(description)
+
+
+def test_a_string_a_dict_and_json_describe_the_same_target():
+    target = Target("c -mtriple=x86_64-linux-gnu -mcpu=haswell -num-cores 4 -keys=mine,cpu", "llvm")
+    config = {"kind": "c", "mtriple": "x86_64-linux-gnu", "mcpu": "haswell", "num-cores": 4}
+    assert target == Target({**config, "keys": ["mine", "cpu"], "host": "llvm"})
+    assert (target.kind.name, target.host.kind.name, target.mcpu) == ("c", "llvm", "haswell")
+    assert (list(target.keys), target.attrs["num-cores"]) == (["mine", "cpu"], 4)
+    assert Target('{"kind": "llvm"}') == Target.from_device(tm.cpu()) == Target.from_device("cpu:0")
+
+
+@pytest.mark.parametrize(
+    "description",
+    [
+        "llvm",
+        "c -opt-level=1",
+        "llvm -mtriple=aarch64-linux-gnu -device=arm_cpu -mattr=+v8.2a,+sve",
+    ],
+)
+def test_a_target_is_made_again_from_its_text_or_its_dict(description):
+    target = Target(description)
+    assert Target(str(target)) == Target(target.export()) == target
+
+
+def test_a_feature_brings_those_below_it_and_takes_those_above_it():
+    added = Target("llvm -mtriple=x86_64-linux-gnu -mattr=+avx2")
+    assert added.features == ("avx", "avx2", "sse3", "sse4.1", "sse4.2", "ssse3")
+    removed = Target("llvm -mtriple=x86_64-linux-gnu -mcpu=znver4 -mattr=-avx")
+    assert not [name for name in removed.features if "avx" in name or name == "fma"]
+
+
+def test_the_current_target_is_the_innermost_of_this_thread():
+    with Target("llvm") as outer:
+        with pytest.raises(ZeroDivisionError), Target("c"):
+            assert Target.current().kind.name == "c"
+            raise ZeroDivisionError
+        assert Target.current() is outer
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(Target.current).result() is None
+    with pytest.raises(tm.TVMError, match="no target is in force"):
+        Target.current(allow_none=False)

@@ -87,7 +87,7 @@ class _StatementWriter(ExpressionWriter):
                 case tir.SeqStmt():
                     for part in stmt.seq:
                         self.statement(part)
-                case For(step=None) if stmt.kind is not tir.ForKind.THREAD_BINDING:
+                case For(step=None):
                     self._loop(stmt)
                 case tir.While():
                     self._while(stmt)
@@ -128,7 +128,7 @@ class _StatementWriter(ExpressionWriter):
         if len(places) > 1:  # every lane reads before any lane writes
             values = [self.pinned(store.value.dtype, code) for code in values]
             conditions = [code and self.pinned(BOOL, code) for code in conditions]
-            if any(walk(store.indices[0], tir.BufferLoad)):
+            if list(walk(store.indices[0], tir.BufferLoad)):
                 pointer = f"{self.dialect.type_of(store.value.dtype, in_memory=True)}*"
                 places = [Code(f"*{self.define('at', pointer, Code(f'&{p}'))}") for p in places]
         for place, value, condition in zip(places, values, conditions, strict=True):
