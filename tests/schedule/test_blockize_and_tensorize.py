@@ -1,5 +1,7 @@
+import numpy as np
 import pytest
 from support.random_kernels import wavefront
+from support.random_schedules import compiled
 from support.schedule_examples import Example, chain, matmul_relu, row_sums, sums_then_stencil
 
 from tensormill import te, tir
@@ -186,7 +188,7 @@ def test_one_input_may_be_two_operands():
         (lambda: matmul_relu(5, 8, 8), (2, 4, 4), "test.rows", "may be partial"),
         (lambda: matmul_relu(4, 8, 8), (2, 4, 4), "test.packed", "stride 4.*has 8"),
         (lambda: matmul_relu(4, 8, 8), (2, 4, 4), "test.row", "did you mean 'test.rows'"),
-        (lambda: product(lambda a, b, i, j, k: a[i, k] * b[j, k]), (2, 4, 4), "test.rows", "has `B"),
+        (lambda: product(lambda a, b, i, j, k: a[i, k] * b[j, k]), (2, 4, 4), "test.rows", "`B"),
         (lambda: product(lambda a, b, i, j, k: a[i, k] - b[k, j]), (2, 4, 4), "test.rows", " - "),
         (
             lambda: product(lambda a, b, i, j, k: a[i, k] * b[k, j], "int32"),
@@ -218,6 +220,38 @@ def test_an_access_through_a_view_counts_as_one_to_its_source():
         sch.parallel(outer[2])
     sch.parallel(outer[0])
     sch.check()
+
+
+def test_an_implementation_may_call_c_on_the_addresses_of_contiguous_tiles():
+    @T.prim_func
+    def copy(A: T.Buffer((2, 4)), B: T.Buffer((2, 4))):
+        for i, j in T.grid(2, 4):
+            B[i, j] = A[i, j]
+
+    @T.prim_func
+    def copy_in_c(a: T.handle, b: T.handle):
+        A = T.match_buffer(a, (2, 4), offset_factor=1)
+        B = T.match_buffer(b, (2, 4), offset_factor=1)
+        size = T.int64(32)
+        T.evaluate(T.call_extern("handle", "memcpy", B.access_ptr("w"), A.access_ptr("r"), size))
+
+    def copying(width):
+        a = te.placeholder((6, width), name="A")
+        return Example(te.create_prim_func([a, te.compute(a.shape, lambda i, j: a[i, j], "C")]))
+
+    tir.TensorIntrin.register("test.copy", copy, copy_in_c)
+    sch = copying(4)
+    sch.tensorize(tiled(sch, (2, 4))[1][0], "test.copy")
+    block = sch.get(sch.get_block("C_o"))
+    assert [[each.buffer.name for each in side] for side in (block.reads, block.writes)] == [
+        ["A"], ["C"],
+    ]  # fmt: skip
+    a = np.arange(24, dtype="float32").reshape(6, 4)
+    np.testing.assert_array_equal(compiled(sch.func, [a, np.zeros_like(a)])[1], a)
+    sch = copying(8)
+    loop = tiled(sch, (2, 4))[1][0]
+    with sch.refuses("stride 4.*has 8"):
+        sch.tensorize(loop, "test.copy")
 
 
 def test_the_registry_refuses_a_second_name_and_unlike_buffers():

@@ -68,7 +68,7 @@ def test_a_map_that_cannot_be_inverted_needs_the_users_word():
         ("B", lambda i, j: (i, j + tir.Var("stray") % 2), None, "only its indices"),
         ("B", lambda i, j: (i, j + 1), "zero", "must be a number"),
         ("Bb", lambda i, j: (j, i), None, "no buffer 'Bb'"),
-        (("read", 1), lambda i, j: (j, i), None, "it has 1 to read"),
+        (("read", 1), lambda i, j: (j, i), None, "no read buffer 1"),
     ],
 )
 def test_transform_layout_refuses(buffer, index_map, pad_value, reason):
@@ -145,7 +145,7 @@ def test_decompose_padding_fills_first_and_then_copies_without_a_branch():
     assert (sch.extents("P_pad_const"), sch.extents("P")) == ([8, 6], [6, 4])
     assert all(realize.predicate.value for realize in walk(sch.func, tir.BlockRealize))
     sch.check()
-    with sch.refuses("not if_then_else|another block|cannot move"):
+    with sch.refuses("not if_then_else"):
         sch.decompose_padding(sch.get_block("B"), sch.loops("B")[0])
 
 
@@ -202,6 +202,10 @@ def test_storage_align_notes_one_alignment_for_each_axis():
         sch.storage_align(block, 0, 2, 8, 1)
     with sch.refuses("positive"):
         sch.storage_align(block, 0, 0, 0, 1)
+    sch.storage_align(block, 0, axis=1, factor=2, offset=0)
+    sch.transform_layout(block, "B", lambda i, j: i * 7 + j)
+    assert not sch.get(block).annotations
+    sch.check()
 
 
 def test_set_scope_moves_scratch_only():

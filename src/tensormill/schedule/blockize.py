@@ -14,6 +14,8 @@ from dataclasses import dataclass
 
 from tensormill.ir import substitute, walk
 from tensormill.schedule.error import ScheduleError
+from tensormill.schedule.loop_kinds import keeping_independence
+from tensormill.schedule.placement import nest_beside, with_new_axes
 from tensormill.schedule.reduction import require_separable_init
 from tensormill.schedule.stage import driving_vars
 from tensormill.schedule.tree import Tree
@@ -48,11 +50,13 @@ def blockize(
     neighbours, or if an init cannot be shown to run just before the first step of its tile.
     """
     if isinstance(target, For):
-        return blockize_loop(tree, target)
-    blocks = target if isinstance(target, list | tuple) else []
-    if not blocks or not all(isinstance(block, BlockRealize) for block in blocks):
-        raise ScheduleError("blockize takes a loop, or a list of blocks")
-    return _group(tree, _statements_holding(tree, blocks))
+        func, outer = blockize_loop(tree, target)
+    else:
+        blocks = target if isinstance(target, list | tuple) else []
+        if not blocks or not all(isinstance(block, BlockRealize) for block in blocks):
+            raise ScheduleError("blockize takes a loop, or a list of blocks")
+        func, outer = _group(tree, _statements_holding(tree, blocks))
+    return keeping_independence(tree, func), outer
 
 
 @dataclass(frozen=True)
@@ -95,7 +99,7 @@ def blockize_loop(tree: Tree, loop: For, keep_init: bool = False) -> tuple[PrimF
     conditions = op.conjuncts(realize.predicate)
     outer_guards = [c for c in conditions if inner_vars.isdisjoint(walk(c, Var))]
     guards = [c for c in conditions if not inner_vars.isdisjoint(walk(c, Var))]
-    guards = [_over_axes(c, list(tilings.values()), analyzer, inner_vars) for c in guards]
+    guards = [_over_axes(c, list(tilings.values()), analyzer) for c in guards]
     if not all(analyzer.is_pure(part) for part in (*outer_guards, *(o.extent for o in loops))):
         raise ScheduleError("cannot blockize {loop}: its range or its guard is loaded", loop=loop)
 
@@ -109,7 +113,7 @@ def blockize_loop(tree: Tree, loop: For, keep_init: bool = False) -> tuple[PrimF
     init = None
     if block.init is not None:
         reducing = require_separable_init(tree, realize, loop)
-        _require_tiles_start_reduction(tree, realize, tilings, reducing)
+        _require_tiles_start_reduction(tree, realize, tilings)
         if not (keep_init and reducing <= inner_vars):
             init = _init_nest(tree, inner, loops, reducing, tilings)
             inner = inner.replace(block=inner.block.replace(init=None))
@@ -125,7 +129,7 @@ def _ranges_round(tree: Tree, stmt: Stmt) -> tuple[Analyzer, set[Var]]:
 
     Unlike the scope's analyzer, this one knows no guard, and does not see through an axis.
     """
-    analyzer, variables = tree.around(tree.func.body).analyzer.fork(), set()
+    analyzer, variables = tree.analyzer.fork(), set()
     for scope in reversed(list(tree.around(stmt).outward())):
         owner = scope.owner
         ranges = (
@@ -176,11 +180,9 @@ def _is_linear(poly: Poly) -> bool:
     return all(len(monomial) <= 1 for monomial in poly.terms)
 
 
-def _over_axes(
-    guard: PrimExpr, tilings: Sequence[_Tiling], analyzer: Analyzer, inner: Set[Var]
-) -> PrimExpr:
+def _over_axes(guard: PrimExpr, tilings: Sequence[_Tiling], analyzer: Analyzer) -> PrimExpr:
     """`guard`, with an outer axis in place of the outer loops, if it bounds that axis."""
-    if not hasattr(guard, "a") or analyzer.slacks(guard) is None:
+    if analyzer.slacks(guard) is None:
         return guard
 
     def rename(side: PrimExpr) -> PrimExpr:
@@ -196,7 +198,7 @@ def _over_axes(
 
 
 def _require_tiles_start_reduction(
-    tree: Tree, realize: BlockRealize, tilings: dict[Var, _Tiling], reducing: Set[Var]
+    tree: Tree, realize: BlockRealize, tilings: dict[Var, _Tiling]
 ) -> None:
     """An init runs where its reduction axes are 0, which must be where the old one started."""
     analyzer = tree.around(realize).analyzer
@@ -223,16 +225,9 @@ def _init_nest(
     first = {axis.var: axis.dom.min for axis in axes if axis.is_reduction}
     spatial = tuple(axis for axis in block.iter_vars if not axis.is_reduction)
     name = tree.unused_block_name(f"{block.name_hint}_init")
-    init = Block(spatial, (), (), name, substitute(block.init, first))
-    steps = {*reducing, *first}
-    guards = [c for c in op.conjuncts(inner.predicate) if steps.isdisjoint(walk(c, Var))]
-    values = tuple(inner.bindings[axis.var] for axis in spatial)
-    nest: Stmt = BlockRealize(values, op.all(*guards), init)
-    kept = [loop for loop in loops if loop.loop_var not in reducing]
-    for loop in reversed(kept):
-        nest = loop.replace(body=nest)
-    defined = [*(loop.loop_var for loop in walk(nest, For)), *(axis.var for axis in spatial)]
-    return substitute(nest, {var: var.replace(name=f"{var.name}_init") for var in defined})
+    init = with_new_axes(Block(spatial, (), (), name, substitute(block.init, first)))
+    values = (inner.bindings[axis.var] for axis in spatial)
+    return nest_beside(inner, init, values, loops, {*reducing, *first})
 
 
 def _outermost_blocks(tree: Tree, part: Stmt) -> list[BlockRealize]:
@@ -269,7 +264,7 @@ def _group(tree: Tree, parts: Sequence[Stmt]) -> tuple[PrimFunc, Block]:
         for loop in scope.loops
         if loop.loop_var in used and tree.around(loop).realize is scope.realize
     ]
-    axes = {}
+    axes: dict[Var, IterVar] = {}
     for loop in loops:
         reducers = [each for each in members if loop.loop_var in driving_vars(each, True)]
         for realize in reducers:

@@ -8,6 +8,7 @@ from typing import Any
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.ir import substitute, walk
 from tensormill.schedule.error import ScheduleError
+from tensormill.schedule.loop_kinds import keeping_independence
 from tensormill.schedule.operands import (
     BufferName,
     named_buffer,
@@ -59,7 +60,7 @@ def transform_layout(
     """
     old = named_buffer(block, buffer)
     require_plain_use(tree, old, "change the layout of")
-    analyzer = tree.around(tree.func.body).analyzer
+    analyzer = tree.analyzer
     with refusing("cannot change the layout of {buffer}", buffer=old):
         mapping = as_index_map(index_map, old.shape)
         _require_closed(tree, mapping, mapping.initial_indices, "the map")
@@ -69,7 +70,7 @@ def transform_layout(
             inverse, is_padding = mapping.non_surjective_inverse(old.shape, analyzer)
         if pad_value is not None:
             padding = _pad_value(tree, pad_value, new, inverse.initial_indices)
-    func = with_layout(tree.func, old, new, mapping.map_indices)
+    func = keeping_independence(tree, with_layout(tree.func, old, new, mapping.map_indices))
     _require_known_sizes(tree.func, func, old)
     if pad_value is None or op.is_const(is_padding, 0) or not tree.writes(old):
         return func
@@ -87,7 +88,8 @@ def transform_layout(
         fill = IfThenElse(is_padding, BufferStore(new, padding, indices))
         name = tree.unused_block_name(f"buffer_{old.name}_padding")
         last = _last_writing_statement(after, new)
-        return after.edit({last: sequence([last, loop_nest(Block(axes, (), (), name, fill))])})
+        filled = sequence([last, loop_nest(Block(axes, (), (), name, fill))])
+        return keeping_independence(tree, after.edit({last: filled}))
     moved: Any = after.blocks[producer.block.uid]
     sources = {axis.var: axis.dom.min for axis in producer.block.iter_vars}
     for var, source in zip(tree.writes(old)[0].node.indices, inverse.map_indices(indices)):
@@ -112,7 +114,7 @@ def set_axis_separator(
 
 
 def _require_closed(tree: Tree, value: Any, indices: Sequence[Var], what: str) -> None:
-    known = {*indices, *tree.func.params, *tree.func.shape_vars}
+    known = {*indices, *tree.constants}
     parts = value.final_indices if isinstance(value, IndexMap) else [value]
     if not all(Analyzer().is_pure(part) and known.issuperset(walk(part, Var)) for part in parts):
         raise InvalidValueError(f"{what} may use only its indices and the function's scalars")
@@ -161,7 +163,8 @@ def _sole_producer(tree: Tree, buffer: Buffer) -> BlockRealize | None:
     except ScheduleError:
         return None
     loops, axes = tree.loops_of(realize), axis_of_each_index(realize.block, store)
-    if axes is None or loops != tree.own_loops(realize):
+    is_nested = tree.around(realize).realize is not tree.root
+    if axes is None or is_nested or loops != tree.own_loops(realize):
         return None
     if any(loop.kind is not ForKind.SERIAL or loop.annotations for loop in loops):
         return None

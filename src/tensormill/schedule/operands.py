@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
-from tensormill.ir import Node, rewrite, rule, substitute, walk
+from tensormill.base.errors import InvalidTypeError, InvalidValueError
+from tensormill.ir import rewrite, rule, substitute
+from tensormill.schedule.cache import operand
 from tensormill.schedule.error import ScheduleError
 from tensormill.schedule.tree import Tree
 from tensormill.tir import (
@@ -18,55 +19,39 @@ from tensormill.tir import (
     PrimExpr,
     PrimFunc,
 )
+from tensormill.tir.layout import is_dense
 
 BufferName = tuple[str, int] | str | Buffer
 
 
 def named_buffer(realize: BlockRealize, name: BufferName) -> Buffer:
     """The buffer of a block that is given as `("read", i)`, `("write", i)`, a name, or itself."""
-    block = realize.block
-    sides = {"read": [r.buffer for r in block.reads], "write": [w.buffer for w in block.writes]}
-    buffers = dict.fromkeys(sides["read"] + sides["write"])
-    found, hint = [], None
     match name:
-        case ("read" | "write" as side, int(position)):
-            found = sides[side][position:][:1] if position >= 0 else []
-            hint = f"it has {len(sides[side])} to {side}"
-        case str():
-            found = [buffer for buffer in buffers if buffer.name == name]
-            hint = did_you_mean(name, [buffer.name for buffer in buffers])
-        case Buffer():
-            found = [buffer for buffer in buffers if buffer.data is name.data]
+        case ("read" | "write" as direction, position):
+            return operand(realize, position, direction)
+    buffers = dict.fromkeys(each.buffer for each in (*realize.block.reads, *realize.block.writes))
+    found = [b for b in buffers if b is name or (isinstance(name, str) and b.name == name)]
     if len(found) != 1:
         raise ScheduleError(
-            "block {block} has {count} buffer {name}",
-            hint="{advice}" if hint else None, advice=hint, at=block.span, block=realize,
-            count="more than one" if found else "no",
+            "block {block} has {count} buffer {name}", hint="it uses {known}",
+            block=realize, count="more than one" if found else "no",
             name=name if isinstance(name, Buffer) else repr(name),
+            known=", ".join(buffer.name for buffer in buffers) or "none",
         )  # fmt: skip
-    return next(iter(found))
+    return found[0]
 
 
 def require_plain_use(tree: Tree, buffer: Buffer, action: str) -> None:
     """`buffer` must be dense, and be used only by loads and stores of single elements."""
-    reason = None
-    if buffer.strides or buffer.elem_offset is not None:
+    reason = tree.hazards.reason(buffer)
+    if not is_dense(buffer):
         reason = "it has strides or an offset"
-    if not tree.is_scratch(buffer) and buffer not in tree.func.buffers:
-        reason = "it is neither a parameter nor allocated by a block"
-    for user in walk(tree.func.body, Node):
-        if isinstance(user, BufferLoad | BufferStore) and user.buffer is buffer:
-            if any(index.dtype.lanes > 1 for index in user.indices):
-                reason = "it is accessed by vectors"
-        elif user is not buffer and any(child is buffer.data for child in user.children()):
-            reason = "its address is used"
-    if not all(access.is_direct for access in tree.accesses.get(buffer, ())):
-        reason = reason or "it is used through a view or an address"
+    elif not tree.is_scratch(buffer) and buffer not in tree.func.buffers:
+        reason = reason or "it is neither a parameter nor allocated by a block"
     if reason:
         raise ScheduleError(
-            "cannot {action} {buffer}: {reason}",
-            hint="take this step before tensorize", action=action, buffer=buffer, reason=reason,
-        )  # fmt: skip
+            "cannot {action} {buffer}: {reason}", action=action, buffer=buffer, reason=reason
+        )
 
 
 def with_layout(

@@ -10,8 +10,8 @@ from tensormill import tir
 from tensormill.ir import rewrite, rule, substitute, walk
 from tensormill.ir.printer import unused_name
 from tensormill.schedule.error import ScheduleError
-from tensormill.schedule.loop_kinds import keeping_independence
-from tensormill.schedule.loops import simplify_bindings
+from tensormill.schedule.loop_kinds import moves_blocks
+from tensormill.schedule.placement import is_unconditional, simplify_bindings, with_new_axes
 from tensormill.schedule.stage import is_plain_nest, match_reduction, require_movable, require_stage
 from tensormill.schedule.tree import Tree, access_key, distinct_loads
 from tensormill.tir import (
@@ -35,6 +35,7 @@ from tensormill.tir.arith.polynomial import Leaf
 from tensormill.tir.stmt import loop_nest, sequence, serial_loop
 
 
+@moves_blocks
 def pad_einsum(tree: Tree, block: BlockRealize, padding: Sequence[int]) -> PrimFunc:
     """Extend each axis of `block` to a multiple of its entry in `padding`, so that tiles are whole.
 
@@ -52,14 +53,14 @@ def pad_einsum(tree: Tree, block: BlockRealize, padding: Sequence[int]) -> PrimF
         message = "cannot pad {block}: " + reason
         return ScheduleError(message, at=block.block.span, block=block, **subjects)  # type: ignore[arg-type]
 
-    factors = padding if isinstance(padding, list | tuple) else [None]
+    factors: Sequence[Any] = padding if isinstance(padding, list | tuple) else [None]
     is_valid = all(isinstance(f, numbers.Integral | tir.IntImm) and int(f) > 0 for f in factors)
     if len(factors) != len(axes) or not is_valid:
         raise refuse("give a positive factor for each of its {count} axes", count=len(axes))
     if not is_plain_nest(tree, block) or tree.loops_of(block) != tree.own_loops(block):
         raise refuse("it must have one loop of its own for each axis, and no other")
     analyzer = tree.around(tree.own_nest(block)).analyzer
-    extents = {axis.var: axis.dom.extent for axis in axes}
+    extents: dict[Any, PrimExpr] = {axis.var: axis.dom.extent for axis in axes}
     padded: dict[Any, PrimExpr] = {}
     for axis, factor in zip(axes, map(int, factors)):
         extent = analyzer.simplify(op.ceildiv(axis.dom.extent, factor) * factor)
@@ -75,10 +76,10 @@ def pad_einsum(tree: Tree, block: BlockRealize, padding: Sequence[int]) -> PrimF
         raise refuse("it makes a check or a call that must not run on padding")
 
     copies: dict[object, Buffer] = {}
-    names = {realize.block.name_hint for realize in tree.blocks.values()}
     before: list[Stmt] = []
     after: list[Stmt] = []
-    for access in (*distinct_loads(block.block), store):
+    operands: list[BufferLoad | BufferStore] = [*distinct_loads(block.block), store]
+    for access in operands:
         buffer, indices = access.buffer, access.indices
         if all(padded.keys().isdisjoint(walk(index, Var)) for index in indices):
             continue
@@ -87,22 +88,23 @@ def pad_einsum(tree: Tree, block: BlockRealize, padding: Sequence[int]) -> PrimF
                 raise refuse(
                     "{buffer} is indexed by {index}, not by one axis", buffer=buffer, index=index
                 )
-            if index in padded and not analyzer.can_prove(extents[index] <= size):  # type: ignore[index]
+            if index in padded and not analyzer.can_prove(extents[index] <= size):
                 raise refuse(
                     "{buffer} is shorter than the axis {index}", buffer=buffer, index=index
                 )
-        name = unused_name(f"{buffer.name}_pad", names)
-        names.add(name)
+        name = unused_name(
+            tree.unused_block_name(f"{buffer.name}_pad"), [c.name for c in copies.values()]
+        )
         shape = [tree.count(padded.get(i, size)) for i, size in zip(indices, buffer.shape)]
         copy = copies[access_key(access)] = op.decl_buffer(shape, buffer.dtype, name)
         if access is store:
             spatial = [axis for axis in axes if not axis.is_reduction]
             back = Block(tuple(spatial), (), (), name, store.replace(value=copy[indices]))
-            after.append(loop_nest(substitute(back, {a.var: a.var.replace() for a in spatial})))
+            after.append(loop_nest(with_new_axes(back)))
         else:
             before.append(
                 _zero_padded(buffer, copy, [extents[i] if i in padded else None for i in indices])
-            )  # type: ignore[index]
+            )
 
     steps = {axis.var for axis in axes if axis.is_reduction and axis.var in padded}
     reduction = match_reduction(block.block) if steps else None
@@ -123,7 +125,7 @@ def pad_einsum(tree: Tree, block: BlockRealize, padding: Sequence[int]) -> PrimF
     for loop, axis in reversed(list(zip(tree.own_loops(block), grown))):
         nest = loop.replace(extent=op.cast(axis.dom.extent, loop.extent.dtype), body=nest)
     parts = sequence([*before, nest, *after])
-    return keeping_independence(tree, tree.edit({tree.own_nest(block): parts}, copies.values()))
+    return tree.edit({tree.own_nest(block): parts}, copies.values())
 
 
 def _zero_padded(source: Buffer, copy: Buffer, ends: Sequence[PrimExpr | None]) -> Stmt:
@@ -151,6 +153,7 @@ def _vanishes(term: PrimExpr, steps: set[Var]) -> bool:
     return False
 
 
+@moves_blocks
 def decompose_padding(tree: Tree, block: BlockRealize, loop: For) -> tuple[PrimFunc, Block]:
     """Split a block that computes `if_then_else(inside, value, constant)` in two, with no branch.
 
@@ -176,8 +179,8 @@ def decompose_padding(tree: Tree, block: BlockRealize, loop: For) -> tuple[PrimF
     if loop not in around:
         raise refuse("it does not lie under {loop}")
     loops = around[around.index(loop) :]
-    owners = [scope.owner for scope in tree.around(block).outward()][: len(loops)]
-    if owners[::-1] != loops or not all(Analyzer().is_pure(o.min + o.extent) for o in loops):
+    has_known_range = all(Analyzer().is_pure(outer.min + outer.extent) for outer in loops)
+    if not has_known_range or not is_unconditional(tree, block, loop):
         raise refuse("only loops of known range may lie between it and {loop}")
     if not tree.is_scratch(store.buffer) and any(
         r.is_under(loop) for r in tree.reads(store.buffer)
@@ -202,7 +205,7 @@ def decompose_padding(tree: Tree, block: BlockRealize, loop: For) -> tuple[PrimF
     own = [outer for outer in tree.own_loops(block) if outer in loops]
     nest = _narrowed(tree, own, copier)
     changed = substitute(loop, {own[0] if own else block: nest})
-    return keeping_independence(tree, tree.edit({loop: sequence([fill, changed])})), filler
+    return tree.edit({loop: sequence([fill, changed])}), filler
 
 
 def _narrowed(tree: Tree, loops: Sequence[For], realize: BlockRealize) -> Stmt:

@@ -8,15 +8,16 @@ from typing import Any
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import did_you_mean
 from tensormill.ir import rewrite, rule, substitute, walk
+from tensormill.schedule.cache import operand
 from tensormill.schedule.error import ScheduleError
-from tensormill.schedule.operands import named_buffer, require_plain_use, with_layout
+from tensormill.schedule.operands import require_plain_use, with_layout
 from tensormill.schedule.stage import (
-    may_have_no_step,
     require_movable,
     require_scratch,
 )
 from tensormill.schedule.tree import Tree
 from tensormill.tir import (
+    Block,
     BlockRealize,
     Buffer,
     BufferLoad,
@@ -33,7 +34,7 @@ from tensormill.tir.arith.polynomial import Leaf
 from tensormill.tir.dependence import reduction_vars
 
 DIM_ALIGN = "buffer_dim_align"
-SCOPES = ("global", "shared", "local", "warp", "wmma")
+SCOPES = ("global", "shared", "local", "warp", "wmma", "m16n8k8", "metal", "amx", "texture")
 
 
 def storage_align(
@@ -42,7 +43,8 @@ def storage_align(
     """Pad a buffer that `block` writes, so that the stride of `axis` is `k * factor + offset`.
 
     That keeps rows out of each other's cache sets or memory banks. Refused for a parameter, for
-    an axis that the buffer lacks, and for a `factor` that is not positive.
+    an axis that the buffer lacks, and for a `factor` that is not positive. A later step that
+    changes the number of the buffer's axes drops the alignment.
     """
     buffer = _written_scratch(tree, block, buffer_index)
     rank = len(buffer.shape)
@@ -59,6 +61,21 @@ def storage_align(
     kept = [list(entry) for entry in notes.get(DIM_ALIGN, ()) if list(entry[:2]) != key]
     aligned = {**notes, DIM_ALIGN: [*kept, [*key, factor, offset % factor]]}
     return tree.edit({block.block: block.block.replace(annotations=aligned)})
+
+
+def without_stale_alignments(before: Tree, func: PrimFunc) -> PrimFunc:
+    """`func`, less each alignment of a buffer that a step has given another number of axes."""
+    aligned = {uid: r.block for uid, r in before.blocks.items() if DIM_ALIGN in r.block.annotations}
+
+    @rule
+    def drop(block: Block) -> Block | None:
+        if block.uid not in aligned or DIM_ALIGN not in block.annotations:
+            return None
+        old, new = ([len(w.buffer.shape) for w in b.writes] for b in (aligned[block.uid], block))
+        notes = {key: value for key, value in block.annotations.items() if key != DIM_ALIGN}
+        return None if old == new else block.replace(annotations=notes)
+
+    return rewrite(func, [drop]) if aligned else func
 
 
 def set_scope(
@@ -129,7 +146,9 @@ def rolling_buffer(tree: Tree, block: BlockRealize, write_buffer_index: int) -> 
     outer, reducing = {loop.loop_var for loop in loops}, reduction_vars(scope)
     if any(loop.kind not in (ForKind.SERIAL, ForKind.UNROLLED) for loop in loops):
         raise refuse("the iterations of the loops round it do not run in order")
-    if not loops or not outer.isdisjoint(reducing) or may_have_no_step(tree, block):
+    if tree.around(block).realize is not tree.root:
+        raise refuse("{block} lies inside another block")
+    if not loops or not outer.isdisjoint(reducing):
         raise refuse("it is not finished tile by tile")
     box = filled_box(write.indices, scope, len(loops), reducing)
     reads = (read for read in tree.reads(buffer) if read.scope.realize is not block)
@@ -179,6 +198,6 @@ def _slide(box: Box, loop: For, inner: list[For]) -> tuple[For, int, int] | None
 
 
 def _written_scratch(tree: Tree, block: BlockRealize, name: int | str | Buffer) -> Buffer:
-    buffer = named_buffer(block, name if isinstance(name, str | Buffer) else ("write", name))
+    buffer = operand(block, name, "write")
     require_scratch(tree, block, buffer)
     return buffer

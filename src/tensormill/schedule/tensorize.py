@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from tensormill.ir import Node, rewrite, rule, substitute, walk
+from tensormill.ir import rewrite, rule, substitute, walk
 from tensormill.schedule.blockize import blockize_loop
 from tensormill.schedule.error import ScheduleError
+from tensormill.schedule.loop_kinds import keeping_independence
 from tensormill.schedule.operands import refusing
 from tensormill.schedule.tensor_intrin import TensorIntrin
 from tensormill.schedule.tile_match import match_tile
@@ -15,13 +16,16 @@ from tensormill.tir import (
     Buffer,
     BufferRegion,
     For,
+    IntImm,
     MatchBufferRegion,
+    PrimExpr,
     PrimFunc,
     Var,
-    builtin,
     op,
 )
+from tensormill.tir.access import find_accesses
 from tensormill.tir.layout import strides_of
+from tensormill.tir.scope import Scope
 
 
 def tensorize(
@@ -42,6 +46,7 @@ def tensorize(
     with refusing("cannot tensorize"):
         intrin = TensorIntrin.get(tensor_intrin)
     assert intrin is not None
+    before = tree
     if isinstance(block_or_loop, For):
         has_init = any(block.init is not None for block in walk(intrin.desc.body, Block))
         func, outer = blockize_loop(tree, block_or_loop, keep_init=has_init)
@@ -52,8 +57,9 @@ def tensorize(
 
     impl = _renewed(tree, intrin.impl)
     views = []
+    strides: dict[PrimExpr, PrimExpr] = {}
     for described, view in zip(intrin.desc.buffers, impl.buffers):
-        _require_layout(tree, tile, impl, view, regions[described])
+        _require_layout(tree, tile, impl, view, regions[described], strides)
         views.append(MatchBufferRegion(view, regions[described]))
     body, root = impl.body, Block((), (), (), "", impl.body)
     if isinstance(body, BlockRealize) and not body.iter_values and op.is_const(body.predicate, 1):
@@ -64,7 +70,7 @@ def tensorize(
         match_buffers=(*tile.block.match_buffers, *views, *root.match_buffers),
         annotations={**root.annotations, **tile.block.annotations},
     )
-    return tree.edit({tile.block: block})
+    return keeping_independence(before, tree.edit({tile.block: block}))
 
 
 def _renewed(tree: Tree, impl: PrimFunc) -> PrimFunc:
@@ -79,29 +85,37 @@ def _renewed(tree: Tree, impl: PrimFunc) -> PrimFunc:
 
 
 def _require_layout(
-    tree: Tree, tile: BlockRealize, impl: PrimFunc, view: Buffer, source: BufferRegion
+    tree: Tree,
+    tile: BlockRealize,
+    impl: PrimFunc,
+    view: Buffer,
+    source: BufferRegion,
+    variables: dict[PrimExpr, PrimExpr],
 ) -> None:
-    """The strides that `view` fixes, or assumes by taking its address, must be the operand's."""
+    """The strides that `view` fixes, or assumes by taking its address, must be the operand's.
+
+    `variables` gathers the value of each stride that is a variable, which operands may share.
+    """
+    if not view.strides and not _is_addressed(impl, view):
+        return
     equal = tree.inside(tile).analyzer.can_prove_equal
     actual = strides_of(source.buffer)[len(source.region) - len(view.shape) :]
-    users = (node for node in walk(impl.body, Node) if not isinstance(node, Buffer))
-    has_address = any(
-        child is view.data
-        or (getattr(node, "op", None) is builtin.ADDRESS_OF and child.buffer is view)  # type: ignore[attr-defined]
-        for node in users
-        for child in node.children()
-    )
-    if not view.strides and not has_address:
-        return
     for axis, (wanted, found) in enumerate(zip(view.strides or strides_of(view), actual)):
-        if (
-            not isinstance(wanted, Var)
-            and not equal(view.shape[axis], 1)
-            and not equal(wanted, found)
-        ):
+        wanted = variables.setdefault(wanted, found) if isinstance(wanted, Var) else wanted
+        if not equal(view.shape[axis], 1) and not equal(wanted, found):
             raise ScheduleError(
                 "cannot tensorize {block}: axis {axis} of {view} must have the stride {wanted}, "
                 "but in {source} it has {found}",
                 hint="declare its strides as variables, or stage the operand with cache_read",
-                block=tile, axis=axis, view=view, wanted=wanted, source=source.buffer, found=found,
+                block=tile, axis=axis, view=view, source=source.buffer,
+                wanted=_number(wanted), found=_number(found),
             )  # fmt: skip
+
+
+def _is_addressed(impl: PrimFunc, view: Buffer) -> bool:
+    accesses = find_accesses(impl.body, Scope(impl))
+    return any(access.buffer is view and access.is_by_address for access in accesses)
+
+
+def _number(value: PrimExpr) -> object:
+    return value.value if isinstance(value, IntImm) else value

@@ -134,7 +134,8 @@ class _Matcher:
                 if not self.known.can_prove(substitute(side.predicate, self.partners)):
                     self.fail(
                         "block {inner} runs only where {guard}, so a tile may be partial",
-                        hint="make the tiles whole with pad_einsum", inner=side, guard=side.predicate,
+                        hint="make the tiles whole with pad_einsum",
+                        inner=side, guard=side.predicate,
                     )  # fmt: skip
         (our_body, our_init, our_start), (body, init, start) = _opened(ours), _opened(theirs)
         if (our_init is None) != (init is None):
@@ -160,6 +161,8 @@ class _Matcher:
                     "{source} has the {what} {a}, but {view} in the description has {b}",
                     source=source, view=view, what=what, a=a, b=b,
                 )  # fmt: skip
+        if any(index.dtype.lanes > 1 for index in (*ours.indices, *theirs.indices)):
+            self.fail("both must access {source} element by element", source=source)
         extra = len(source.shape) - len(view.shape)
         if extra < 0:
             self.fail("{source} has fewer dimensions than {view}", source=source, view=view)
@@ -197,7 +200,7 @@ class _Matcher:
         """Whether the description spans `view`, which then lies inside whatever it stands for."""
         accesses = [a for a in find_accesses(self.desc.body, Scope(self.desc)) if a.buffer is view]
         return all(
-            touched_range(accesses, axis, Scope(self.desc)) == (0, Analyzer().poly(extent))
+            touched_range(accesses, axis, Scope(self.desc)) == (Poly.of(0), Analyzer().poly(extent))
             for axis, extent in enumerate(view.shape)
         )
 
