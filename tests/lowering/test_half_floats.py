@@ -6,7 +6,7 @@ import platform
 import ml_dtypes
 import numpy as np
 import pytest
-from support.loop_ir import elementwise, interpreted, loop, run, store
+from support.loop_ir import DTYPES, edge_values, elementwise, interpreted, loop, run, store
 
 import tensormill
 from tensormill import tir
@@ -82,6 +82,19 @@ def test_each_operation_rounds_once(dtype, target, lanes):
         (tir.nextafter, np.nextafter),
     ]
     assert_matches(pairs, [a, b], target, lanes)
+
+
+@every_case
+def test_casts_and_functions_agree_with_the_interpreter(dtype, target, lanes):
+    with np.errstate(all="ignore"):
+        x = edge_values("float32").astype(TYPES[dtype])
+    formulas = [lambda x, to=to: x.astype(to).astype(dtype) for to in DTYPES]
+    formulas += [tir.round, tir.nearbyint, tir.log, tir.atan, tir.rsqrt, tir.abs, lambda x: x % 3]
+    formulas += [lambda x: tir.ldexp(x, 3), lambda x: tir.copysign(2, x), lambda x: tir.pow(x, 3)]
+    func, arguments = elementwise(formulas, [x], lanes)
+    results = run(tensormill.build(func, target=target), arguments)
+    for position, pair in enumerate(zip(results, interpreted(func, arguments))):
+        assert_identical(*pair, f"array {position}")
 
 
 @pytest.mark.parametrize("dtype", TYPES)

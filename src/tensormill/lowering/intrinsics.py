@@ -74,7 +74,8 @@ def expand_floor_division(division: tir.FloorDiv | tir.FloorMod) -> PrimExpr:
     remainder = tir.Mod(a, b)
     rounded_up = op.all(remainder != 0, (remainder < 0) != (b < 0))
     if isinstance(division, tir.FloorMod):
-        return op.select(rounded_up, remainder + b, remainder)
+        floored = op.select(rounded_up, remainder + b, remainder)
+        return op.copysign(floored, b) if a.dtype.is_float else floored  # a zero has a sign too
     return op.floor(a / b) if a.dtype.is_float else tir.Div(a, b) - rounded_up.astype(a.dtype)
 
 

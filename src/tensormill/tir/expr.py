@@ -163,7 +163,8 @@ class Mul(BinaryOp): ...
 class Div(BinaryOp):
     """Float division, or integer division that rounds toward zero.
 
-    Every integer division or remainder by zero gives 0.
+    Every integer division or remainder by zero gives 0, unless it is simplified away first:
+    index arithmetic takes `i * d // d` to be `i`.
     """
 
 
