@@ -1,12 +1,121 @@
 """The operator library: what each operator computes, written as tensor expressions."""
 
 from tensormill.base.aliases import lazy_names
-from tensormill.topi import nn
-from tensormill.topi.broadcast import broadcast_to, elementwise
-from tensormill.topi.indexing import gather, gather_nd, take
-from tensormill.topi.linear_algebra import matmul
+from tensormill.topi import nn, tag, utils
+from tensormill.topi.broadcast import (
+    add,
+    bitwise_and,
+    bitwise_or,
+    bitwise_xor,
+    broadcast_to,
+    divide,
+    elementwise,
+    equal,
+    expand,
+    floor_divide,
+    floor_mod,
+    greater,
+    greater_equal,
+    left_shift,
+    less,
+    less_equal,
+    logical_and,
+    logical_or,
+    logical_xor,
+    maximum,
+    minimum,
+    mod,
+    multiply,
+    not_equal,
+    power,
+    right_shift,
+    subtract,
+    trunc_divide,
+    trunc_mod,
+    where,
+)
+from tensormill.topi.contraction import einsum, tensordot
+from tensormill.topi.indexing import adv_index, gather, gather_nd, gather_slices, one_hot, take
+from tensormill.topi.layout import layout_transform
+from tensormill.topi.linear_algebra import matmul, matrix_product
+from tensormill.topi.math import (
+    abs,
+    acos,
+    acosh,
+    arange,
+    asin,
+    asinh,
+    atan,
+    atanh,
+    bitwise_not,
+    cast,
+    ceil,
+    clip,
+    cos,
+    cosh,
+    elemwise_sum,
+    erf,
+    exp,
+    eye,
+    fast_erf,
+    fast_exp,
+    fast_tanh,
+    floor,
+    full,
+    full_like,
+    identity,
+    isfinite,
+    isinf,
+    isnan,
+    log,
+    log2,
+    log10,
+    logical_not,
+    negative,
+    reinterpret,
+    round,
+    rsqrt,
+    sigmoid,
+    sign,
+    sin,
+    sinh,
+    sqrt,
+    tan,
+    tanh,
+    trunc,
+)
 from tensormill.topi.packing import pack, unpack
-from tensormill.topi.reduction import cumsum, max, mean, min, prod, sum
-from tensormill.topi.transform import concatenate, reshape, slice_axis, transpose
+from tensormill.topi.reduction import (
+    all,
+    any,
+    argmax,
+    argmin,
+    collapse_sum,
+    cumprod,
+    cumsum,
+    logsumexp,
+    max,
+    mean,
+    min,
+    prod,
+    running,
+    sum,
+)
+from tensormill.topi.slicing import flip, slice_axis, split, strided_slice
+from tensormill.topi.transform import (
+    concatenate,
+    expand_dims,
+    meshgrid,
+    ndarray_size,
+    repeat,
+    reshape,
+    sequence_mask,
+    shape,
+    squeeze,
+    stack,
+    tile,
+    transpose,
+    trilu,
+)
 
 __getattr__ = lazy_names(__name__)

@@ -4,32 +4,58 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from tensormill import te, tir
 from tensormill.base.dtype import INT64
+from tensormill.base.errors import InvalidTypeError
 from tensormill.tir import PrimExpr, builtin, op
 from tensormill.tir.arith import Analyzer
-from tensormill.topi.checks import as_extent, require, shape_text
+from tensormill.topi.checks import as_extent, operator, require, require_rank, shape_text
+from tensormill.topi.tag import BROADCAST
 
 Shape = Sequence[PrimExpr]
 
 
+@operator()
 def elementwise(
-    element: Callable[..., PrimExpr], *inputs: te.Tensor, name: str = "elementwise"
+    element: Callable[..., PrimExpr], *inputs: Any, name: str = "elementwise"
 ) -> te.Tensor:
-    """`element` applied to the corresponding elements of `inputs`."""
-    shape = broadcast_shape(*(tensor.shape for tensor in inputs))
+    """`element` applied to the corresponding elements of `inputs`. A scalar is passed as it is."""
+    shapes = [x.shape for x in inputs if isinstance(x, te.Tensor)]
+    if not shapes:
+        raise InvalidTypeError(f"expected a tensor, not a {type(inputs[0]).__name__}")
+    shape = broadcast_shape(*shapes)
+
+    def pick(x: Any, at: Shape) -> Any:
+        return x[broadcast_index(at, x.shape, shape)] if isinstance(x, te.Tensor) else x
+
+    return te.compute(shape, lambda *at: element(*(pick(x, at) for x in inputs)), name, BROADCAST)
+
+
+@operator(BROADCAST)
+def broadcast_to(data: te.Tensor, shape: Sequence[Any]) -> te.Tensor:
+    """`data` repeated to fill exactly `shape`."""
+    full = [op.convert(extent) for extent in shape]
+    require_rank(data, 0, len(full), f"a tensor to broadcast to {shape_text(full)}")
+    for extent, whole in zip(data.shape[::-1], full[::-1]):
+        message = "cannot broadcast an axis of size {0} to {1}"
+        require(op.any(extent == whole, extent == 1), message, extent, whole)
+    return _repeated(data, full)
+
+
+def _repeated(data: te.Tensor, full: Shape) -> te.Tensor:
     return te.compute(
-        shape, lambda *at: element(*(x[broadcast_index(at, x.shape, shape)] for x in inputs)), name
+        full, lambda *at: data[broadcast_index(at, data.shape, full)], "T_broadcast_to"
     )
 
 
-def broadcast_to(data: te.Tensor, shape: Shape) -> te.Tensor:
+@operator(BROADCAST)
+def expand(data: te.Tensor, shape: Shape) -> te.Tensor:
     """`data` repeated to fill `shape`. A 1 in `shape` keeps the size that `data` has there."""
     for extent in shape:
         require(extent >= 0, "cannot broadcast to a dimension of size {0}", extent)
-    full = broadcast_shape(data.shape, [as_extent(extent) for extent in shape])
-    return te.compute(full, lambda *at: data[broadcast_index(at, data.shape, full)], "broadcast_to")
+    return _repeated(data, broadcast_shape(data.shape, [as_extent(extent) for extent in shape]))
 
 
 def broadcast_shape(*shapes: Shape) -> list[PrimExpr]:
@@ -82,3 +108,52 @@ def _is_capped(extent: PrimExpr, whole: PrimExpr) -> bool:
     if not isinstance(extent, tir.Min) or (op.const_int(extent.b) or 0) < 2:
         return False
     return Analyzer().can_prove_equal(extent.a, whole)
+
+
+def _binary(element: Callable[[Any, Any], PrimExpr], name: str) -> Callable[[Any, Any], Any]:
+    @operator(BROADCAST)
+    def apply(lhs: Any, rhs: Any) -> Any:
+        """Either operand may be a number or an expression. If both are, so is the result."""
+        if isinstance(lhs, te.Tensor) or isinstance(rhs, te.Tensor):
+            return elementwise(element, lhs, rhs, name=f"T_{name}")
+        return element(lhs, rhs)
+
+    apply.__name__ = apply.__qualname__ = name
+    return apply
+
+
+add = _binary(op.add, "add")
+subtract = _binary(op.subtract, "subtract")
+multiply = _binary(op.multiply, "multiply")
+divide = _binary(op.truncdiv, "divide")
+floor_divide = _binary(op.floordiv, "floor_divide")
+trunc_divide = _binary(lambda a, b: _toward_zero(op.truncdiv(a, b)), "trunc_divide")
+mod = _binary(op.truncmod, "mod")
+floor_mod = _binary(op.floormod, "floor_mod")
+trunc_mod = _binary(op.truncmod, "trunc_mod")
+maximum = _binary(op.max, "maximum")
+minimum = _binary(op.min, "minimum")
+power = _binary(op.power, "power")
+left_shift = _binary(op.shift_left, "left_shift")
+right_shift = _binary(op.shift_right, "right_shift")
+bitwise_and = _binary(op.bitwise_and, "bitwise_and")
+bitwise_or = _binary(op.bitwise_or, "bitwise_or")
+bitwise_xor = _binary(op.bitwise_xor, "bitwise_xor")
+logical_and = _binary(op.all, "logical_and")
+logical_or = _binary(op.any, "logical_or")
+logical_xor = _binary(lambda a, b: op.truth(a) != op.truth(b), "logical_xor")
+equal = _binary(functools.partial(op.compare, tir.EQ), "equal")
+not_equal = _binary(functools.partial(op.compare, tir.NE), "not_equal")
+less = _binary(functools.partial(op.compare, tir.LT), "less")
+less_equal = _binary(functools.partial(op.compare, tir.LE), "less_equal")
+greater = _binary(functools.partial(op.compare, tir.GT), "greater")
+greater_equal = _binary(functools.partial(op.compare, tir.GE), "greater_equal")
+
+
+def _toward_zero(value: PrimExpr) -> PrimExpr:
+    return op.trunc(value) if value.dtype.is_float else value
+
+
+@operator(BROADCAST)
+def where(condition: te.Tensor, x: Any, y: Any) -> te.Tensor:
+    return elementwise(op.select, condition, x, y, name="T_where")

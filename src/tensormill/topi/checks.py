@@ -1,21 +1,27 @@
 """What an operator needs of its operands.
 
 A requirement that is provably false is an error at once. One that depends on open dimensions is
-collected, and is checked each time the compiled function runs.
+collected, and is checked each time the compiled function runs: by the graph that collects it, or
+else by the function that `te.create_prim_func` makes from the operator's result.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, ParamSpec, SupportsIndex, TypeVar
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
-from tensormill.te import Tensor
+from tensormill.te import Tensor, tag_scope
 from tensormill.tir import AssertStmt, PrimExpr, op
 from tensormill.tir.arith import Analyzer
 
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_given_extents: ContextVar[tuple[PrimExpr, ...]] = ContextVar("extents", default=())
 _collected: ContextVar[list[AssertStmt] | None] = ContextVar("requirements", default=None)
 
 
@@ -29,14 +35,67 @@ def collecting_requirements() -> Iterator[list[AssertStmt]]:
         _collected.reset(token)
 
 
+def operator(tag: str = "") -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Mark a function that makes new tensors. They get `tag`, if any, and keep what it requires."""
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        @functools.wraps(function)
+        def tagged(*args: P.args, **kwargs: P.kwargs) -> R:
+            with tag_scope(tag) if tag else nullcontext():
+                if _collected.get() is not None:
+                    return function(*args, **kwargs)
+                with _kept_requirements(_tensors_in([*args, *kwargs.values()])) as results:
+                    result = function(*args, **kwargs)
+                    results += _tensors_in([result])
+                return result
+
+        return tagged
+
+    return decorate
+
+
+def _tensors_in(values: Iterable[Any]) -> list[Tensor]:
+    lists = (value if isinstance(value, list | tuple) else [value] for value in values)
+    return [item for items in lists for item in items if isinstance(item, Tensor)]
+
+
+@contextmanager
+def _kept_requirements(operands: Iterable[Tensor]) -> Iterator[list[Tensor]]:
+    """Give what is required in the body to the tensors that it adds to the list."""
+    results: list[Tensor] = []
+    token = _given_extents.set(tuple(extent for tensor in operands for extent in tensor.shape))
+    try:
+        with collecting_requirements() as collected:
+            yield results
+    finally:
+        _given_extents.reset(token)
+    for tensor in results:
+        tensor.op.requirements.extend(collected)
+
+
+def _analyzer() -> Analyzer:
+    """It knows that the operands' sizes are not negative, even those that are a plain `te.var`."""
+    analyzer = Analyzer()
+    for extent in _given_extents.get():
+        if op.const_int(extent) is None:
+            analyzer.assume_nonnegative(analyzer.poly(extent))
+    return analyzer
+
+
+def is_proved(condition: PrimExpr) -> bool:
+    return _analyzer().can_prove(condition)
+
+
 def require(condition: PrimExpr, message: str, *shown: Any) -> None:
     """`message` is a format string over the integers `shown`."""
-    analyzer = Analyzer()
+    analyzer = _analyzer()
     condition = analyzer.simplify(condition)
     values = tuple(analyzer.simplify(op.int64(value)) for value in shown)
     if op.is_const(condition, 0):
         raise InvalidValueError(message.format(*map(extent_text, values)))
-    if not op.is_const(condition, 1) and (collected := _collected.get()) is not None:
+    if not op.is_const(condition, 1):
+        if (collected := _collected.get()) is None:
+            raise InvalidValueError(f"outside an operator, nothing can check that {condition}")
         collected.append(AssertStmt(condition, message, shown=values))
 
 
@@ -45,7 +104,7 @@ def as_extent(size: PrimExpr) -> PrimExpr:
 
     A kernel is scheduled without the requirements, and `n - 2` alone has no known sign.
     """
-    analyzer = Analyzer()
+    analyzer = _analyzer()
     return size if analyzer.can_prove(size >= 0) else op.max(analyzer.simplify(size), 0)
 
 
@@ -55,7 +114,8 @@ def require_equal(a: PrimExpr, b: PrimExpr, what: str) -> None:
 
 def require_rank(tensor: Tensor, least: int, most: int | None, what: str) -> None:
     if tensor.ndim < least or (most is not None and tensor.ndim > most):
-        wanted = least if least == most else f"at least {least}"
+        wanted = f"at least {least}" if most is None else f"{least} to {most}"
+        wanted = str(least) if least == most else wanted
         raise InvalidValueError(
             f"{what} must have rank {wanted}, but has shape {shape_text(tensor.shape)}"
         )
@@ -68,6 +128,9 @@ def require_one_dtype(*tensors: Tensor) -> None:
 
 
 def normalize_axis(axis: int, rank: int) -> int:
+    if not isinstance(axis, SupportsIndex):
+        raise InvalidTypeError(f"an axis must be an integer, not {axis!r}")
+    axis = int(axis)
     if not -rank <= axis < rank:
         raise InvalidValueError(f"axis {axis} is out of range for rank {rank}")
     return axis % rank

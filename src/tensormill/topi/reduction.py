@@ -2,50 +2,63 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from tensormill import te
-from tensormill.base.errors import InvalidValueError
-from tensormill.tir import PrimExpr, op
+from tensormill.base.errors import InvalidTypeError, InvalidValueError
+from tensormill.te.reduction import Reducer, every, some
+from tensormill.tir import IterVar, PrimExpr, op
 from tensormill.topi.broadcast import elementwise
-from tensormill.topi.checks import normalize_axis, require
-from tensormill.topi.transform import replaced
+from tensormill.topi.checks import normalize_axis, operator, require, require_rank
+from tensormill.topi.tag import COMM_REDUCE, COMM_REDUCE_IDX
+from tensormill.topi.transform import flattened, replaced
 
-Axes = Sequence[int] | None  # None is all of them
+Axes = Sequence[int] | int | None  # None is all of them
 
 
 def normalize_axes(axis: Axes, rank: int) -> list[int]:
-    axes = sorted(normalize_axis(each, rank) for each in (range(rank) if axis is None else axis))
+    given = range(rank) if axis is None else axis if isinstance(axis, Iterable) else [axis]
+    axes = sorted(normalize_axis(each, rank) for each in given)
     if len(set(axes)) != len(axes):
         raise InvalidValueError(f"the axes {axis} name one axis twice")
     return axes
 
 
-def _along_axes(reducer: Callable[..., PrimExpr], name: str) -> Callable[..., te.Tensor]:
+def reduce_along(
+    reducer: Callable[[PrimExpr, list[IterVar]], Any],
+    data: te.Tensor,
+    axis: Axes,
+    keepdims: bool,
+    name: str,
+) -> Any:
+    reduced = {
+        at: te.reduce_axis((0, data.shape[at]), f"k{at}") for at in normalize_axes(axis, data.ndim)
+    }
+    kept = [at for at in range(data.ndim) if keepdims or at not in reduced]
+
+    def element(*index: PrimExpr) -> PrimExpr:
+        source = dict(zip(kept, index)) | reduced
+        return reducer(data[[source[at] for at in range(data.ndim)]], list(reduced.values()))
+
+    shape = [op.const(1, data.shape[at].dtype) if at in reduced else data.shape[at] for at in kept]
+    return te.compute(shape, element, name)
+
+
+def _reduction(reducer: Reducer) -> Callable[..., te.Tensor]:
+    @operator(COMM_REDUCE)
     def reduce(data: te.Tensor, axis: Axes = None, keepdims: bool = False) -> te.Tensor:
-        reduced = {
-            at: te.reduce_axis((0, data.shape[at]), f"k{at}")
-            for at in normalize_axes(axis, data.ndim)
-        }
-        kept = [at for at in range(data.ndim) if keepdims or at not in reduced]
-
-        def element(*index: PrimExpr) -> PrimExpr:
-            source = dict(zip(kept, index)) | reduced
-            return reducer(data[[source[at] for at in range(data.ndim)]], list(reduced.values()))
-
-        return te.compute(
-            [op.int64(1) if at in reduced else data.shape[at] for at in kept], element, name
-        )
+        if reducer in (every, some) and not data.dtype.is_bool:
+            raise InvalidTypeError(f"{reducer.__name__} takes a tensor of bool, not {data.dtype}")
+        return reduce_along(reducer, data, axis, keepdims, f"{data.op.name}_red")
 
     return reduce
 
 
-sum = _along_axes(te.sum, "sum")
-prod = _along_axes(te.prod, "prod")
-min = _along_axes(te.min, "min")
-max = _along_axes(te.max, "max")
+sum, prod, min, max, all, any = map(_reduction, (te.sum, te.prod, te.min, te.max, every, some))
 
 
+@operator(COMM_REDUCE)
 def mean(data: te.Tensor, axis: Axes = None, keepdims: bool = False) -> te.Tensor:
     count = op.product(data.shape[at] for at in normalize_axes(axis, data.ndim))
     if not data.dtype.is_float:
@@ -56,13 +69,87 @@ def mean(data: te.Tensor, axis: Axes = None, keepdims: bool = False) -> te.Tenso
     )
 
 
-def cumsum(data: te.Tensor, axis: int, exclusive: bool = False, reverse: bool = False) -> te.Tensor:
-    """Running totals. Each is a sum of its own, so the work is quadratic in the axis."""
+@operator(COMM_REDUCE)
+def logsumexp(data: te.Tensor, axis: Axes = None, keepdims: bool = False) -> te.Tensor:
+    peak = elementwise(
+        lambda x: op.select(op.isfinite(x), x, 0), max(data, axis, True), name="peak"
+    )
+    total = sum(elementwise(lambda x, top: op.exp(x - top), data, peak, name="exp"), axis, True)
+    kept = elementwise(lambda value, top: op.log(value) + top, total, peak, name="logsumexp")
+    return kept if keepdims else sum(kept, axis)
+
+
+def _index_of_extreme(beats: Callable[[PrimExpr, PrimExpr], PrimExpr]) -> Callable[..., te.Tensor]:
+    @operator(COMM_REDUCE_IDX)
+    def find(
+        data: te.Tensor, axis: Axes = None, keepdims: bool = False, select_last_index: bool = False
+    ) -> te.Tensor:
+        """An int32 position in the reduced axes, taken flat. As in NumPy, NaN beats all."""
+
+        def wins(a: PrimExpr, b: PrimExpr) -> PrimExpr:
+            return op.any(beats(a, b), op.all(a != a, b == b)) if a.dtype.is_float else beats(a, b)
+
+        def combine(x: Sequence[PrimExpr], y: Sequence[PrimExpr]) -> list[PrimExpr]:
+            by_place = x[0] > y[0] if select_last_index else x[0] < y[0]
+            by_value = op.any(wins(x[1], y[1]), op.all(op.logical_not(wins(y[1], x[1])), by_place))
+            keeps = op.any(y[0] < 0, op.all(x[0] >= 0, by_value))  # -1 is no element yet
+            return [op.select(keeps, old, new) for old, new in zip(x, y)]
+
+        def reducer(value: PrimExpr, axes: list[IterVar]) -> Any:
+            extents = [each.dom.extent for each in axes]
+            require(op.product(extents) > 0, "there is no extreme of {0} elements", 0)
+            place = op.flat_index([each.var for each in axes], extents).astype("int32")
+            identity = op.const(-1), op.const(0, value.dtype)
+            return te.comm_reducer(combine, lambda *dtypes: identity)((place, value), axes)
+
+        places, _ = reduce_along(reducer, data, axis, keepdims, f"{data.op.name}_red_temp")
+        return elementwise(op.convert, places, name=f"{data.op.name}_red")
+
+    return find
+
+
+argmax, argmin = _index_of_extreme(lambda a, b: a > b), _index_of_extreme(lambda a, b: a < b)
+
+
+@operator(COMM_REDUCE)
+def collapse_sum(data: te.Tensor, target_shape: Sequence[Any]) -> te.Tensor:
+    """The sums over the axes along which `target_shape` would broadcast to `data`."""
+    target = [op.convert(extent) for extent in target_shape]
+    require_rank(data, len(target), None, "the tensor to collapse")
+    extra = data.ndim - len(target)
+    for extent, whole in zip(target, data.shape[extra:]):
+        if not op.is_const(extent, 1):
+            require(extent == whole, "cannot collapse an axis of size {0} to {1}", whole, extent)
+    ones = [at for at, extent in enumerate(target) if op.is_const(extent, 1)]
+    return sum(sum(data, range(extra)) if extra else data, ones, keepdims=True)
+
+
+@operator(COMM_REDUCE)
+def running(
+    reducer: Reducer, data: te.Tensor, axis: int, exclusive: bool = False, reverse: bool = False
+) -> te.Tensor:
+    """Running sums or products. Each is a reduction of its own, so the work is quadratic."""
     axis = normalize_axis(axis, data.ndim)
-    k = te.reduce_axis((0, data.shape[axis]), "k")
+    k, neutral = te.reduce_axis((0, data.shape[axis]), "k"), int(reducer is te.prod)
 
     def element(*at: PrimExpr) -> PrimExpr:
         distance = k - at[axis] if reverse else at[axis] - k
-        return te.sum(op.select(distance >= int(exclusive), data[replaced(at, axis, k.var)], 0), k)
+        term = data[replaced(at, axis, k.var)]
+        return reducer(op.select(distance >= int(exclusive), term, neutral), k)
 
-    return te.compute(data.shape, element, "cumsum")
+    return te.compute(data.shape, element, f"cum{reducer.__name__}")
+
+
+def _scan(reducer: Reducer) -> Callable[..., te.Tensor]:
+    def scan(
+        data: te.Tensor, axis: int | None = None, dtype: str | None = None, exclusive: Any = None
+    ) -> te.Tensor:
+        """Along `axis`, or else along all the elements taken flat."""
+        data = data.astype(dtype) if dtype and dtype != data.dtype else data
+        data, axis = (flattened(data), 0) if axis is None else (data, axis)
+        return running(reducer, data, axis, bool(exclusive))
+
+    return scan
+
+
+cumsum, cumprod = _scan(te.sum), _scan(te.prod)

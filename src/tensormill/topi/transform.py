@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from tensormill import te
 from tensormill.base.errors import InvalidValueError
@@ -11,12 +12,15 @@ from tensormill.tir import PrimExpr, op
 from tensormill.topi.checks import (
     as_extent,
     normalize_axis,
+    operator,
     require,
     require_equal,
     require_one_dtype,
     require_rank,
     shape_text,
 )
+from tensormill.topi.tag import BROADCAST, ELEMWISE, INJECTIVE
+from tensormill.topi.utils import prod
 
 
 def replaced(items: Sequence[PrimExpr], axis: int, *new: PrimExpr) -> list[PrimExpr]:
@@ -24,31 +28,47 @@ def replaced(items: Sequence[PrimExpr], axis: int, *new: PrimExpr) -> list[PrimE
     return [*items[:axis], *new, *items[axis + 1 :]]
 
 
-def reshape(data: te.Tensor, newshape: Sequence[PrimExpr]) -> te.Tensor:
-    message = op.literal(f"cannot reshape {shape_text(data.shape)} to {shape_text(newshape)}")
+def reshaped(data: te.Tensor, extents: Sequence[PrimExpr], name: str = "T_reshape") -> te.Tensor:
+    """`data` in a shape that is known to have as many elements."""
+    return te.compute(
+        extents, lambda *at: data[op.unflatten_index(op.flat_index(at, extents), data.shape)], name
+    )
+
+
+def flattened(data: te.Tensor) -> te.Tensor:
+    return data if data.ndim == 1 else reshaped(data, [prod(data.shape)])
+
+
+@operator(INJECTIVE)
+def reshape(a: te.Tensor, newshape: Any) -> te.Tensor:
+    newshape = list(map(op.convert, newshape if isinstance(newshape, Iterable) else [newshape]))
+    message = op.literal(f"cannot reshape {shape_text(a.shape)} to {shape_text(newshape)}")
     for extent in newshape:
         require(extent >= 0, message + ": a dimension is {0}", extent)
-    before, after = op.product(data.shape), op.product(newshape)
+    before, after = op.product(a.shape), op.product(newshape)
     require(before == after, message + ": {0} elements are not {1}", before, after)
-    newshape = [as_extent(extent) for extent in newshape]
+    return reshaped(a, [as_extent(extent) for extent in newshape])
+
+
+@operator(INJECTIVE)
+def transpose(a: te.Tensor, axes: Sequence[int] | None = None) -> te.Tensor:
+    """Axis `i` of the result is axis `axes[i]` of `a`. By default the axes are reversed."""
+    given = range(a.ndim)[::-1] if axes is None else [int(axis) for axis in axes]
+    order = [axis + a.ndim if axis < 0 else axis for axis in given]
+    if sorted(order) != list(range(a.ndim)):
+        raise InvalidValueError(f"{tuple(given)} is not an order of the {a.ndim} axes")
     return te.compute(
-        newshape,
-        lambda *at: data[op.unflatten_index(op.flat_index(at, newshape), data.shape)],
-        "reshape",
+        [a.shape[axis] for axis in order],
+        lambda *at: a[[at[order.index(axis)] for axis in range(a.ndim)]],
+        "T_transpose",
     )
 
 
-def transpose(data: te.Tensor, axes: Sequence[int]) -> te.Tensor:
-    """Axis `i` of the result is axis `axes[i]` of `data`."""
-    if sorted(axes) != list(range(data.ndim)):
-        raise InvalidValueError(f"{tuple(axes)} is not an order of the {data.ndim} axes")
-    shape = [data.shape[axis] for axis in axes]
-    return te.compute(
-        shape, lambda *at: data[[at[axes.index(i)] for i in range(data.ndim)]], "transpose"
-    )
-
-
-def concatenate(tensors: Sequence[te.Tensor], axis: int = 0) -> te.Tensor:
+@operator(INJECTIVE)
+def concatenate(a_tuple: Sequence[te.Tensor], axis: int = 0) -> te.Tensor:
+    tensors = list(a_tuple)
+    if not tensors:
+        raise InvalidValueError("there must be at least one tensor to join")
     first = tensors[0]
     axis = normalize_axis(axis, first.ndim)
     require_one_dtype(*tensors)
@@ -67,17 +87,126 @@ def concatenate(tensors: Sequence[te.Tensor], axis: int = 0) -> te.Tensor:
         )
 
     return te.compute(
-        replaced(first.shape, axis, starts[-1]), lambda *at: pick(at, 0, len(tensors)), "concat"
+        replaced(first.shape, axis, starts[-1]), lambda *at: pick(at, 0, len(tensors)), "T_concat"
     )
 
 
-def slice_axis(
-    data: te.Tensor, axis: int, first: PrimExpr, count: PrimExpr, step: int
-) -> te.Tensor:
-    """`count` elements along `axis`, from `first` on. They must lie inside `data`."""
-    axis = normalize_axis(axis, data.ndim)
+@operator(INJECTIVE)
+def stack(tensors: Sequence[te.Tensor], axis: int = 0) -> te.Tensor:
+    return concatenate([expand_dims(tensor, axis) for tensor in tensors], axis)
+
+
+@operator(BROADCAST)
+def expand_dims(a: te.Tensor, axis: int, num_newaxis: int = 1) -> te.Tensor:
+    axis = normalize_axis(axis, a.ndim + 1)
+    if num_newaxis < 0:
+        raise InvalidValueError(f"cannot add {num_newaxis} axes")
     return te.compute(
-        replaced(data.shape, axis, as_extent(count)),
-        lambda *at: data[replaced(at, axis, first + at[axis] * step)],
-        "slice",
+        [*a.shape[:axis], *[1] * num_newaxis, *a.shape[axis:]],
+        lambda *at: a(*at[:axis], *at[axis + num_newaxis :]),
+        "T_expand_dims",
     )
+
+
+@operator(INJECTIVE)
+def squeeze(a: te.Tensor, axis: Any = None) -> te.Tensor:
+    """Without these axes of size 1; by default, without all that are known to have that size."""
+    if axis is None:
+        axis = [at for at, extent in enumerate(a.shape) if op.is_const(extent, 1)]
+    gone = [normalize_axis(at, a.ndim) for at in (axis if isinstance(axis, Iterable) else [axis])]
+    for at in gone:
+        require(a.shape[at] == 1, f"cannot squeeze axis {at}, which has size {{0}}", a.shape[at])
+    kept = [at for at in range(a.ndim) if at not in gone]
+    return te.compute(
+        [a.shape[at] for at in kept],
+        lambda *index: a[[0 if at in gone else index[kept.index(at)] for at in range(a.ndim)]],
+        "T_squeeze",
+    )
+
+
+@operator(BROADCAST)
+def repeat(a: te.Tensor, repeats: int, axis: int) -> te.Tensor:
+    """Each element `repeats` times in a row."""
+    axis = normalize_axis(axis, a.ndim)
+    return te.compute(
+        replaced(a.shape, axis, a.shape[axis] * repeats),
+        lambda *at: a[replaced(at, axis, at[axis] // repeats)],
+        "T_repeat",
+    )
+
+
+@operator(BROADCAST)
+def tile(a: te.Tensor, reps: Any) -> te.Tensor:
+    """The whole of `a`, `reps` times along each axis."""
+    counts = list(reps) if isinstance(reps, Iterable) else [reps]
+    extra = max(len(counts) - a.ndim, 0)
+    counts = [1] * (a.ndim - len(counts)) + counts
+    return te.compute(
+        [*counts[:extra], *(extent * count for extent, count in zip(a.shape, counts[extra:]))],
+        lambda *at: a[[index % extent for index, extent in zip(at[extra:], a.shape)]],
+        "T_tile",
+    )
+
+
+@operator(INJECTIVE)
+def meshgrid(a_tuple: Sequence[te.Tensor], indexing: str) -> list[te.Tensor]:
+    if indexing not in ("ij", "xy"):
+        raise InvalidValueError(f'indexing is "ij" or "xy", not {indexing!r}')
+    for vector in a_tuple:
+        require_rank(vector, 0, 1, "each input of meshgrid")
+    axes = list(range(len(a_tuple)))
+    if indexing == "xy":
+        axes[:2] = axes[:2][::-1]
+    extents = [(*a_tuple[axis].shape, 1)[0] for axis in axes]
+
+    def grid(vector: te.Tensor, axis: int) -> te.Tensor:
+        return te.compute(extents, lambda *at: vector[at[axis : axis + vector.ndim]], "T_meshgrid")
+
+    return list(map(grid, a_tuple, axes))
+
+
+@operator(ELEMWISE)
+def trilu(data: te.Tensor, k: Any, upper: bool) -> te.Tensor:
+    """Zeros below the diagonal `k` of each matrix if `upper`, and otherwise above it."""
+    require_rank(data, 2, None, "the input of trilu")
+
+    def element(*at: PrimExpr) -> PrimExpr:
+        offset = at[-1] - at[-2]
+        is_kept = offset >= op.convert(k) if upper else offset <= op.convert(k)
+        return op.select(is_kept, data[at], op.const(0, data.dtype))
+
+    return te.compute(data.shape, element, "trilu")
+
+
+@operator(INJECTIVE)
+def sequence_mask(
+    data: te.Tensor, valid_length: te.Tensor, mask_value: Any = 0, axis: int = 0
+) -> te.Tensor:
+    """`mask_value` past the end of each sequence. Of the first two axes, `axis` is the time."""
+    require_rank(data, 2, None, "the sequences")
+    require_rank(valid_length, 1, 1, "the lengths")
+    time, filler = normalize_axis(axis, 2), op.cast(mask_value, data.dtype)
+    require_equal(
+        data.shape[1 - time], valid_length.shape[0], "the counts of sequences and lengths"
+    )
+    return te.compute(
+        data.shape,
+        lambda *at: op.select(at[time] < valid_length[at[1 - time]], data[at], filler),
+        "T_sequence_mask",
+    )
+
+
+@operator(INJECTIVE)
+def shape(array: te.Tensor, dtype: str = "int32") -> te.Tensor:
+    def element(i: PrimExpr) -> PrimExpr:
+        size = op.const(0, dtype)
+        for axis, extent in enumerate(array.shape):
+            size = op.select(i == axis, extent.astype(dtype), size)
+        return size
+
+    return te.compute([array.ndim], element, "T_shape")
+
+
+@operator(INJECTIVE)
+def ndarray_size(array: te.Tensor, dtype: str = "int32") -> te.Tensor:
+    return te.compute((), lambda: op.product(array.shape).astype(dtype), "ndarray_size")

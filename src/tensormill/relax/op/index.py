@@ -26,7 +26,7 @@ class Take(Operator):
     axis: int
 
     def compute(self, data: te.Tensor, indices: te.Tensor) -> te.Tensor:
-        return topi.take(data, indices, self.axis)
+        return topi.take(data, indices, self.axis, mode="fast")
 
 
 @define_op("relax.gather_elements")
@@ -42,4 +42,4 @@ class GatherND(Operator):
     batch_dims: int = 0
 
     def compute(self, data: te.Tensor, indices: te.Tensor) -> te.Tensor:
-        return topi.gather_nd(data, indices, self.batch_dims)
+        return topi.gather_slices(data, indices, self.batch_dims)

@@ -30,7 +30,7 @@ class BroadcastTo(Operator):
     shape: tuple[PrimExpr, ...]
 
     def compute(self, data: te.Tensor) -> te.Tensor:
-        return topi.broadcast_to(data, self.shape)
+        return topi.expand(data, self.shape)
 
 
 @define_op("relax.concat")

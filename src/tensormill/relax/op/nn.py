@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tensormill import te, topi
 from tensormill.ir import node
 from tensormill.relax.operator import Operator, Order, define_op
-from tensormill.tir import PrimExpr
-from tensormill.topi.nn import Window
+from tensormill.tir import PrimExpr, op
+from tensormill.topi.nn.window import Window, usual_axes
 
 
 @define_op("relax.matmul")
 class Matmul(Operator):
     def compute(self, a: te.Tensor, b: te.Tensor) -> te.Tensor:
-        return topi.matmul(a, b)
+        return topi.matrix_product(a, b)
 
 
 @node
@@ -24,16 +26,17 @@ class Windowed(Operator):
     dilation: tuple[int, ...]
     channels_last: bool = False
 
+    def window_of(self, size: Sequence[PrimExpr], ceil_mode: bool = False) -> Window:
+        axes = usual_axes(len(size), self.channels_last)
+        return Window(size, self.strides, self.padding, self.dilation, axes, ceil_mode)
+
 
 @define_op("relax.nn.conv")
 class Conv(Windowed):
     groups: int = 1
 
     def compute(self, data: te.Tensor, weight: te.Tensor) -> te.Tensor:
-        window = Window(
-            weight.shape[2:], self.strides, self.padding, self.dilation, self.channels_last
-        )
-        return topi.nn.conv(data, weight, window, self.groups)
+        return topi.nn.convolve(data, weight, self.window_of(weight.shape[2:]), self.groups)
 
 
 @node
@@ -43,14 +46,7 @@ class Pool(Windowed):
 
     @property
     def window(self) -> Window:
-        return Window(
-            self.pool_size,
-            self.strides,
-            self.padding,
-            self.dilation,
-            self.channels_last,
-            self.ceil_mode,
-        )
+        return self.window_of([op.int64(size) for size in self.pool_size], self.ceil_mode)
 
 
 @define_op("relax.nn.max_pool")
@@ -109,4 +105,6 @@ class LayerNorm(Operator):
     epsilon: float = 1e-5
 
     def compute(self, data: te.Tensor, gamma: te.Tensor, beta: te.Tensor) -> te.Tensor:
-        return topi.nn.layer_norm(data, gamma, beta, self.axes, self.epsilon)
+        return topi.nn.standardize(
+            data, self.axes, self.epsilon, lambda x, g, b: x * g + b, gamma, beta
+        )

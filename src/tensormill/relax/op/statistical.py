@@ -51,4 +51,4 @@ class Cumsum(Operator):
     reverse: bool = False
 
     def compute(self, data: te.Tensor) -> te.Tensor:
-        return topi.cumsum(data, self.axis, self.exclusive, self.reverse)
+        return topi.running(te.sum, data, self.axis, self.exclusive, self.reverse)

@@ -1,28 +1,39 @@
-"""Softmax and layer normalisation. Both first subtract a statistic, so large inputs survive."""
+"""Softmax and normalisations. They first subtract a statistic, so large inputs survive."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from tensormill import te
-from tensormill.tir import op
-from tensormill.topi import reduction
+from tensormill.base.errors import InvalidValueError
+from tensormill.tir import PrimExpr, op
 from tensormill.topi.broadcast import elementwise
+from tensormill.topi.checks import normalize_axis, operator, require
+from tensormill.topi.nn.elemwise import along_axes
+from tensormill.topi.reduction import Axes, mean, normalize_axes, reduce_along
+from tensormill.topi.transform import replaced, reshape
 
 
 def _exponentials(x: te.Tensor, axis: int) -> tuple[te.Tensor, te.Tensor, te.Tensor]:
     """x less its maximum, the exponential of that, and the sum of those."""
-    shifted = elementwise(op.subtract, x, reduction.max(x, [axis], keepdims=True), name="shifted")
-    powers = elementwise(op.exp, shifted, name="exp")
-    return shifted, powers, reduction.sum(powers, [axis], keepdims=True)
+    peak = reduce_along(te.max, x, [axis], True, "T_softmax_maxelem")
+    shifted = elementwise(op.subtract, x, peak, name="shifted")
+    powers = elementwise(op.exp, shifted, name="T_softmax_exp")
+    return shifted, powers, reduce_along(te.sum, powers, [axis], True, "T_softmax_expsum")
 
 
+@operator("softmax_output")
 def softmax(x: te.Tensor, axis: int = -1) -> te.Tensor:
     _, powers, total = _exponentials(x, axis)
     scale = elementwise(lambda value: 1 / value, total, name="scale")
-    return elementwise(op.multiply, powers, scale, name="softmax")
+    return elementwise(op.multiply, powers, scale, name="T_softmax_norm")
 
 
+fast_softmax = softmax
+
+
+@operator("log_softmax_output")
 def log_softmax(x: te.Tensor, axis: int = -1) -> te.Tensor:
     shifted, _, total = _exponentials(x, axis)
     return elementwise(
@@ -30,13 +41,153 @@ def log_softmax(x: te.Tensor, axis: int = -1) -> te.Tensor:
     )
 
 
-def layer_norm(
-    data: te.Tensor, gamma: te.Tensor, beta: te.Tensor, axis: Sequence[int], epsilon: float = 1e-5
+def _mean_square(data: te.Tensor, axis: Axes, keepdims: bool = True) -> te.Tensor:
+    return mean(elementwise(lambda d: d * d, data, name="square"), axis, keepdims)
+
+
+def _centred(data: te.Tensor, axis: Axes) -> te.Tensor:
+    return elementwise(op.subtract, data, mean(data, axis, True), name="centred")
+
+
+@operator("norm")
+def standardize(
+    data: te.Tensor,
+    axis: Axes,
+    epsilon: float,
+    finish: Callable[..., PrimExpr] = op.convert,
+    *operands: te.Tensor,
+    centre: bool = True,
 ) -> te.Tensor:
-    """`gamma` and `beta` broadcast against `data`."""
-    centred = elementwise(op.subtract, data, reduction.mean(data, axis, True), name="centred")
-    variance = reduction.mean(elementwise(lambda d: d * d, centred, name="square"), axis, True)
+    """`data` with mean 0 and variance 1 along `axis`; then `finish` of that and of `operands`."""
+    centred = _centred(data, axis) if centre else data
+    variance = _mean_square(centred, axis)
     scale = elementwise(lambda value: 1 / op.sqrt(value + epsilon), variance, name="scale")
     return elementwise(
-        lambda d, s, g, b: d * s * g + b, centred, scale, gamma, beta, name="layer_norm"
+        lambda d, s, *others: finish(d * s, *others), centred, scale, *operands, name="standardized"
+    )
+
+
+def _widened(data: te.Tensor) -> te.Tensor:
+    """Sums of squares overflow in 16 bits."""
+    return data.astype("float32") if data.dtype.is_half else data
+
+
+def _affine(
+    data: te.Tensor,
+    axes: Any,
+    gamma: te.Tensor | None,
+    beta: te.Tensor | None,
+    dtype: str,
+    name: str,
+) -> te.Tensor:
+    def element(x: PrimExpr, *given: PrimExpr) -> PrimExpr:
+        x = x if gamma is None else x * given[0]
+        return (x if beta is None else x + given[-1]).astype(dtype)
+
+    given = [each for each in (gamma, beta) if each is not None]
+    return along_axes(element, data, normalize_axes(axes, data.ndim), *given, name=name)
+
+
+def layer_norm(
+    data: te.Tensor, gamma: te.Tensor, beta: te.Tensor | None, axis: Axes, epsilon: float = 1e-5
+) -> te.Tensor:
+    """`gamma` and `beta` have the axes `axis` of `data`."""
+    normal = standardize(_widened(data), axis, epsilon)
+    return _affine(normal, axis, gamma, beta, data.dtype, "T_layer_norm")
+
+
+def rms_norm(data: te.Tensor, weight: te.Tensor, axis: Axes, epsilon: float = 1e-5) -> te.Tensor:
+    normal = standardize(_widened(data), axis, epsilon, centre=False)
+    return _affine(normal, axis, weight, None, data.dtype, "T_rms_norm")
+
+
+def instance_norm(
+    data: te.Tensor,
+    gamma: te.Tensor,
+    beta: te.Tensor,
+    channel_axis: int,
+    axis: Sequence[int],
+    epsilon: float = 1e-5,
+) -> te.Tensor:
+    channel = normalize_axis(channel_axis, data.ndim)
+    normal = standardize(_widened(data), axis, epsilon)
+    return _affine(normal, channel, gamma, beta, data.dtype, "T_instance_norm")
+
+
+@operator("norm")
+def group_norm(
+    data: te.Tensor,
+    gamma: te.Tensor,
+    beta: te.Tensor,
+    num_groups: int,
+    channel_axis: int,
+    axes: Sequence[int],
+    epsilon: float = 1e-5,
+) -> te.Tensor:
+    """Normalise each group of channels together with `axes`."""
+    channel = normalize_axis(channel_axis, data.ndim)
+    count = data.shape[channel]
+    divides = count % num_groups == 0 if num_groups > 0 else op.const(False)
+    require(divides, "{0} channels do not divide into {1} groups", count, num_groups)
+    shape = replaced(data.shape, channel, op.convert(num_groups), count // num_groups)
+    over = [at + (at >= channel) for at in normalize_axes([channel, *axes], data.ndim)]
+    normal = reshape(standardize(reshape(_widened(data), shape), over, epsilon), data.shape)
+    return _affine(normal, channel, gamma, beta, data.dtype, "T_group_norm")
+
+
+@operator("norm")
+def batch_norm(
+    data: te.Tensor,
+    gamma: te.Tensor,
+    beta: te.Tensor,
+    moving_mean: te.Tensor,
+    moving_var: te.Tensor,
+    axis: int | None = None,
+    epsilon: float | None = None,
+    center: bool | None = None,
+    scale: bool | None = None,
+    training: bool | None = None,
+    momentum: float | None = None,
+) -> list[te.Tensor]:
+    """The result, and the new moving mean and variance, which only `training` changes."""
+    channel = normalize_axis(1 if axis is None else axis, data.ndim)
+    small, share = 1e-5 if epsilon is None else epsilon, 0.1 if momentum is None else momentum
+    moving = statistics = [moving_mean, moving_var]
+    if training:
+        others, wide = [at for at in range(data.ndim) if at != channel], _widened(data)
+        statistics = [mean(wide, others), _mean_square(_centred(wide, others), others, False)]
+        moving = [(1 - share) * old + share * new for old, new in zip(moving, statistics)]
+    normal = along_axes(
+        lambda x, m, v: (x - m) / op.sqrt(v + small), data, [channel], *statistics, name="T_divide"
+    )
+    gain, shift = (
+        gamma if scale is None or scale else None,
+        beta if center is None or center else None,
+    )
+    result = _affine(normal, channel, gain, shift, data.dtype, "T_batch_norm")
+    return [result, *(each.astype(moving_mean.dtype) for each in moving)]
+
+
+@operator("lrn")
+def lrn(
+    data: te.Tensor,
+    size: int,
+    axis: int = 1,
+    alpha: float = 0.0001,
+    beta: float = 0.75,
+    bias: float = 2,
+) -> te.Tensor:
+    """Divide by `(bias + alpha * m) ** beta`, where `m` is the mean square of `size` neighbours."""
+    if size < 1 or size % 2 == 0:
+        raise InvalidValueError(f"the size of lrn must be odd and positive, not {size}")
+    axis, k = normalize_axis(axis, data.ndim), te.reduce_axis((0, size), "rxs")
+
+    def squares(*at: PrimExpr) -> PrimExpr:
+        place = at[axis] + k - size // 2
+        value = data[replaced(at, axis, place)]
+        return te.sum(value * value, k, where=op.all(place >= 0, place < data.shape[axis]))
+
+    total = te.compute(data.shape, squares, "sqr_sum")
+    return elementwise(
+        lambda x, s: x / op.power(bias + alpha * s / size, beta), data, total, name="T_divide"
     )

@@ -1,24 +1,39 @@
-"""Padding with a constant."""
+"""Elements added round those of a tensor, or between them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensormill import te
 from tensormill.base.errors import InvalidValueError
 from tensormill.tir import PrimExpr, op
 from tensormill.tir.arith import Analyzer
-from tensormill.topi.checks import as_extent, require
+from tensormill.topi.checks import as_extent, operator, require
+from tensormill.topi.tag import INJECTIVE
+from tensormill.topi.utils import for_each_axis
 
 
+def _counts(
+    data: te.Tensor, before: Sequence[Any], after: Sequence[Any] | None
+) -> tuple[list[PrimExpr], list[PrimExpr]]:
+    after = after or before
+    if not len(before) == len(after) == data.ndim:
+        raise InvalidValueError(f"padding needs one count for each of the {data.ndim} axes")
+    return list(map(op.convert, before)), list(map(op.convert, after))
+
+
+@operator(f"{INJECTIVE},pad")
 def pad(
-    data: te.Tensor, pad_before: Sequence[Any], pad_after: Sequence[Any], pad_value: Any = 0
+    data: te.Tensor,
+    pad_before: Sequence[Any],
+    pad_after: Sequence[Any] | None = None,
+    pad_value: Any = 0.0,
+    name: str = "PadInput",
+    attrs: Mapping[str, Any] | None = None,
 ) -> te.Tensor:
     """Add elements at both ends of each axis. A negative count removes them."""
-    if not len(pad_before) == len(pad_after) == data.ndim:
-        raise InvalidValueError(f"padding needs one count for each of the {data.ndim} axes")
-    before, after = ([op.int64(count) for count in side] for side in (pad_before, pad_after))
+    before, after = _counts(data, pad_before, pad_after)
     shape = [extent + low + high for extent, low, high in zip(data.shape, before, after)]
     for extent in shape:
         require(extent >= 0, "padding leaves an axis of size {0}", extent)
@@ -30,4 +45,48 @@ def pad(
         inside += [i < n for i, n, high in zip(source, data.shape, after) if not is_zero(high, 0)]
         return op.if_then_else(op.all(*inside), data[source], op.cast(pad_value, data.dtype))
 
-    return te.compute(map(as_extent, shape), element, "pad")
+    return te.compute(map(as_extent, shape), element, name, attrs=attrs)
+
+
+@operator(f"{INJECTIVE},pad")
+def mirror_pad(
+    data: te.Tensor,
+    pad_before: Sequence[Any],
+    pad_after: Sequence[Any] | None = None,
+    mode: str = "SYMMETRIC",
+    name: str = "MirrorPadInput",
+) -> te.Tensor:
+    """Continue each axis backward. "SYMMETRIC" repeats the element at the edge, "REFLECT" not."""
+    if mode not in ("SYMMETRIC", "REFLECT"):
+        raise InvalidValueError(f'the mode is "SYMMETRIC" or "REFLECT", not {mode!r}')
+    (before, after), repeats = _counts(data, pad_before, pad_after), int(mode == "SYMMETRIC")
+    for extent, count in zip(data.shape * 2, before + after):
+        fits = op.any(count == 0, op.all(count > 0, count < extent + repeats))
+        require(fits, "cannot mirror {0} elements of an axis of size {1}", count, extent)
+
+    def source(at: PrimExpr, extent: PrimExpr) -> PrimExpr:
+        return op.min(op.max(at, -at - repeats), 2 * (extent - 1) + repeats - at)
+
+    return te.compute(
+        [extent + low + high for extent, low, high in zip(data.shape, before, after)],
+        lambda *at: data[[source(i - low, n) for i, low, n in zip(at, before, data.shape)]],
+        name,
+    )
+
+
+@operator(f"{INJECTIVE},dilate")
+def dilate(
+    data: te.Tensor, strides: Sequence[int], dilation_value: Any = 0.0, name: str = "DilatedInput"
+) -> te.Tensor:
+    """Spread the elements `strides` apart, with `dilation_value` between them."""
+    steps = for_each_axis(strides, data.ndim, "the strides")
+    for step in steps:
+        require(op.convert(step) > 0, "a stride must be positive, not {0}", step)
+
+    def element(*at: PrimExpr) -> PrimExpr:
+        is_kept = op.all(*(index % step == 0 for index, step in zip(at, steps)))
+        source = [index // step for index, step in zip(at, steps)]
+        return op.if_then_else(is_kept, data[source], op.cast(dilation_value, data.dtype))
+
+    shape = [as_extent((extent - 1) * step + 1) for extent, step in zip(data.shape, steps)]
+    return te.compute(shape, element, name)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tensormill import te
+from tensormill.base.errors import InvalidValueError
 from tensormill.tir import PrimExpr, op
+from tensormill.topi.checks import is_proved, operator, require_rank
+from tensormill.topi.layout import axes_of
 from tensormill.topi.nn.window import Window
+from tensormill.topi.utils import for_each_axis, prod
 
 
 def _pool(
@@ -23,10 +27,12 @@ def _pool(
     return te.compute(window.join(*window.split(data.shape)[:2], extents), element, name)
 
 
+@operator("pool_max")
 def max_pool(data: te.Tensor, window: Window) -> te.Tensor:
-    return _pool(data, window, te.max, op.identity_of_max(data.dtype), "max_pool")
+    return _pool(data, window, te.max, op.identity_of_max(data.dtype), "pool_max")
 
 
+@operator("pool_avg")
 def avg_pool(data: te.Tensor, window: Window, count_include_pad: bool = False) -> te.Tensor:
     """What `ceil_mode` adds beyond the padding never counts."""
     totals = _pool(data, window, te.sum, 0, "pool_sum")
@@ -42,6 +48,78 @@ def avg_pool(data: te.Tensor, window: Window, count_include_pad: bool = False) -
 
     def element(*at: PrimExpr) -> PrimExpr:
         count = op.product(taps_that_count(*each) for each in enumerate(window.split(at)[2]))
-        return totals[at] / count.astype(data.dtype)
+        return op.truncdiv(totals[at], count.astype(data.dtype))
 
-    return te.compute(totals.shape, element, "avg_pool")
+    return te.compute(totals.shape, element, "pool_avg")
+
+
+def _require_type(pool_type: str) -> None:
+    if pool_type not in ("max", "avg"):
+        raise InvalidValueError(f'pool_type is "max" or "avg", not {pool_type!r}')
+
+
+def _sliding(usual_layout: str) -> Callable[..., te.Tensor]:
+    @operator("pool")
+    def pool(
+        data: te.Tensor,
+        kernel: Any,
+        stride: Any,
+        dilation: Any,
+        padding: Any,
+        pool_type: str,
+        ceil_mode: bool = False,
+        layout: str = usual_layout,
+        count_include_pad: bool = True,
+    ) -> te.Tensor:
+        _require_type(pool_type)
+        size = for_each_axis(kernel, len(usual_layout) - 2, "the kernel")
+        window = Window.of(size, stride, padding, dilation, layout, ceil_mode)
+        if pool_type == "max":
+            return max_pool(data, window)
+        return avg_pool(data, window, count_include_pad)
+
+    return pool
+
+
+def _adaptive(usual_layout: str) -> Callable[..., te.Tensor]:
+    @operator("adaptive_pool")
+    def pool(
+        data: te.Tensor, output_size: Any, pool_type: str, layout: str = usual_layout
+    ) -> te.Tensor:
+        """Output `i` of `m` pools the inputs from floor(i * n / m) up to ceil((i + 1) * n / m)."""
+        _require_type(pool_type)
+        axes = axes_of(layout, usual_layout)[2:]
+        require_rank(data, len(layout), len(layout), "the input")
+        sizes = dict(zip(axes, for_each_axis(output_size, len(axes), "output_size")))
+        shape = [sizes.get(axis, extent) for axis, extent in enumerate(data.shape)]
+
+        def spans(at: Sequence[PrimExpr]) -> Iterator[tuple[PrimExpr, PrimExpr]]:
+            for axis, m in sizes.items():
+                i, n = at[axis], data.shape[axis]
+                count = n // m if is_proved(n % m == 0) else op.ceildiv((i + 1) * n, m) - i * n // m
+                yield i * n // m, count
+
+        def pooled(*at: PrimExpr) -> PrimExpr:
+            source, taps = list(at), []
+            for axis, (first, count) in zip(axes, spans(at)):
+                taps.append(te.reduce_axis((0, count), f"rv{len(taps)}"))
+                source[axis] = first + taps[-1]
+            return (te.max if pool_type == "max" else te.sum)(data[source], taps)
+
+        def average(*at: PrimExpr) -> PrimExpr:
+            return op.truncdiv(totals[at], prod(n for _, n in spans(at)).astype(data.dtype))
+
+        if pool_type == "max":
+            return te.compute(shape, pooled, "adaptive_pool_max")
+        totals = te.compute(shape, pooled, "adaptive_pool_sum")
+        return te.compute(shape, average, "adaptive_pool_avg")
+
+    return pool
+
+
+pool1d, pool2d, pool3d = map(_sliding, ("NCW", "NCHW", "NCDHW"))
+adaptive_pool1d, adaptive_pool, adaptive_pool3d = map(_adaptive, ("NCW", "NCHW", "NCDHW"))
+
+
+def global_pool(data: te.Tensor, pool_type: str, layout: str = "NCHW") -> te.Tensor:
+    return adaptive_pool(data, 1, pool_type, layout)

@@ -11,20 +11,31 @@ from tensormill.base.errors import InvalidValueError
 from tensormill.tir import IterVar, PrimExpr, op
 from tensormill.tir.arith import Analyzer
 from tensormill.topi.checks import as_extent, require, require_rank
+from tensormill.topi.layout import axes_of
 from tensormill.topi.nn.padding import pad
+from tensormill.topi.nn.utils import get_pad_tuple
+from tensormill.topi.utils import for_each_axis
 
 T = TypeVar("T")
 
 
+def usual_axes(rank: int, channels_last: bool = False) -> list[int]:
+    """The `axes` of a window over `rank` spatial axes, in data whose batch comes first."""
+    return [0, rank + 1, *range(1, rank + 1)] if channels_last else list(range(rank + 2))
+
+
 @dataclass(frozen=True)
 class Window:
-    """`padding` is the count before each spatial axis, and then the count after each."""
+    """`padding` is the count before each spatial axis, and then the count after each.
+
+    `axes` says where the data has its batch, its channels and each spatial axis.
+    """
 
     size: Sequence[Any]
     strides: Sequence[int]
     padding: Sequence[Any]
     dilation: Sequence[int]
-    channels_last: bool = False
+    axes: Sequence[int]
     ceil_mode: bool = False
 
     def __post_init__(self) -> None:
@@ -38,17 +49,33 @@ class Window:
         for size in self.size:
             require(op.int64(size) > 0, "a window must not have size {0}", size)
 
+    @staticmethod
+    def of(
+        size: Sequence[Any],
+        strides: Any,
+        padding: Any,
+        dilation: Any,
+        layout: str,
+        ceil_mode: bool = False,
+    ) -> Window:
+        """A window from any of TVM's ways to spell strides, padding and dilation."""
+        axes = axes_of(layout, "NC" + "DHW"[-len(size) :])
+        steps = for_each_axis(strides, len(size), "the strides")
+        gaps = for_each_axis(dilation, len(size), "the dilation")
+        reach = [(extent - 1) * gap + 1 for extent, gap in zip(size, gaps)]
+        return Window(size, steps, get_pad_tuple(padding, reach), gaps, axes, ceil_mode)
+
     def split(self, items: Sequence[T]) -> tuple[T, T, Sequence[T]]:
         """The batch, the channel and the spatial part of an index or a shape."""
-        if self.channels_last:
-            return items[0], items[-1], items[1:-1]
-        return items[0], items[1], items[2:]
+        batch, channel, *spatial = (items[axis] for axis in self.axes)
+        return batch, channel, spatial
 
     def join(self, batch: T, channel: T, spatial: Sequence[T]) -> list[T]:
-        return [batch, *spatial, channel] if self.channels_last else [batch, channel, *spatial]
+        parts = dict(zip(self.axes, (batch, channel, *spatial)))
+        return [parts[axis] for axis in range(len(parts))]
 
     def _reach(self, axis: int) -> PrimExpr:
-        return (op.int64(self.size[axis]) - 1) * self.dilation[axis] + 1
+        return (op.convert(self.size[axis]) - 1) * self.dilation[axis] + 1
 
     def output_extents(self, data: te.Tensor) -> list[PrimExpr]:
         """How many places the window takes along each spatial axis."""
@@ -73,10 +100,10 @@ class Window:
             after = [count + stride - 1 for count, stride in zip(after, self.strides)]
         if all(analyzer.can_prove_equal(count, 0) for count in before + after):
             return data
-        return pad(data, self.join(0, 0, before), self.join(0, 0, after), value)
+        return pad(data, self.join(0, 0, before), self.join(0, 0, after), value, "pad_temp")
 
     def taps(self) -> list[IterVar]:
-        return [te.reduce_axis((0, op.int64(size)), f"r{at}") for at, size in enumerate(self.size)]
+        return [te.reduce_axis((0, size), f"r{at}") for at, size in enumerate(self.size)]
 
     def positions(self, places: Sequence[PrimExpr], taps: Sequence[IterVar]) -> list[PrimExpr]:
         """Where in the padded input a tap of the window at `places` lies."""

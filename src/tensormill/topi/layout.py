@@ -1,0 +1,56 @@
+"""Layouts as TVM spells them. In "NCHW16c", C counts tiles and c is the place in a tile of 16."""
+
+from __future__ import annotations
+
+import re
+
+from tensormill import te
+from tensormill.base.errors import InvalidValueError
+from tensormill.tir import PrimExpr, op
+from tensormill.topi.checks import operator, require_equal, require_rank
+from tensormill.topi.tag import INJECTIVE
+
+
+def axes_of(layout: str, letters: str) -> tuple[int, ...]:
+    """Where each of `letters` lies in a layout that has just those axes."""
+    if not isinstance(layout, str) or sorted(layout) != sorted(letters):
+        raise InvalidValueError(f"the layout {layout!r} must be an order of the axes {letters}")
+    return tuple(map(layout.index, letters))
+
+
+def _parse(layout: str) -> dict[str, int]:
+    """The size of a tile for each small letter, and 0 for each capital, in order."""
+    parts = re.findall(r"[A-Z]|[1-9]\d*[a-z]", layout)
+    axes = {part[-1]: int(part[:-1] or 0) for part in parts}
+    is_whole = "".join(parts) == layout and len(axes) == len(parts)
+    if not is_whole or any(letter.upper() not in axes for letter in axes):
+        raise InvalidValueError(f'{layout!r} is not a layout, such as "NCHW" or "NCHW16c"')
+    return axes
+
+
+@operator(INJECTIVE)
+def layout_transform(
+    array: te.Tensor, src_layout: str, dst_layout: str, schedule_rule: str = "None"
+) -> te.Tensor:
+    """`array` in another layout. A last tile that is not full is filled with zeros."""
+    source, target = _parse(src_layout), _parse(dst_layout)
+    if set(map(str.upper, source)) != set(map(str.upper, target)):
+        raise InvalidValueError(f"the layouts {src_layout} and {dst_layout} have different axes")
+    require_rank(array, len(source), len(source), f"a tensor in layout {src_layout}")
+    given = dict(zip(source, array.shape))
+    for letter in filter(str.islower, source):
+        require_equal(given[letter], op.const(source[letter]), f"axis {letter} and its tile")
+    sizes = {a: given[a] * source.get(a.lower(), 1) for a in filter(str.isupper, source)}
+    shape = [tile or op.ceildiv(sizes[a], target.get(a.lower(), 1)) for a, tile in target.items()]
+
+    def element(*index: PrimExpr) -> PrimExpr:
+        at = dict(zip(target, index))
+        whole = {a: at[a] * target.get(a.lower(), 1) + at.get(a.lower(), 0) for a in sizes}
+        position = [
+            whole[a.upper()] % tile if tile else whole[a] // source.get(a.lower(), 1)
+            for a, tile in source.items()
+        ]
+        inside = op.all(*(whole[a] < sizes[a] for a in sizes if a.lower() in target))
+        return op.if_then_else(inside, array[position], op.const(0, array.dtype))
+
+    return te.compute(shape, element, "T_layout_trans")

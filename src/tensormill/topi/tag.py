@@ -1,0 +1,15 @@
+"""The kinds of operator, as `tensor.op.tag` spells them."""
+
+ELEMWISE = "elemwise"
+BROADCAST = "broadcast"
+INJECTIVE = "injective"
+COMM_REDUCE = "comm_reduce"
+COMM_REDUCE_IDX = "comm_reduce_idx"
+
+
+def is_broadcast(tag: str) -> bool:
+    return tag.startswith((ELEMWISE, BROADCAST))
+
+
+def is_injective(tag: str) -> bool:
+    return tag.startswith((ELEMWISE, BROADCAST, INJECTIVE))
