@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 from support.onnx_graphs import Graph
@@ -38,3 +40,21 @@ def lookup():
 @pytest.fixture(scope="session")
 def model(lookup):
     return tm.compile_model(lookup.proto, threads=2)
+
+
+@pytest.fixture(scope="module", params=["llvm", "llvm.so", "c.so"])
+def deploy(request, tmp_path_factory):
+    """Builds kernels to run in memory, and through each back end to run from a library."""
+    target, is_exported, _ = request.param.partition(".")
+    if request.param != "llvm" and shutil.which("cc") is None:
+        pytest.skip("needs a C compiler")
+
+    def build(kernels):
+        built = tm.build(kernels, target, threads=2)
+        if not is_exported:
+            return built
+        path = tmp_path_factory.mktemp("library") / "kernels.so"
+        built.export_library(path)
+        return tm.runtime.load_module(path, threads=2)
+
+    return build

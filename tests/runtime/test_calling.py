@@ -76,8 +76,8 @@ class Kernels:
 
 
 @pytest.fixture(scope="module")
-def lib():
-    return tm.build(Kernels)
+def lib(deploy):
+    return deploy(Kernels)
 
 
 def matrix(rows=3, columns=4):

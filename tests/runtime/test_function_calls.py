@@ -80,8 +80,8 @@ class Kernels:
 
 
 @pytest.fixture(scope="module")
-def lib():
-    return tm.build(Kernels, threads=2)
+def lib(deploy):
+    return deploy(Kernels)
 
 
 def test_each_call_has_its_own_scratch(lib):

@@ -42,8 +42,8 @@ class Kernels:
 
 
 @pytest.fixture(scope="module")
-def lib():
-    return tm.build(Kernels, threads=2)
+def lib(deploy):
+    return deploy(Kernels)
 
 
 @pytest.fixture

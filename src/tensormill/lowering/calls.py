@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Mapping, Sequence
+from typing import Any, TypeGuard
 
 from tensormill.base.dtype import HANDLE, INT32, DataType
 from tensormill.base.errors import (
@@ -40,6 +41,7 @@ from tensormill.tir import (
 )
 from tensormill.tir.builtin import Field
 from tensormill.tir.expr import Let
+from tensormill.tir.op.calls import as_tensor
 
 HAS_RESULT = "tir.has_result"  # the last parameter is the `Argument` for the function's value
 _SLOT = ctypes.sizeof(Argument)
@@ -84,7 +86,7 @@ def lower_calls(
                 return _packed_call(call, func, is_used)
             return _function_call(call, name, functions, symbols, is_used)
 
-    def visit(node: Node) -> Node:
+    def visit(node: Node) -> Any:
         if id(node) not in done:
             if isinstance(node, Evaluate) and _is_call(node.value):
                 done[id(node)] = node.replace(value=lowered(node.value.map_children(visit), False))
@@ -97,7 +99,7 @@ def lower_calls(
     return func.with_body(visit(func.body)) if any(map(_is_call, walk(func.body, Call))) else func
 
 
-def _is_call(node: Node) -> bool:
+def _is_call(node: Node) -> TypeGuard[Call]:
     return isinstance(node, Call) and node.op in _CALLS
 
 
@@ -124,7 +126,7 @@ def _packed_call(call: Call, caller: PrimFunc, is_used: bool) -> PrimExpr:
     slots, steps = Var("arguments", HANDLE), []
     for at, arg in enumerate(args):
         if isinstance(arg, Var) and arg in caller.buffer_map:
-            (_, arg) = op.call_packed("", caller.buffer_map[arg]).args
+            arg = as_tensor(caller.buffer_map[arg])
         if isinstance(arg, Call) and arg.op is builtin.MAKE_ARRAY:
             steps += write_argument(slots, at, _tensor(*arg.args), Kind.TENSOR)
         else:
@@ -230,8 +232,9 @@ def _bind(
     """The value of each of the callee's variables, and the checks of the buffers that it gets."""
     if len(args) != len(callee.params):
         hidden = HAS_RESULT in callee.attrs
-        wanted, given = len(callee.params) - hidden, len(args) - hidden
-        raise InvalidTypeError(f"{name!r} takes {wanted} arguments, but is called with {given}")
+        raise InvalidTypeError(
+            f"{name!r} takes {len(callee.params) - hidden} arguments, not {len(args) - hidden}"
+        )
     values: dict[Var, PrimExpr] = {}
     pairs: list[tuple[Buffer, Buffer]] = []
     for param, arg in zip(callee.params, args):
@@ -250,7 +253,7 @@ def _bind(
                 f"but {source.name!r} holds {source.dtype}"
             )
         if open_vars.intersection(walk(buffer, Var)) and len(buffer.shape) == len(source.shape):
-            agreements += [(buffer, *sizes) for sizes in _layouts(buffer, source)]
+            agreements += [(buffer, *sizes) for sizes in zip(_layout(buffer), _layout(source))]
     for _, declared, given in agreements:
         if isinstance(declared, Var) and declared not in values:
             values[declared] = op.cast(given, declared.dtype)
@@ -286,8 +289,8 @@ def _buffer_at(address: PrimExpr, func: PrimFunc) -> Buffer | None:
         data, shape, strides, _, like, offset = address.args
         if not isinstance(data, Var):
             raise UnsupportedError("the data of a tensor for a function must be a variable")
-        layout = {"strides": tuple(_listed(strides)), "elem_offset": offset}
-        return Buffer(data, like.dtype, tuple(_listed(shape)), data.name, **layout)
+        extents, steps = tuple(_listed(shape)), tuple(_listed(strides))
+        return Buffer(data, like.dtype, extents, data.name, strides=steps, elem_offset=offset)
     for handle, buffer in func.buffer_map.items():
         if address is handle or address is buffer.data:
             return buffer
@@ -295,16 +298,9 @@ def _buffer_at(address: PrimExpr, func: PrimFunc) -> Buffer | None:
     return views.pop() if len(views) == 1 else None
 
 
-def _layouts(*buffers: Buffer) -> list[tuple[PrimExpr, ...]]:
-    """The extents, strides and offset of each buffer, side by side."""
-    return list(zip(*(
-        (
-            *buffer.shape,
-            *(buffer.strides or dense_strides(buffer.shape)),
-            op.const(0) if buffer.elem_offset is None else buffer.elem_offset,
-        )
-        for buffer in buffers
-    )))  # fmt: skip
+def _layout(buffer: Buffer) -> list[PrimExpr]:
+    offset = op.const(0) if buffer.elem_offset is None else buffer.elem_offset
+    return [*buffer.shape, *(buffer.strides or dense_strides(buffer.shape)), offset]
 
 
 def _room(buffer: Buffer, func: PrimFunc) -> PrimExpr | None:

@@ -51,7 +51,7 @@ def call_pure_extern(dtype: str, func_name: str, *args: Any) -> e.PrimExpr:
 
 def call_packed(name: str, *args: Any, dtype: str = "int32") -> e.PrimExpr:
     """Call a function of the global registry. A buffer is passed as a tensor."""
-    packed = (_as_tensor(arg) if isinstance(arg, e.Buffer) else arg for arg in args)
+    packed = (as_tensor(arg) if isinstance(arg, e.Buffer) else arg for arg in args)
     return _named_call(dtype, builtin.CALL_PACKED, name, packed)
 
 
@@ -68,7 +68,7 @@ def _data_of(arg: Any) -> Any:
     return arg.data if isinstance(arg, e.Buffer) else arg
 
 
-def _as_tensor(buffer: e.Buffer) -> e.PrimExpr:
+def as_tensor(buffer: e.Buffer) -> e.PrimExpr:
     return tvm_stack_make_array(
         buffer.data,
         tvm_stack_make_shape(*buffer.shape),
