@@ -37,7 +37,7 @@ def test_a_wrong_kind_of_argument_is_named():
     with pytest.raises(TVMError, match="handle of a loop"):
         sch.unroll(sch.get(sch.get_loops(block)[0]))
     with pytest.raises(TVMError, match="handle of a block or a loop"):
-        sch.annotate("B", "note", 1)
+        sch.annotate(3, "note", 1)
     with pytest.raises(TVMError, match="cannot schedule a list"):
         Schedule([sch.func])
 

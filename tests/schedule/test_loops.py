@@ -21,7 +21,7 @@ def test_split_covers_an_uneven_loop(factors, extents, tail):
 @pytest.mark.parametrize("factor", [0, -2, 2.5, "4", 2**32 + 4, te.var("unknown")])
 def test_split_refuses_a_bad_factor(factor):
     sch = chain()
-    with sch.refuses("each factor must be a positive int32"):
+    with sch.refuses("each factor for i must be a positive int32"):
         sch.split(sch.loops("B")[0], [None, factor])
 
 

@@ -23,6 +23,7 @@ from tensormill.lowering.match_buffers import LowerMatchBuffer
 from tensormill.lowering.narrow import NarrowDataType
 from tensormill.lowering.opaque_blocks import ConvertBlocksToOpaque, LowerOpaqueBlock
 from tensormill.lowering.packed_api import MakePackedAPI
+from tensormill.lowering.peel_tails import PeelTails
 from tensormill.lowering.place_buffers import PlanAndUpdateBufferAllocationLocation
 from tensormill.lowering.plan_scratch import PlanScratch
 from tensormill.lowering.prefetch import InjectPrefetch
@@ -53,6 +54,7 @@ def default_lowering() -> Sequential:
         CompactBufferAllocation(),
         LowerOpaqueBlock(),
         FlattenBuffer(),
+        PeelTails(),
         Simplify(),
         AddedPasses(1),
         InjectPrefetch(),

@@ -2,7 +2,9 @@
 
 from tensormill.base.aliases import lazy_names
 from tensormill.schedule.error import ScheduleError
-from tensormill.schedule.schedule import BlockRV, LoopRV, Schedule
-from tensormill.schedule.trace import Instruction, Trace
+from tensormill.schedule.recorded import BlockRV, LoopRV
+from tensormill.schedule.schedule import ExprRV, Schedule, StmtSRef
+from tensormill.schedule.tensor_intrin import TensorIntrin
+from tensormill.schedule.trace import Instruction, InstructionKind, Trace
 
 __getattr__ = lazy_names(__name__)

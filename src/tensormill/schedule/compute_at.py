@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from enum import IntEnum
 
-from tensormill.base.dtype import INT64
 from tensormill.schedule.error import ScheduleError
-from tensormill.schedule.loop_kinds import keeping_independence
-from tensormill.schedule.loops import simplify_bindings
+from tensormill.schedule.inline import compute_inline
+from tensormill.schedule.loop_kinds import moves_blocks
+from tensormill.schedule.placement import Region, nest_over
+from tensormill.schedule.readiness import following_nest, ready_part
 from tensormill.schedule.stage import (
     axis_of_each_index,
     require_movable,
@@ -15,19 +16,32 @@ from tensormill.schedule.stage import (
     require_whole_domain,
 )
 from tensormill.schedule.tree import Tree, child_index, distinct_loads
-from tensormill.tir import BlockRealize, BufferStore, For, PrimExpr, PrimFunc, Stmt, Var, op
-from tensormill.tir.access import Access, Box, filled_box, touched_range
-from tensormill.tir.arith import Poly
+from tensormill.tir import BlockRealize, Buffer, BufferStore, For, PrimFunc, Stmt, Var
+from tensormill.tir.access import Access, common_loops, touched_range
 from tensormill.tir.dependence import reduction_vars
-from tensormill.tir.stmt import NO_OP, sequence, serial_loop, statements
+from tensormill.tir.stmt import NO_OP, sequence, statements
 
-Region = Mapping[Var, tuple[Poly, Poly]]  # (first, extent) for some of a block's axes
+# The threads that work on one copy of a buffer, by the start of its scope and of their tags.
+_SHARERS = {"shared": ("threadIdx", "vthread"), "warp": ("threadIdx.x",)}
 
 
+class Location(IntEnum):
+    """The places, other than a loop, that `sample_compute_location` can choose."""
+
+    INLINE = -2
+    ROOT = -1
+
+
+@moves_blocks
 def compute_at(
-    tree: Tree, block: BlockRealize, loop: For, preserve_unit_loops: bool = False
+    tree: Tree, block: BlockRealize, loop: For, preserve_unit_loops: bool = False, index: int = -1
 ) -> PrimFunc:
-    """In each iteration of `loop`, compute the part of `block` that its consumers there read."""
+    """In each iteration of `loop`, compute the part of `block` that its consumers there read.
+
+    It goes at position `index` of the loop's body: -1 is as late as possible, -2 as early.
+    """
+    if isinstance(loop, Location):
+        return compute_inline(tree, block) if loop is Location.INLINE else tree.func
     store = _require_outside(tree, block, loop)
     require_scratch(tree, block, store.buffer)
     require_whole_domain(tree, block, only_reductions=True)
@@ -35,10 +49,10 @@ def compute_at(
     if not reads or not all(read.is_under(loop) for read in reads):
         raise ScheduleError(
             "cannot compute {block} at {loop}: all its consumers must lie under that loop",
-            hint="to follow a producer, use reverse_compute_at",
-            at=block.block.span, block=block, loop=loop,
+            hint="to follow a producer, use reverse_compute_at", block=block, loop=loop,
         )  # fmt: skip
-    outer_vars = {outer.loop_var for outer in tree.inside(loop).loops}
+    scope = tree.inside(loop)
+    outer_vars = {outer.loop_var for outer in scope.loops}
     for read in reads:
         reader = read.scope.realize
         is_init = reader is not None and read.statement is reader.block.init
@@ -55,66 +69,65 @@ def compute_at(
             "cannot compute {block} at {loop}: its own inputs are computed there",
             block=block, loop=loop,
         )  # fmt: skip
+    threads = _threads_that_share(store.buffer, scope.loops)
     needed = {
-        var: touched_range(reads, at, tree.inside(loop))
-        for at, var in enumerate(axes)
-        if var is not None
+        v: touched_range(reads, at, scope, threads) for at, v in enumerate(axes) if v is not None
     }
-    region = {var: found for var, found in needed.items() if found}
-    nest = _nest_over(tree, block, loop, region, [], preserve_unit_loops)
-    return _insert(tree, block, loop, child_index(loop, reads[0].statement), nest)
+    region = Region({var: found for var, found in needed.items() if found})
+    nest = nest_over(block.block, region, scope, preserve_unit_loops)
+    return _insert(tree, block, loop, nest, index, 0, child_index(loop, reads[0].statement))
 
 
+@moves_blocks
 def reverse_compute_at(
-    tree: Tree, block: BlockRealize, loop: For, preserve_unit_loops: bool = False
+    tree: Tree, block: BlockRealize, loop: For, preserve_unit_loops: bool = False, index: int = -1
 ) -> PrimFunc:
-    """In each iteration of `loop`, compute the part of `block` whose input was just produced."""
+    """In each iteration of `loop`, compute the part of `block` whose input was just completed.
+
+    It goes at position `index` of the loop's body: -1 is as late as possible, -2 as early.
+    """
     store = _require_outside(tree, block, loop)
     require_whole_domain(tree, block)
 
     def refuse(reason: str) -> ScheduleError:
         message = "cannot compute {block} at {loop}: " + reason
-        return ScheduleError(message, at=block.block.span, block=block, loop=loop)
+        return ScheduleError(message, block=block, loop=loop)
 
-    writes = _input_writes(tree, block)
+    scope = tree.inside(loop)
+    loops = scope.loops
+    writes = [w for w in _input_writes(tree, block) if not tree.precedes(w.statement, loops[0])]
     nearby = [write for write in writes if write.is_under(loop)]
-    outermost = [*tree.loops_of(loop), loop][0]
+    earlier = [write for write in writes if write not in nearby]
     if not nearby:
         raise refuse("none of its producers lies under that loop")
-    if any(w not in nearby and not tree.precedes(w.statement, outermost) for w in writes):
+    if not all(tree.precedes(write.statement, loop) for write in earlier):
         raise refuse("one of its inputs is not ready there")
-    if any(
-        read.is_under(outermost)
-        for read in tree.reads(store.buffer)
-        if read.scope.realize is not block
-    ):
+    if any(r.is_under(loops[0]) for r in tree.reads(store.buffer) if r.scope.realize is not block):
         raise refuse("one of its consumers runs there")
-    depth = len(tree.loops_of(loop)) + 1
-    regions = []
-    for read in (
-        a for load in distinct_loads(block.block) for a in tree.reads(load.buffer) if a.node is load
-    ):
-        own_writes = [write for write in nearby if write.buffer is read.buffer]
-        if own_writes:
-            axes = axis_of_each_index(block.block, read.node)
-            box = _finished_box(own_writes, read, depth)
-            if axes is None or box is None:
-                raise refuse("cannot tell which of its elements have their inputs ready")
-            regions.append(_region_of(box, axes))
-    if any(other != regions[0] for other in regions):
+    regions = [ready_part(tree, block, write, len(loops)) for write in nearby]
+    if regions[0] is None or None in regions:
+        nest = None if earlier else following_nest(tree, block, nearby, loop)
+        if nest is None:
+            raise refuse("cannot tell which of its elements have their inputs ready")
+    elif any(other != regions[0] for other in regions):
         raise refuse("its producers there finish different parts")
-    region, limits, conditions = regions[0]
-    nest = _nest_over(tree, block, loop, region, limits, preserve_unit_loops, conditions)
-    return _insert(tree, block, loop, max(child_index(loop, w.statement) for w in nearby) + 1, nest)
+    else:
+        nest = nest_over(block.block, regions[0], scope, preserve_unit_loops)
+    for write in earlier:  # further out, it must be done with the same part in each iteration
+        depth = len(common_loops([write, nearby[0]]))
+        part = ready_part(tree, block, write, depth)
+        if part is None or part != ready_part(tree, block, nearby[0], depth):
+            raise refuse("one of its inputs is not ready there")
+    first = max(child_index(loop, write.statement) for write in nearby) + 1
+    return _insert(tree, block, loop, nest, index, first, len(statements(loop.body)))
 
 
 def _require_outside(tree: Tree, block: BlockRealize, loop: For) -> BufferStore:
     store = require_movable(tree, block)
-    if loop in tree.loops_of(block) or tree.around(loop).realize is not tree.around(block).realize:
+    if loop in tree.loops_of(block):
         raise ScheduleError(
-            "cannot compute {block} at {loop}: it is there already, or in another block",
-            block=block, loop=loop,
-        )  # fmt: skip
+            "cannot compute {block} at {loop}: it is there already", block=block, loop=loop
+        )
     return store
 
 
@@ -123,78 +136,21 @@ def _input_writes(tree: Tree, block: BlockRealize) -> list[Access]:
     return [write for buffer in buffers for write in tree.writes(buffer)]
 
 
-def _finished_box(writes: Sequence[Access], read: Access, depth: int) -> Box | None:
-    """The elements that get their final value in one iteration of the loop at `depth`."""
-    boxes = []
-    for write in writes:
-        reductions = reduction_vars(write.scope)
-        if not reductions.isdisjoint(loop.loop_var for loop in write.loops[:depth]):
-            return None
-        overall = filled_box(write.indices, write.scope, 0, reductions)
-        if overall is None or not overall.holds(read):
-            return None
-        boxes.append(filled_box(write.indices, write.scope, depth, reductions))
-    return boxes[0] if all(box == boxes[0] for box in boxes) else None
+def _threads_that_share(buffer: Buffer, loops: list[For]) -> set[Var]:
+    tags = _SHARERS.get(buffer.scope().partition(".")[0], ())
+    bound = ((loop.loop_var, loop.thread_binding) for loop in loops)
+    return {var for var, axis in bound if axis is not None and axis.thread_tag.startswith(tags)}
 
 
-Limit = tuple[Var, int, Poly]  # sign * (axis - bound) must not be negative
-
-
-def _region_of(box: Box, axes: Sequence[Var | None]) -> tuple[Region, list[Limit], list[Poly]]:
-    region, limits = {}, []
-    for at, var in enumerate(axes):
-        if var is not None:
-            region[var] = (box.first[at], box.extent[at])
-            limits += [(var, 1, low) for low in box.lows[at]]
-            limits += [(var, -1, high) for high in box.highs[at]]
-    return region, limits, box.conditions
-
-
-def _nest_over(
-    tree: Tree,
-    block: BlockRealize,
-    loop: For,
-    region: Region,
-    limits: Sequence[Limit],
-    keep_unit_loops: bool,
-    conditions: Sequence[Poly] = (),
-) -> Stmt:
-    """Loops that run `block` over `region`, as far as that lies in its domain and `limits`."""
-    scope = tree.inside(loop)
-    analyzer = scope.analyzer
-    outer_vars = {outer.loop_var for outer in scope.loops}
-    loops: list[tuple[Var, PrimExpr]] = []
-    values: dict[Var, Poly] = {}
-    limits = list(limits)
-    for axis in block.block.iter_vars:
-        start, size = analyzer.poly(axis.dom.min), analyzer.poly(axis.dom.extent)
-        first, extent = region.get(axis.var, (start, size))
-        limits += [(axis.var, 1, start), (axis.var, -1, start + size - 1)]
-        if not outer_vars.isdisjoint(extent.variables):  # keep the nest rectangular
-            limits += [(axis.var, 1, first), (axis.var, -1, first + extent - 1)]
-            first, extent = start, size
-        values[axis.var] = first
-        if extent != 1 or keep_unit_loops:
-            loops.append((Var(f"ax{len(loops)}", axis.var.dtype), extent.to_expr(axis.var.dtype)))
-            values[axis.var] += Poly.of(loops[-1][0])
-    guards = [op.int64(0) <= slack.to_expr(INT64) for slack in conditions]
-    for var, sign, bound in dict.fromkeys(limits):
-        value = values[var].to_expr(var.dtype)
-        is_upper = sign < 0
-        guards.append(
-            value < (bound + 1).to_expr(var.dtype)
-            if is_upper
-            else bound.to_expr(var.dtype) <= value
-        )
-    iter_values = tuple(value.to_expr(var.dtype) for var, value in values.items())
-    nest: Stmt = BlockRealize(iter_values, op.all(*guards), block.block)
-    for var, count in reversed(loops):
-        nest = serial_loop(var, count, nest)
-    return simplify_bindings(nest, scope)
-
-
-def _insert(tree: Tree, block: BlockRealize, loop: For, position: int, nest: Stmt) -> PrimFunc:
+def _insert(
+    tree: Tree, block: BlockRealize, loop: For, nest: Stmt, index: int, first: int, last: int
+) -> PrimFunc:
+    position = {-1: last, -2: first}.get(index, index)
+    if position not in range(first, last + 1):
+        raise ScheduleError(
+            "cannot compute {block} at {loop}: index must be -1, -2, or from {first} to {last}",
+            block=block, loop=loop, first=first, last=last,
+        )  # fmt: skip
     body = list(statements(loop.body))
     body.insert(position, nest)
-    changed = tree.edit({block: NO_OP, loop: loop.replace(body=sequence(body))})
-    return keeping_independence(tree, changed)
+    return tree.edit({block: NO_OP, loop: loop.replace(body=sequence(body))})

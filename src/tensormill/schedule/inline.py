@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensormill.ir import rewrite, rule, substitute
 from tensormill.schedule.error import ScheduleError
-from tensormill.schedule.loop_kinds import keeping_independence
+from tensormill.schedule.loop_kinds import moves_blocks
 from tensormill.schedule.stage import (
     axis_of_each_index,
     has_reduction,
@@ -18,6 +18,7 @@ from tensormill.tir.arith import Analyzer
 from tensormill.tir.stmt import NO_OP
 
 
+@moves_blocks
 def compute_inline(tree: Tree, block: BlockRealize) -> PrimFunc:
     """Compute each element of a block's buffer where it is read, and delete the block."""
     store = _require_spatial(tree, block)
@@ -35,12 +36,13 @@ def compute_inline(tree: Tree, block: BlockRealize) -> PrimFunc:
         return expansions[key]
 
     readers = {read.statement for read in tree.reads(store.buffer)}
-    if not all(isinstance(reader, BufferStore) for reader in readers):
-        raise ScheduleError("cannot inline {block}: a loop or a condition reads it", block=block)
+    if any(tree.holds(reader, block) for reader in readers):
+        raise ScheduleError("cannot inline {block}: a statement round it reads it", block=block)
     changes = {reader: rewrite(reader, [expand]) for reader in readers}
-    return keeping_independence(tree, tree.edit({**changes, block: NO_OP}, free=[store.buffer]))
+    return tree.edit({**changes, block: NO_OP}, free=[store.buffer])
 
 
+@moves_blocks
 def reverse_compute_inline(tree: Tree, block: BlockRealize) -> PrimFunc:
     """Apply an elementwise block to each value of its last producer, and delete the block."""
     store = _require_spatial(tree, block)
@@ -71,8 +73,7 @@ def reverse_compute_inline(tree: Tree, block: BlockRealize) -> PrimFunc:
     values = _axis_values(block, load, source.indices)
     reads = {read.node: source.value for read in tree.reads(source.buffer)}
     merged = substitute(store, {**values, **reads})
-    changed = tree.edit({source: merged, block: NO_OP}, free=[source.buffer])
-    return keeping_independence(tree, changed)
+    return tree.edit({source: merged, block: NO_OP}, free=[source.buffer])
 
 
 def _require_spatial(tree: Tree, block: BlockRealize) -> BufferStore:

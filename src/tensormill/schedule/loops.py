@@ -6,14 +6,16 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from tensormill.ir import Node, substitute, walk
+from tensormill.ir import substitute, walk
 from tensormill.schedule.error import ScheduleError
-from tensormill.schedule.loop_kinds import shared_buffers
-from tensormill.schedule.stage import driving_vars, has_reduction, match_reduction, may_have_no_step
-from tensormill.schedule.tree import Tree
+from tensormill.schedule.hazards import has_step
+from tensormill.schedule.loop_kinds import keeping_independence, shared_buffers
+from tensormill.schedule.placement import simplify_bindings
+from tensormill.schedule.stage import driving_vars, may_have_no_step, steps_commute
+from tensormill.schedule.tree import Tree, within_block
 from tensormill.tir import BlockRealize, For, ForKind, PrimExpr, PrimFunc, Stmt, Var, op
 from tensormill.tir.arith import Analyzer
-from tensormill.tir.dependence import touches_distinct_elements
+from tensormill.tir.dependence import carrying_loops
 from tensormill.tir.scope import Scope
 from tensormill.tir.stmt import IfThenElse, SeqStmt, serial_loop
 
@@ -21,23 +23,32 @@ from tensormill.tir.stmt import IfThenElse, SeqStmt, serial_loop
 TAIL = "tail"
 
 
+@within_block
 def split(
-    tree: Tree, loop: For, factors: Sequence[int | PrimExpr | None], tail: str = "guard"
+    tree: Tree,
+    loop: For,
+    factors: Sequence[int | PrimExpr | None],
+    preserve_unit_iters: bool = True,
+    disable_predication: bool = False,
+    tail: str = "guard",
 ) -> tuple[PrimFunc, list[For]]:
     """Turn `loop` into a nest whose extents are `factors`. One may be None, to be inferred.
 
     Where the factors overshoot, `tail="guard"` skips the spare iterations. With `tail="clamp"`,
     lowering runs those of the innermost loop in blocks that write scratch memory: they load from
-    the last real iteration and store to padding, so a register tile needs no branch.
+    the last real iteration and store to padding, so a register tile needs no branch. With
+    `tail="peel"`, lowering writes the full tiles without a guard, and the last one apart.
+
+    `disable_predication` is only a hint: a guard stays unless it is shown to be needless.
     """
-    _require_plain(loop, "split")
-    if tail not in ("guard", "clamp"):
-        raise ScheduleError('tail must be "guard" or "clamp", not {tail}', tail=repr(tail))
+    require_plain(loop, "split")
+    if tail not in ("guard", "clamp", "peel"):
+        raise ScheduleError('tail must be "guard", "clamp" or "peel", not {tail}', tail=repr(tail))
     scope, dtype = tree.around(loop), loop.loop_var.dtype
     analyzer = scope.analyzer
     if not isinstance(factors, list | tuple):
         raise ScheduleError("cannot split {loop}: the factors must be a list", loop=loop)
-    given = [_factor(factor, loop, scope) for factor in factors if factor is not None]
+    given = [positive_factor(factor, loop, scope) for factor in factors if factor is not None]
     if not factors or len(given) < len(factors) - 1:
         raise ScheduleError("cannot split {loop}: at most one factor can be inferred", loop=loop)
     if math.prod(op.const_int(factor) or 1 for factor in given) > dtype.limits[1]:
@@ -62,24 +73,25 @@ def split(
         body = _guarded(body, index < loop.extent)
     for var, extent in reversed(list(zip(variables, extents))):
         body = serial_loop(var, extent, body)
-        if tail == "clamp" and var is variables[-1]:
+        if tail != "guard" and var is variables[-1]:
             body = body.replace(annotations={TAIL: tail})
     return _replace_nest(tree, loop, body, len(variables))
 
 
-def fuse(tree: Tree, *loops: For) -> tuple[PrimFunc, For]:
+@within_block
+def fuse(tree: Tree, *loops: For, preserve_unit_iters: bool = True) -> tuple[PrimFunc, For]:
     """Turn directly nested loops, outermost first, into one."""
     if not loops:
         raise ScheduleError("fuse needs at least one loop")
     for loop in loops:
-        _require_plain(loop, "fuse")
+        require_plain(loop, "fuse")
     for outer, inner in itertools.pairwise(loops):
         if outer.body is not inner:
             raise ScheduleError(
                 "cannot fuse {outer} and {inner}: the second is not the whole body of the first",
                 at=inner.span, outer=outer, inner=inner,
             )  # fmt: skip
-    _require_rectangular(loops, "fuse")
+    require_rectangular(loops, "fuse")
     _require_init_outside(tree, loops)
     analyzer = tree.around(loops[0]).analyzer
     dtype = max((loop.loop_var.dtype for loop in loops), key=lambda dtype: dtype.bits)
@@ -113,36 +125,28 @@ def reorder(tree: Tree, *ordered_loops: For) -> PrimFunc:
             raise ScheduleError(
                 "cannot reorder: {outer} holds more than {inner}", outer=outer, inner=inner
             )
-    _require_rectangular(chain, "reorder")
-    _require_free_order(tree, chain)
     successor = dict(zip(present, ordered_loops))
+    order = [successor.get(place, place) for place in chain]
+    for at, loop in enumerate(order):
+        _require_fixed_range(loop, order[at:], "reorder")
+    _require_free_order(tree, chain)
     body = chain[-1].body
-    for place in reversed(chain):
-        body = successor.get(place, place).replace(body=body)
-    return tree.edit({chain[0]: body})
+    for loop in reversed(order):
+        body = loop.replace(body=body)
+    changed = tree.edit({chain[0]: body})
+    is_serial = all(loop.kind in (ForKind.SERIAL, ForKind.UNROLLED) for loop in chain)
+    return changed if is_serial else keeping_independence(tree, changed)
 
 
 def _require_free_order(tree: Tree, chain: Sequence[For]) -> None:
     """Iterations that touch one element must differ in one loop at most, or be a reduction."""
-    varying = {loop.loop_var for loop in chain}
     for buffer, accesses in shared_buffers(tree, chain[-1], "reorder").items():
-        carriers = [
-            loop for loop in chain if not touches_distinct_elements(accesses, loop, varying)
-        ]
-        (owner, *others) = {access.scope.realize for access in accesses}
-        if len(carriers) > 1 and (others or not owner or not _steps_commute(owner, carriers)):
+        carriers = carrying_loops(accesses, chain)
+        if len(carriers) > 1 and not steps_commute(tree, accesses, carriers):
             raise ScheduleError(
                 "cannot reorder {first} and {second}: it may reorder the accesses to {buffer}",
-                at=carriers[0].span, first=carriers[0], second=carriers[1], buffer=buffer,
+                first=carriers[0], second=carriers[1], buffer=buffer,
             )  # fmt: skip
-
-
-def _steps_commute(realize: BlockRealize, loops: Sequence[For]) -> bool:
-    if not has_reduction(realize.block) or not match_reduction(realize.block):
-        return False
-    # The init runs with the first step, which stays first only under loops that do nothing else.
-    reducing = driving_vars(realize, True) - driving_vars(realize, False)
-    return realize.block.init is None or all(loop.loop_var in reducing for loop in loops)
 
 
 def _require_init_outside(tree: Tree, loops: Sequence[For]) -> None:
@@ -157,13 +161,13 @@ def _require_init_outside(tree: Tree, loops: Sequence[For]) -> None:
             )  # fmt: skip
 
 
-def _factor(factor: int | PrimExpr, loop: For, scope: Scope) -> PrimExpr:
-    value, dtype = op.convert(factor), loop.loop_var.dtype
+def positive_factor(factor: int | PrimExpr, loop: For, scope: Scope) -> PrimExpr:
+    value, dtype = op.convert(factor if op.is_operand(factor) else 0), loop.loop_var.dtype
     size = op.const_int(value)
     fits = value.dtype.is_integer and (size is None or size <= dtype.limits[1])
     if not fits or not scope.analyzer.can_prove(value > 0):
         raise ScheduleError(
-            "cannot split {loop}: each factor must be a positive {dtype}", loop=loop, dtype=dtype
+            "each factor for {loop} must be a positive {dtype}", loop=loop, dtype=dtype
         )
     return op.cast(value, dtype)
 
@@ -172,24 +176,31 @@ def _has_loaded_range(loop: For) -> bool:
     return not Analyzer().is_pure(loop.min + loop.extent)
 
 
-def _require_plain(loop: For, action: str) -> None:
+def require_plain(loop: For, action: str) -> None:
     if loop.kind is not ForKind.SERIAL or loop.annotations:
         raise ScheduleError(
             "cannot {action} {loop}: it is already parallel, vectorized, unrolled or annotated",
             at=loop.span, action=action, loop=loop,
         )  # fmt: skip
+    if has_step(loop):
+        raise ScheduleError("cannot {action} {loop}: it has a step", action=action, loop=loop)
     if _has_loaded_range(loop):
         raise ScheduleError("cannot {action} {loop}: its range is loaded", action=action, loop=loop)
 
 
-def _require_rectangular(loops: Sequence[For], action: str) -> None:
-    variables = {loop.loop_var for loop in loops}
+def require_rectangular(loops: Sequence[For], action: str) -> None:
     for loop in loops:
-        if _has_loaded_range(loop) or not variables.isdisjoint(walk(loop.min + loop.extent, Var)):
-            raise ScheduleError(
-                "cannot {action} {loop}: its range varies with the loops round it",
-                at=loop.span, action=action, loop=loop,
-            )  # fmt: skip
+        _require_fixed_range(loop, loops, action)
+
+
+def _require_fixed_range(loop: For, others: Sequence[For], action: str) -> None:
+    bounds = loop.min + loop.extent + (0 if loop.step is None else loop.step)
+    variables = {other.loop_var for other in others}
+    if not Analyzer().is_pure(bounds) or not variables.isdisjoint(walk(bounds, Var)):
+        raise ScheduleError(
+            "cannot {action} {loop}: its range varies with the loops round it",
+            action=action, loop=loop,
+        )  # fmt: skip
 
 
 def _guarded(stmt: Stmt, condition: PrimExpr) -> Stmt:
@@ -208,18 +219,3 @@ def _replace_nest(tree: Tree, old: For, new: Stmt, depth: int) -> tuple[PrimFunc
     new = simplify_bindings(new, tree.around(old))
     loops = list(itertools.islice(walk(new, For), depth))
     return tree.edit({old: new}), loops
-
-
-def simplify_bindings(stmt: Stmt, scope: Scope) -> Stmt:
-    """Tidy the axis values and predicates of the outermost blocks in `stmt`."""
-    if isinstance(stmt, BlockRealize):
-        simplify = scope.analyzer.simplify
-        values = [simplify(value) for value in stmt.iter_values]
-        return stmt.replace(iter_values=values, predicate=simplify(stmt.predicate))
-
-    def visit(child: Node) -> Node:
-        if not isinstance(child, Stmt):
-            return child
-        return simplify_bindings(child, scope.of_child(stmt, child))
-
-    return stmt.map_children(visit)

@@ -6,26 +6,29 @@ from collections.abc import Iterable
 
 from tensormill.base.errors import did_you_mean
 from tensormill.schedule.error import ScheduleError
+from tensormill.schedule.hazards import storage_allocated_in
 from tensormill.schedule.tree import Tree
 from tensormill.tir import BlockRealize, For
+from tensormill.tir.access import Access
 
 
-def get_block(tree: Tree, name: str) -> BlockRealize:
-    """The block that is called `name`."""
+def get_block(tree: Tree, name: str, func_name: str | None = None) -> BlockRealize:
+    """The block that is called `name`, in `func_name` or in the function being worked on."""
     found = [realize for realize in tree.blocks.values() if realize.block.name_hint == name]
     if len(found) != 1:
         names = (realize.block.name_hint for realize in tree.blocks.values())
         raise ScheduleError(
             "{count} blocks are called {name}",
-            hint=None if found else did_you_mean(name, names),
+            hint=None if found else did_you_mean(str(name), names),
             count=len(found) or "no", name=repr(name),
         )  # fmt: skip
     return found[0]
 
 
 def get_loops(tree: Tree, block: BlockRealize) -> list[For]:
-    """The loops round `block`, outermost first."""
-    return tree.loops_of(block)
+    """The loops round `block`, outermost first, as far as the block that holds it."""
+    home = tree.around(block).realize
+    return [loop for loop in tree.loops_of(block) if tree.around(loop).realize is home]
 
 
 def get_child_blocks(tree: Tree, block_or_loop: BlockRealize | For) -> list[BlockRealize]:
@@ -36,6 +39,16 @@ def get_child_blocks(tree: Tree, block_or_loop: BlockRealize | For) -> list[Bloc
         for realize in tree.blocks.values()
         if tree.around(realize).realize is inside.realize
         and any(scope.owner is block_or_loop for scope in tree.around(realize).outward())
+    ]
+
+
+def get_output_blocks(tree: Tree, scope_block: BlockRealize) -> list[BlockRealize]:
+    """The blocks directly inside `scope_block` that write a buffer which it does not allocate."""
+    own = storage_allocated_in(scope_block)
+    return [
+        child
+        for child in get_child_blocks(tree, scope_block)
+        if any(region.buffer.data not in own for region in child.block.writes)
     ]
 
 
@@ -50,8 +63,16 @@ def get_consumers(tree: Tree, block: BlockRealize) -> list[BlockRealize]:
 
 
 def _neighbours(tree: Tree, block: BlockRealize, that_write: bool) -> list[BlockRealize]:
-    def owners(accesses: Iterable, writing: bool) -> set[BlockRealize | None]:
-        return {access.scope.realize for access in accesses if access.is_write == writing}
+    home = tree.around(block).realize
+
+    def sibling(access: Access) -> BlockRealize | None:
+        realize = access.scope.realize
+        while realize is not None and tree.around(realize).realize is not home:
+            realize = tree.around(realize).realize
+        return realize
+
+    def owners(accesses: Iterable[Access], writing: bool) -> set[BlockRealize | None]:
+        return {sibling(access) for access in accesses if access.is_write == writing}
 
     found: set[BlockRealize | None] = set()
     for accesses in tree.accesses.values():

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Set
+from collections.abc import Set
 
 from tensormill.ir import substitute, walk
 from tensormill.schedule.error import ScheduleError
+from tensormill.schedule.loop_kinds import require_transparent
+from tensormill.schedule.placement import is_unconditional, nest_beside, with_new_axes
 from tensormill.schedule.stage import (
     driving_vars,
     match_reduction,
     require_stage,
     require_whole_domain,
 )
-from tensormill.schedule.tree import Tree
+from tensormill.schedule.tree import Tree, within_block
 from tensormill.tir import (
     Block,
     BlockRealize,
+    Buffer,
     BufferLoad,
     BufferStore,
     For,
@@ -26,46 +29,69 @@ from tensormill.tir import (
     Var,
     op,
 )
-from tensormill.tir.access import determined_vars
-from tensormill.tir.dependence import reduction_vars
+from tensormill.tir.dependence import carrying_loops, reduction_vars
 from tensormill.tir.stmt import sequence, serial_loop
 
 
+@within_block
 def decompose_reduction(tree: Tree, block: BlockRealize, loop: For) -> tuple[PrimFunc, Block]:
     """Make the init of `block` a block of its own, just before `loop`. Returns that block."""
-    store = _require_reduction(tree, block, loop)
-    loops, reducing = tree.loops_of(block), _reducing_vars(tree, block)
-    _require_first_step(tree, block, reducing)
+    reducing, loops = require_separable_init(tree, block, loop), tree.loops_of(block)
     depth = loops.index(loop)
     if not reducing.isdisjoint(outer.loop_var for outer in loops[:depth]):
         raise ScheduleError(
             "cannot put the init of {block} before {loop}: the reduction starts further out",
             block=block, loop=loop,
         )  # fmt: skip
-    if any(a.is_under(loop) and a.scope.realize is not block for a in tree.accesses[store.buffer]):
-        raise ScheduleError(
-            "cannot put the init of {block} before {loop}: its result is read inside that loop",
-            block=block, loop=loop,
-        )  # fmt: skip
-    name, init = block.block.name_hint, block.block.init
-    assert init is not None
-    if any(w.is_under(loop) for load in walk(init, BufferLoad) for w in tree.writes(load.buffer)):
-        raise ScheduleError(
-            "cannot put the init of {block} before {loop}: its input is computed inside that loop",
-            block=block, loop=loop,
-        )  # fmt: skip
-    _require_no_repeats(tree, block, [o for o in loops[depth:] if o.loop_var not in reducing])
+    init = _require_init(tree, block, loop)
+    name = block.block.name_hint
     spatial = tuple(axis for axis in block.block.iter_vars if not axis.is_reduction)
     first_step = {a.var: a.dom.min for a in block.block.iter_vars if a.is_reduction}
-    init_block = Block(
-        spatial, (), (), tree.unused_block_name(f"{name}_init"), substitute(init, first_step)
-    )
-    init_nest = _spatial_nest(block, init_block, loops[depth:], reducing)
+    init_name = tree.unused_block_name(f"{name}_init")
+    init_block = with_new_axes(Block(spatial, (), (), init_name, substitute(init, first_step)))
+    values = (block.bindings[axis.var] for axis in spatial)
+    init_nest = nest_beside(block, init_block, values, loops[depth:], reducing)
     update = block.block.replace(init=None, name_hint=tree.unused_block_name(f"{name}_update"))
     nests = [init_nest, substitute(loop, {block.block: update})]
     return tree.edit({loop: sequence(nests)}), init_block
 
 
+def require_separable_init(tree: Tree, block: BlockRealize, loop: For) -> set[Var]:
+    """The init must be able to run for all of `loop` at once. Returns the reducing variables."""
+    init = _require_init(tree, block, loop)
+    loops, reducing = tree.loops_of(block), _reducing_vars(tree, block)
+    _require_first_step(tree, block, reducing)
+    depth = loops.index(loop)
+
+    def refuse(reason: str) -> ScheduleError:
+        message = "cannot put the init of {block} before {loop}: " + reason
+        return ScheduleError(message, block=block, loop=loop)
+
+    spatial_loops = [inner for inner in loops[depth:] if inner.loop_var not in reducing]
+    ranges = (inner.min + inner.extent for inner in spatial_loops)
+    is_direct = not reducing.isdisjoint(v for part in (init, *ranges) for v in walk(part, Var))
+    local = set(walk(init, Buffer)).intersection(block.block.alloc_buffers)
+    if is_direct or local or block.block.match_buffers or not is_unconditional(tree, block, loop):
+        raise refuse("it depends on a condition or a name inside that loop")
+    # The steps of the reduction may be spread over loops further out, too.
+    crossed = loops[min([depth, *(at for at, o in enumerate(loops) if o.loop_var in reducing)]) :]
+    under = require_transparent(tree, loop, "move an init out of")
+    results = {store.buffer for store in walk(init, BufferStore)}
+    for buffer in results.intersection(under):
+        if not all(tree.holds(block, access.statement) for access in under[buffer]):
+            raise refuse("its result is read inside that loop")
+        # After `compute_at`, several iterations may each compute one element from its init on.
+        if set(carrying_loops(under[buffer], crossed)).intersection(spatial_loops):
+            raise refuse("its loops may compute an element more than once")
+    controls = (block.predicate, *block.iter_values, *(o.min + o.extent for o in loops[depth:]))
+    inputs = {load.buffer for load in walk(init, BufferLoad)} - results
+    inputs.update(load.buffer for part in controls for load in walk(part, BufferLoad))
+    if any(access.is_write for buffer in inputs for access in under.get(buffer, ())):
+        raise refuse("its input is computed inside that loop")
+    return reducing
+
+
+@within_block
 def rfactor(tree: Tree, loop: For, factor_axis: int) -> tuple[PrimFunc, Block]:
     """Keep one partial result for each iteration of the reduction loop `loop`.
 
@@ -76,7 +102,8 @@ def rfactor(tree: Tree, loop: For, factor_axis: int) -> tuple[PrimFunc, Block]:
     if not blocks:
         raise ScheduleError("cannot rfactor {loop}: it holds no block", loop=loop)
     block, *others = blocks
-    store = _require_reduction(tree, block, loop)
+    _require_init(tree, block, loop)
+    store = require_stage(tree, block)
     require_whole_domain(tree, block, only_reductions=True)
     reducing, own = _reducing_vars(tree, block), tree.own_loops(block)
     reduction_loops = [outer for outer in tree.loops_of(block) if outer.loop_var in reducing]
@@ -140,20 +167,21 @@ def rfactor(tree: Tree, loop: For, factor_axis: int) -> tuple[PrimFunc, Block]:
     across = axis_for(loop, IterVar.CommReduce)
     piece = substitute(partial, {axes[loop.loop_var].var: across.var})
     total = store.replace(value=reduction.combiner(store.buffer[store.indices], piece))
-    total_block = block.block.replace(iter_vars=(*spatial, across), body=total)
-    inner = own[own.index(reduction_loops[0]) :]
-    total_nest = _spatial_nest(block, total_block, inner, reducing, loop)
+    total_block = with_new_axes(block.block.replace(iter_vars=(*spatial, across), body=total))
+    last = serial_loop(loop.loop_var.replace(), loop.extent, loop.body).replace(min=loop.min)
+    inner = [*own[own.index(reduction_loops[0]) :], last]
+    values = (*(block.bindings[axis.var] for axis in spatial), last.loop_var)
+    total_nest = nest_beside(block, total_block, values, inner, reducing)
     changes = {reduction_loops[0]: sequence([partial_nest, total_nest])}
     return tree.edit(changes, allocate=[partials]), partial_block
 
 
-def _require_reduction(tree: Tree, block: BlockRealize, loop: For) -> BufferStore:
-    store = require_stage(tree, block)
+def _require_init(tree: Tree, block: BlockRealize, loop: For) -> Stmt:
     if block.block.init is None:
         raise ScheduleError("block {block} is not a reduction with an init", block=block)
     if loop not in tree.loops_of(block):
         raise ScheduleError("block {block} does not lie under {loop}", block=block, loop=loop)
-    return store
+    return block.block.init
 
 
 def _require_first_step(tree: Tree, block: BlockRealize, reducing: Set[Var]) -> None:
@@ -172,19 +200,6 @@ def _require_first_step(tree: Tree, block: BlockRealize, reducing: Set[Var]) -> 
         )
 
 
-def _require_no_repeats(tree: Tree, block: BlockRealize, loops: Sequence[For]) -> None:
-    """After `compute_at`, several iterations may each compute one element from its init on."""
-    scope = tree.inside(block)
-    poly = scope.analyzer.poly
-    varying = {loop.loop_var for loop in loops if poly(loop.extent) != 1}
-    values = [poly(axis.var) for axis in block.block.iter_vars if not axis.is_reduction]
-    if varying and determined_vars(values, varying, scope) != varying:
-        raise ScheduleError(
-            "cannot separate the init of {block}: its loops may compute an element more than once",
-            block=block,
-        )
-
-
 def _reducing_vars(tree: Tree, block: BlockRealize) -> set[Var]:
     """The variables of the loops that drive the reduction, which must drive nothing else."""
     loop_vars = {loop.loop_var for loop in tree.loops_of(block)}
@@ -192,26 +207,3 @@ def _reducing_vars(tree: Tree, block: BlockRealize) -> set[Var]:
     if reducing & driving_vars(block, False):
         raise ScheduleError("a loop of block {block} is both spatial and a reduction", block=block)
     return reducing
-
-
-def _spatial_nest(
-    original: BlockRealize,
-    block: Block,
-    loops: Sequence[For],
-    reducing: Set[Var],
-    last: For | None = None,
-) -> Stmt:
-    """`block` under copies of those `loops` that do not reduce, and then of `last`.
-
-    Its spatial axes are bound as in `original`, and get new variables.
-    """
-    kept = [loop for loop in loops if loop.loop_var not in reducing]
-    values = [original.bindings[axis.var] for axis in block.iter_vars if not axis.is_reduction]
-    guards = [c for c in op.conjuncts(original.predicate) if reducing.isdisjoint(walk(c, Var))]
-    nest: Stmt = BlockRealize((*values, *([last.loop_var] if last else [])), op.all(*guards), block)
-    if last is not None:
-        nest = serial_loop(last.loop_var, last.extent, nest).replace(min=last.min)
-    for loop in reversed(kept):
-        nest = loop.replace(body=nest)
-    defined = [*(loop.loop_var for loop in walk(nest, For)), *(a.var for a in block.iter_vars)]
-    return substitute(nest, {var: var.replace() for var in defined})

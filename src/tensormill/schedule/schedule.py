@@ -2,133 +2,327 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
+import random
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
-from tensormill.base.errors import InvalidTypeError, InvalidValueError
-from tensormill.ir import IRModule
-from tensormill.schedule import compute_at, inline, loop_kinds, loops, queries, reduction, reindex
+from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
+from tensormill.ir import GlobalVar, IRModule, substitute, walk
+from tensormill.schedule import (
+    blockize,
+    cache,
+    compute_at,
+    inline,
+    layout,
+    loop_kinds,
+    loop_pieces,
+    loops,
+    padding,
+    queries,
+    reduction,
+    reindex,
+    sampling,
+    storage,
+    tensorize,
+)
+from tensormill.schedule.compute_at import Location
 from tensormill.schedule.error import ScheduleError
 from tensormill.schedule.prefetch import prefetch
-from tensormill.schedule.trace import Handle, Instruction, Trace, map_handles
+from tensormill.schedule.recorded import (
+    BlockRV,
+    Handle,
+    LoopRV,
+    Observed,
+    handles_in,
+    map_items,
+    record,
+)
+from tensormill.schedule.trace import Instruction, InstructionKind, Trace
 from tensormill.schedule.tree import Tree
-from tensormill.tir import Block, BlockRealize, For, PrimFunc
+from tensormill.tir import Block, BlockRealize, For, PrimExpr, PrimFunc, Var, op, verify_well_formed
+from tensormill.tir.arith import Analyzer
 
-
-class LoopRV(Handle):
-    prefix = "l"
-
-
-class BlockRV(Handle):
-    prefix = "b"
-
+ExprRV = PrimExpr  # an expression in the variables that the `sample_*` steps return
 
 _HANDLE_KINDS = {
     "For": (LoopRV, "loop"),
     "BlockRealize": (BlockRV, "block"),
     "BlockRealize | For": (Handle, "block or a loop"),
 }
+_LIST_KINDS = ("Sequence[BlockRealize] | None", "For | Sequence[BlockRealize]")
 
 
-def _handle_of(node: For | Block | BlockRealize) -> Handle:
-    if isinstance(node, For):
-        return LoopRV(node.loop_var)
-    return BlockRV((node if isinstance(node, Block) else node.block).uid)
+@dataclass(frozen=True)
+class StmtSRef:
+    """A loop or a block as it is now, and the loop or block round it."""
+
+    stmt: For | Block
+    parent: StmtSRef | None
 
 
 def primitive(step: Callable[..., Any]) -> Callable[..., Any]:
     """The method for `step`, a pure function of a `Tree`.
 
     `step` returns a new function, loops or blocks, or a pair of both. A refusal changes nothing.
+    A step that samples takes a generator too, and returns its values and its decision.
     """
-    signature = inspect.signature(step)
+    name, is_sampling = step.__name__, step.__name__.startswith("sample_")
+    parameters = list(inspect.signature(step).parameters.values())
+    signature = inspect.Signature(parameters[1 + is_sampling :])
 
     @functools.wraps(step)
     def method(self: Schedule, *args: Any, **options: Any) -> Any:
-        _require_handles(signature, step.__name__, (self._tree, *args), options)
-        resolved, named = map_handles((args, options), self._resolve)
-        outcome = step(self._tree, *resolved, **named)
-        if isinstance(outcome, PrimFunc):
-            outcome = outcome, None
-        func, found = outcome if isinstance(outcome, tuple) else (self._tree.func, outcome)
-        if func is not self._tree.func:
-            self._tree = Tree(func)
-        result = map_handles(found, _handle_of, (For, Block, BlockRealize))
-        # The trace gets its own lists, which the caller cannot change later.
-        record = map_handles((args, options, result), lambda handle: handle)
-        self.trace.insts.append(Instruction(step.__name__, *record))
+        args, options = map_items((args, options), Observed, _FUNCTIONS)
+        try:
+            bound = signature.bind(*args, **options)
+        except TypeError as error:
+            raise InvalidTypeError(f"{name}: {error}") from None
+        home = bound.arguments.get("func_name") or self._home_of((args, options))
+        tree, decision = self._tree_of(home), None
+        try:
+            for key, value in bound.arguments.items():
+                bound.arguments[key] = self._argument(name, tree, signature.parameters[key], value)
+            outcome = step(tree, *[self._rng][:is_sampling], *bound.args, **bound.kwargs)
+        except ScheduleError as error:
+            error.func = tree.func if self._shows_places else None
+            raise
+        if is_sampling:
+            func, (found, decision) = tree.func, outcome
+            args, options = args[: len(signature.parameters) - 1], dict(options)
+            options.pop("decision", None)
+        else:
+            outcome = (outcome, None) if isinstance(outcome, PrimFunc) else outcome
+            func, found = outcome if isinstance(outcome, tuple) else (tree.func, outcome)
+        result = map_items(found, _handle_of, (For, Block, BlockRealize, Location))
+        if is_sampling:
+            result = map_items(result, self._new_sample, (int, type(None)))
+        inst = record((args, options, result), tree.func, self._samples)
+        if func is not tree.func:
+            if self._verifies:
+                verify_well_formed(func)
+            self._trees[home] = Tree(func)
+        self.trace.append(Instruction(InstructionKind(name), *inst), decision)
         return result
 
+    method.__signature__ = signature.replace(  # type: ignore[attr-defined]
+        parameters=[parameters[0].replace(name="self"), *signature.parameters.values()]
+    )
+    _STEPS.add(name)
     return method
 
 
-def _require_handles(signature: inspect.Signature, name: str, args: Any, options: Any) -> None:
-    try:
-        bound = signature.bind(*args, **options)
-    except TypeError as error:
-        raise InvalidTypeError(f"{name}: {error}") from None
-    for key, value in bound.arguments.items():
-        parameter = signature.parameters[key]
-        wanted = _HANDLE_KINDS.get(parameter.annotation)
-        values = value if parameter.kind is parameter.VAR_POSITIONAL else [value]
-        if wanted and not all(isinstance(item, wanted[0]) for item in values):
-            raise InvalidTypeError(f"{name}: {key} must be the handle of a {wanted[1]}")
+_FUNCTIONS = (type(primitive), functools.partial)
+_STEPS = {"work_on", "enter_postproc"}
+
+
+def _handle_of(node: For | Block | BlockRealize | Location) -> Handle:
+    if isinstance(node, For | Location):
+        return LoopRV(node.loop_var if isinstance(node, For) else node)
+    return BlockRV((node if isinstance(node, Block) else node.block).uid)
 
 
 class Schedule:
-    """Transforms one PrimFunc step by step. Each step keeps its result, or is refused."""
+    """Transforms the PrimFuncs of a module step by step. Each keeps its result, or is refused.
 
-    def __init__(self, mod: PrimFunc | IRModule) -> None:
+    With a `debug_mask` other than "none", the function is verified after each step. With an
+    `error_render_level` other than "detail", a refusal shows no code. Every step is checked,
+    whatever `enable_check` says.
+    """
+
+    STEPS: ClassVar[set[str]] = _STEPS
+
+    def __init__(
+        self,
+        mod: PrimFunc | IRModule,
+        *,
+        seed: int | None = None,
+        debug_mask: str | int = "none",
+        error_render_level: str = "detail",
+        enable_check: bool = True,
+    ) -> None:
         if not isinstance(mod, PrimFunc | IRModule):
             raise InvalidTypeError(f"cannot schedule a {type(mod).__name__}: give a PrimFunc")
+        if not isinstance(debug_mask, int) and debug_mask not in ("none", "all"):
+            raise InvalidValueError(f'debug_mask must be "none", "all" or an int: {debug_mask!r}')
+        if error_render_level not in ("detail", "fast", "none"):
+            raise InvalidValueError('error_render_level must be "detail", "fast" or "none"')
         self._mod = mod.clone() if isinstance(mod, IRModule) else IRModule({"main": mod})
         names = list(self._mod.functions_of(PrimFunc))
-        if "main" not in names and len(names) != 1:
-            raise InvalidValueError("to be scheduled, a module needs one PrimFunc, or a main")
-        self._name = "main" if "main" in names else names[0]
-        self._tree = Tree(self._mod[self._name])
+        if not names:
+            raise InvalidValueError("to be scheduled, a module needs a PrimFunc")
+        self._name = "main" if "main" in names else names[0] if len(names) == 1 else ""
+        self._trees: dict[str, Tree] = {}
+        self._samples: dict[Var, int | None] = {}
+        self._verifies = debug_mask not in ("none", 0)
+        self._shows_places = error_render_level == "detail"
         self.trace = Trace()
+        self.seed(seed)
 
     @property
     def func(self) -> PrimFunc:
-        return self._tree.func
+        """The function that is being worked on."""
+        return self._tree_of(self._name).func
 
     @property
     def mod(self) -> IRModule:
         mod = self._mod.clone()
-        mod[self._name] = self.func
+        for name, tree in self._trees.items():
+            mod[name] = tree.func
         return mod
 
-    def get(self, handle: Handle) -> Any:
-        """The `For` or the `Block` that a handle names at present."""
-        node = self._resolve(handle)
+    @property
+    def func_working_on(self) -> GlobalVar | None:
+        return GlobalVar(self._name) if self._name else None
+
+    def work_on(self, func_name: str) -> None:
+        """Look for blocks in this function from now on. Handles into others stay valid."""
+        self._name = self._require_function(func_name)
+        self.trace.append(Instruction(InstructionKind("work_on"), (func_name,), {}, None))
+
+    def _require_function(self, name: str) -> str:
+        names = self._mod.functions_of(PrimFunc)
+        if name not in names:
+            hint = did_you_mean(str(name), names)
+            raise InvalidValueError(f"the module has no PrimFunc {name!r}", hint=hint)
+        return name
+
+    def enter_postproc(self) -> None:
+        """Mark the rest of the trace as what `remove_postproc` leaves out."""
+        self.trace.append(Instruction(InstructionKind("enter_postproc"), (), {}, None))
+
+    def seed(self, seed: int | None) -> None:
+        """Start the choices of the `sample_*` steps afresh; with None or -1, unpredictably."""
+        if seed is not None and not isinstance(seed, int):
+            raise InvalidTypeError(f"a seed must be an int or None, not {seed!r}")
+        self._rng = random.Random(None if seed == -1 else seed)
+
+    def fork_seed(self) -> int:
+        return self._rng.randrange(1, 2**31 - 1)
+
+    def copy(self) -> Schedule:
+        """A schedule that goes on from here on its own. The handles so far are valid in both."""
+        other = copy.copy(self)
+        other._trees, other._samples = dict(self._trees), dict(self._samples)
+        other.trace = Trace(self.trace.insts, self.trace.decisions)
+        other.seed(self.fork_seed())
+        return other
+
+    def show(self, *args: Any, **options: Any) -> None:
+        """Print the module, and then the trace."""
+        self.mod.show(*args, **options)
+        self.trace.show()
+
+    def has_block(self, block_name: str, func_name: str | None = None) -> bool:
+        func = self.func if func_name is None else self.mod[self._require_function(func_name)]
+        return any(block.name_hint == block_name for block in walk(func, Block))
+
+    def get(self, rand_var_or_sref: Handle | StmtSRef | PrimExpr) -> Any:
+        """The `For` or the `Block` that a handle names at present, or the value of a sample."""
+        if isinstance(rand_var_or_sref, StmtSRef):
+            return rand_var_or_sref.stmt
+        if not isinstance(rand_var_or_sref, Handle | PrimExpr):
+            raise InvalidTypeError(f"get takes a handle, not {rand_var_or_sref!r}")
+        node = self._resolve(rand_var_or_sref, self._tree_of(self._home_of(rand_var_or_sref)))
         return node.block if isinstance(node, BlockRealize) else node
 
-    def _resolve(self, handle: Handle) -> For | BlockRealize:
-        table: dict[Any, Any] = (
-            self._tree.loops if isinstance(handle, LoopRV) else self._tree.blocks
-        )
-        if handle.key not in table:
-            what = "loop" if isinstance(handle, LoopRV) else "block"
+    def get_sref(self, rand_var_or_stmt: Handle | For | Block) -> StmtSRef:
+        is_node = isinstance(rand_var_or_stmt, For | Block)
+        handle: Any = _handle_of(rand_var_or_stmt) if is_node else rand_var_or_stmt  # type: ignore[arg-type]
+        stmt, tree = self.get(handle), self._tree_of(self._home_of(handle))
+        if not isinstance(stmt, For | Block):
+            raise InvalidTypeError("get_sref takes a loop or a block")
+        parent = next((s for s in tree.ancestors(stmt) if isinstance(s, For | Block)), None)
+        return StmtSRef(stmt, None if parent is None else self.get_sref(parent))
+
+    def remove_rv(self, rand_var: Handle | PrimExpr) -> None:
+        """Forget a sample. A handle holds nothing that needs to be freed."""
+        self._samples.pop(rand_var, None)  # type: ignore[arg-type]
+
+    def _home_of(self, value: Any) -> str:
+        """The function that holds the first handle in `value`; or else the one being worked on."""
+        handles = handles_in(value)[:1] if len(self._trees) > 1 or not self._name else []
+        for name, tree in sorted(self._trees.items(), key=lambda pair: pair[0] != self._name):
+            if any(
+                h.key in (tree.loops if isinstance(h, LoopRV) else tree.blocks) for h in handles
+            ):
+                return name
+        return self._name
+
+    def _tree_of(self, name: str) -> Tree:
+        if not name:
+            raise ScheduleError("the module has several functions", hint="pick one with work_on")
+        if name not in self._trees:
+            self._trees[name] = Tree(self._mod[self._require_function(name)])
+        return self._trees[name]
+
+    def _argument(self, step: str, tree: Tree, parameter: inspect.Parameter, value: Any) -> Any:
+        """What a step gets for `value`: nodes for handles and block names, numbers for samples."""
+        wanted = _HANDLE_KINDS.get(parameter.annotation)
+        if (wanted and wanted[0] is not LoopRV) or parameter.annotation in _LIST_KINDS:
+            value = map_items(value, lambda name: _handle_of(queries.get_block(tree, name)), str)
+        if parameter.annotation == _LIST_KINDS[0] and value is not None:
+            wanted = _HANDLE_KINDS["BlockRealize"]
+            value = values = value if isinstance(value, list | tuple) else [value]
+        else:
+            values = value if parameter.kind is parameter.VAR_POSITIONAL else [value]
+        if wanted and not all(isinstance(item, wanted[0]) for item in values):
+            raise InvalidTypeError(f"{step}: {parameter.name} must be the handle of a {wanted[1]}")
+        if step != "compute_at" and any(isinstance(h.key, Location) for h in handles_in(value)):
+            raise ScheduleError("{step} needs a loop, and this sampled place is none", step=step)
+        return map_items(value, lambda item: self._resolve(item, tree), (Handle, PrimExpr))
+
+    def _resolve(self, value: Handle | PrimExpr, tree: Tree) -> Any:
+        if isinstance(value, PrimExpr):
+            return self._sampled(value)
+        if isinstance(value.key, Location):
+            return value.key
+        table: dict[Any, Any] = tree.loops if isinstance(value, LoopRV) else tree.blocks
+        if value.key not in table:
+            what = "loop" if isinstance(value, LoopRV) else "block"
             raise ScheduleError(f"this {what} is gone: an earlier step replaced or removed it")
-        return table[handle.key]
+        return table[value.key]
+
+    def _new_sample(self, value: int | None) -> Var:
+        var = Var(f"v{len(self._samples)}")
+        self._samples[var] = value
+        return var
+
+    def _sampled(self, expr: PrimExpr) -> PrimExpr | int | None:
+        known = {var: self._samples[var] for var in walk(expr, Var) if var in self._samples}
+        if not known or None in known.values():
+            return None if known else expr
+        value = Analyzer().simplify(substitute(expr, {v: op.const(n) for v, n in known.items()}))
+        return value if op.const_int(value) is None else op.const_int(value)
 
     get_block = primitive(queries.get_block)
     get_loops = primitive(queries.get_loops)
     get_child_blocks = primitive(queries.get_child_blocks)
+    get_output_blocks = primitive(queries.get_output_blocks)
     get_producers = primitive(queries.get_producers)
     get_consumers = primitive(queries.get_consumers)
+
+    sample_categorical = primitive(sampling.sample_categorical)
+    sample_perfect_tile = primitive(sampling.sample_perfect_tile)
+    sample_partitioned_tile = primitive(sampling.sample_partitioned_tile)
+    sample_compute_location = primitive(sampling.sample_compute_location)
 
     split = primitive(loops.split)
     fuse = primitive(loops.fuse)
     reorder = primitive(loops.reorder)
+    merge = primitive(loop_pieces.merge)
+    loop_partition = primitive(loop_pieces.loop_partition)
+    add_unit_loop = primitive(loop_pieces.add_unit_loop)
 
     parallel = primitive(loop_kinds.parallel)
     vectorize = primitive(loop_kinds.vectorize)
     unroll = primitive(loop_kinds.unroll)
+    bind = primitive(loop_kinds.bind)
     annotate = primitive(loop_kinds.annotate)
+    unannotate = primitive(loop_kinds.unannotate)
     prefetch = primitive(prefetch)
 
     compute_inline = primitive(inline.compute_inline)
@@ -137,7 +331,25 @@ class Schedule:
     compute_at = primitive(compute_at.compute_at)
 
     transform_block_layout = primitive(reindex.transform_block_layout)
+    reindex_cache_read = primitive(reindex.reindex_cache_read)
+    reindex_cache_write = primitive(reindex.reindex_cache_write)
     reindex = primitive(reindex.reindex)
+
+    cache_read = primitive(cache.cache_read)
+    cache_write = primitive(cache.cache_write)
+    cache_inplace = primitive(cache.cache_inplace)
 
     decompose_reduction = primitive(reduction.decompose_reduction)
     rfactor = primitive(reduction.rfactor)
+
+    blockize = primitive(blockize.blockize)
+    tensorize = primitive(tensorize.tensorize)
+
+    transform_layout = primitive(layout.transform_layout)
+    set_axis_separator = primitive(layout.set_axis_separator)
+    pad_einsum = primitive(padding.pad_einsum)
+    decompose_padding = primitive(padding.decompose_padding)
+    storage_align = primitive(storage.storage_align)
+    set_scope = primitive(storage.set_scope)
+    unsafe_set_dtype = primitive(storage.unsafe_set_dtype)
+    rolling_buffer = primitive(storage.rolling_buffer)

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 
-from tensormill.tir import op
+from tensormill.base.dtype import HANDLE, INT64
+from tensormill.tir import builtin, op
 from tensormill.tir.arith import Analyzer, Poly, solve
-from tensormill.tir.expr import Buffer, BufferLoad, PrimExpr, Var
+from tensormill.tir.expr import Buffer, BufferLoad, Call, PrimExpr, Var
+from tensormill.tir.indirect import any_element_of, buffer_at, element_of, views_in
 from tensormill.tir.scope import Scope, scoped_nodes
-from tensormill.tir.stmt import BlockRealize, BufferStore, For, LetStmt, Stmt
+from tensormill.tir.stmt import BlockRealize, BufferStore, For, LetStmt, Stmt, While, serial_loop
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,10 +20,12 @@ class Access:
     node: BufferLoad | BufferStore
     scope: Scope
     statement: Stmt  # the one that it is a part of
+    target: BufferLoad | None = None  # what it reaches, if by a view, an address or a vector
+    is_by_address: bool = False  # then `node` is made up, and stands for all that may be touched
 
     @property
     def buffer(self) -> Buffer:
-        return self.node.buffer
+        return (self.node if self.target is None else self.target).buffer
 
     @property
     def is_write(self) -> bool:
@@ -30,7 +34,8 @@ class Access:
     @cached_property
     def indices(self) -> list[Poly]:
         """In terms of the loop variables."""
-        return [self.scope.analyzer.poly(index) for index in self.node.indices]
+        element = self.node if self.target is None else self.target
+        return [self.scope.analyzer.poly(index) for index in element.indices]
 
     @cached_property
     def loops(self) -> list[For]:
@@ -51,8 +56,33 @@ def find_accesses(root: Stmt, scope: Scope) -> list[Access]:
 
 def own_accesses(stmt: Stmt, scope: Scope) -> list[Access]:
     """The accesses of one statement, without those of the statements inside it."""
-    nodes = scoped_nodes(stmt, scope, PrimExpr)
-    return [Access(n, inner, stmt) for n, inner in nodes if isinstance(n, BufferLoad | BufferStore)]
+    accesses, views = [], views_in(scope)
+    for node, inner in scoped_nodes(stmt, scope, PrimExpr):
+        if isinstance(node, BufferLoad | BufferStore):
+            if node.buffer in views or (node.indices and node.indices[-1].dtype.lanes > 1):
+                target, inner = element_of(node, inner, views)
+                accesses.append(Access(node, inner, stmt, target))
+            else:
+                accesses.append(Access(node, inner, stmt))
+        elif isinstance(node, Call | LetStmt):
+            for buffer, mask in _addressed(node, inner):
+                target, place = any_element_of(buffer, inner, views)
+                store = BufferStore(target.buffer, target, target.indices)
+                uses: dict[int, BufferLoad | BufferStore] = {1: target, 2: store}
+                accesses += [Access(uses[b], place, stmt, target, True) for b in uses if mask & b]
+    return accesses
+
+
+def _addressed(user: Call | LetStmt, scope: Scope) -> list[tuple[Buffer, int]]:
+    """The buffers whose address `user` takes, each with a mask: 1 to read, 2 to write."""
+    mask, operands = 3, [user.value] if isinstance(user, LetStmt) else user.args
+    match user:
+        case Call(op=builtin.ADDRESS_OF, args=(BufferLoad(buffer=buffer),)):
+            return [(buffer, mask)]
+        case Call(op=builtin.ACCESS_PTR):
+            mask = op.const_int(user.args[-1]) or mask
+    handles = (each for each in operands if isinstance(each, Var) and each.dtype is HANDLE)
+    return [(found, mask) for data in handles if (found := buffer_at(data, scope))]
 
 
 def by_buffer(accesses: Iterable[Access]) -> dict[Buffer, list[Access]]:
@@ -72,15 +102,18 @@ def common_loops(accesses: Iterable[Access]) -> list[For]:
     return shared
 
 
-def touched_range(accesses: Sequence[Access], axis: int, outer: Scope) -> tuple[Poly, Poly] | None:
+def touched_range(
+    accesses: Sequence[Access], axis: int, outer: Scope, also: Set[Var] = frozenset()
+) -> tuple[Poly, Poly] | None:
     """(first, extent) of a range that holds every index on `axis` in one run of `outer`.
 
     It may be wider than what is touched, and may reach outside the buffer. None if unknown.
+    The outer loops of the variables `also` count as running too.
     """
     depth, analyzer = len(outer.loops), outer.analyzer
     first = last = None
     for access in accesses:
-        inner = access.vars_below(depth) | _bound_by_let(access.scope, outer)
+        inner = access.vars_below(depth) | _bound_by_let(access.scope, outer) | also
         extremes = access.scope.analyzer.extremes(access.indices[axis], inner)
         if extremes is None:
             return None
@@ -111,7 +144,8 @@ class Box:
     highs: list[list[Poly]]
     conditions: list[Poly]
 
-    def _limits(self, axis: int) -> tuple[list[Poly], list[Poly]]:
+    def limits(self, axis: int) -> tuple[list[Poly], list[Poly]]:
+        """The inclusive lower and upper bounds on `axis`; the first of each is the range's."""
         first = self.first[axis]
         return [first, *self.lows[axis]], [first + self.extent[axis] - 1, *self.highs[axis]]
 
@@ -120,7 +154,7 @@ class Box:
         analyzer = access.scope.analyzer
         proves = analyzer.is_nonnegative
         for axis, index in enumerate(access.indices):
-            lows, highs = self._limits(axis)
+            lows, highs = self.limits(axis)
             end = analyzer.poly(access.buffer.shape[axis]) - 1
             if not all(proves(-low) or proves(index - low) for low in lows):
                 return False
@@ -132,7 +166,7 @@ class Box:
         """Whether the box includes these ranges, each a (first, extent)."""
         slacks = list(self.conditions)
         for axis, (first, extent) in enumerate(ranges):
-            lows, highs = self._limits(axis)
+            lows, highs = self.limits(axis)
             slacks += [first - low for low in lows] + [h - first - extent + 1 for h in highs]
         return all(map(analyzer.is_nonnegative, slacks))
 
@@ -144,9 +178,26 @@ def filled_box(
 
     None if they leave holes, or that cannot be ruled out. Guards on `ignored` alone are dropped.
     """
-    loops = scope.loops[depth:]
+    loops, slacks = scope.loops[depth:], _guards_below(scope, depth)
+    if slacks is None or any(loop.step is not None for loop in loops):
+        return None
+    outside = _body_at(scope, depth)
+    box = _box_of(indices, loops, slacks, outside, ignored, scope.analyzer)
+    while box is None and (merged := _merge_guarded(indices, loops, slacks, outside)):
+        indices, loops, slacks = merged
+        box = _box_of(indices, loops, slacks, outside, ignored, _under(loops, outside).analyzer)
+    return box
+
+
+def _box_of(
+    indices: Sequence[Poly],
+    loops: Sequence[For],
+    slacks: Sequence[Poly],
+    outside: Scope,
+    ignored: Set[Var],
+    analyzer: Analyzer,
+) -> Box | None:
     inner = {loop.loop_var for loop in loops}
-    analyzer = scope.analyzer
     ranges = [analyzer.extremes(index, inner) for index in indices]
     if None in ranges:
         return None
@@ -156,26 +207,52 @@ def filled_box(
     # As many distinct indices as the box has elements must fill it.
     used = inner & frozenset().union(*(index.variables for index in indices))
     counts = {loop.loop_var: analyzer.poly(loop.extent) for loop in loops}
-    outside = _body_at(scope, depth).analyzer
-    if any(not outside.is_nonnegative(counts[var] - 1) for var in inner - used - ignored):
+    if any(not outside.analyzer.is_nonnegative(counts[var] - 1) for var in inner - used - ignored):
         return None
     if any(not inner.isdisjoint(count.variables) for count in counts.values()):
         return None
     if Poly.product(counts[var] for var in used) != Poly.product(extent):
         return None
-    if determined_vars(indices, used, _unguarded(scope, depth)) != used:
+    if determined_vars(indices, used, _under(loops, outside)) != used:
         return None
 
     box = Box(first, extent, [[] for _ in indices], [[] for _ in indices], [])
-    for slack in _guards_below(scope, depth):
-        if slack is None:
-            return None
+    for slack in slacks:
         varying = inner & slack.variables
         if not varying:
             box.conditions.append(slack)
         elif not varying <= ignored and not _add_limit(box, slack, indices, inner):
             return None
     return box
+
+
+def _merge_guarded(
+    indices: Sequence[Poly], loops: Sequence[For], slacks: Sequence[Poly], outside: Scope
+) -> tuple[list[Poly], list[For], list[Poly]] | None:
+    """Undo one uneven split: `for a, b in grid(3, 4) if a * 4 + b < 10` is `for t in range(10)`."""
+    inner, analyzer = {loop.loop_var for loop in loops}, _under(loops, outside).analyzer
+    for slack in sorted(slacks, key=lambda each: len(each.variables & inner)):
+        last = slack.without(inner)
+        position = last - slack
+        parts = [loop for loop in loops if loop.loop_var in position.variables]
+        variables = {loop.loop_var for loop in parts}
+        steps = ((var, position - Poly.of(var)) for var in variables)
+        unit, rest = next(((v, r) for v, r in steps if v not in r.variables), (None, position))
+        whole = (
+            _box_of([position], parts, [], outside, set(), analyzer) if unit is not None else None
+        )
+        if unit is None or whole is None or whole.first[0] != 0:
+            continue
+        count = outside.analyzer.minimum(last + 1, whole.extent[0])
+        joined = serial_loop(Var("joined", INT64), count.to_expr(INT64), parts[0].body)
+        rewriter = _under([*loops, joined], outside).analyzer
+        others = [*indices, *(other for other in slacks if other is not slack)]
+        polys = [rewriter.substitute(p, {unit: Poly.of(joined.loop_var) - rest}) for p in others]
+        kept = [poly for poly in polys if poly is not None and variables.isdisjoint(poly.variables)]
+        if len(kept) == len(polys):
+            remaining = [*(loop for loop in loops if loop not in parts), joined]
+            return kept[: len(indices)], remaining, kept[len(indices) :]
+    return None
 
 
 def determined_vars(indices: Iterable[Poly], unknowns: Set[Var], scope: Scope) -> set[Var]:
@@ -189,22 +266,26 @@ def _body_at(scope: Scope, depth: int) -> Scope:
     return [outer for outer in scope.outward() if len(outer.loops) == depth][-1]
 
 
-def _unguarded(scope: Scope, depth: int) -> Scope:
-    """`scope` with its loops below `depth`, but without the guards among them."""
-    outer = _body_at(scope, depth)
-    for loop in scope.loops[depth:]:
+def _under(loops: Sequence[For], outer: Scope) -> Scope:
+    for loop in loops:
         outer = Scope(loop, outer)
     return outer
 
 
-def _guards_below(scope: Scope, depth: int) -> list[Poly | None]:
-    slacks: list[Poly | None] = []
+def _guards_below(scope: Scope, depth: int) -> list[Poly] | None:
+    """Polynomials that are non-negative exactly where the code in `scope` runs, if there are."""
+    slacks = []
     for inner in scope.outward():
         if len(inner.loops) < depth:
             break
+        if isinstance(inner.owner, While):
+            return None
         if inner.guard is not None and inner.parent is not None:
             for condition in op.conjuncts(inner.guard):
-                slacks += inner.parent.analyzer.slacks(condition) or [None]
+                found = inner.parent.analyzer.slacks(condition)
+                if not found:
+                    return None
+                slacks += found
     return slacks
 
 

@@ -16,11 +16,9 @@ LOWERED_INIT = "lowered_init"
 
 
 def reduction_vars(scope: Scope) -> set[Var]:
-    """The loop variables that drive a reduction axis of the block that `scope` lies in."""
-    realize = scope.realize
-    if realize is None:
-        return set()
-    axes = [axis.var for axis in realize.block.iter_vars if axis.is_reduction]
+    """The loop variables that drive a reduction axis of a block that `scope` lies in."""
+    blocks = (s.owner.block for s in scope.outward() if isinstance(s.owner, BlockRealize))
+    axes = [axis.var for block in blocks for axis in block.iter_vars if axis.is_reduction]
     return set().union(*(scope.analyzer.poly(axis).variables for axis in axes))
 
 
@@ -29,33 +27,39 @@ def private_loop(accesses: Sequence[Access]) -> For | None:
 
     `accesses` are all the accesses to that buffer. Each iteration must write what it reads.
     """
-    shared = common_loops(accesses)
+    shared, opener = common_loops(accesses), accesses[0].scope.realize
+    is_passed_on = any(not a.is_write and a.scope.realize is not opener for a in accesses)
+    return shared[-1] if shared and is_passed_on and is_written_first(accesses) else None
+
+
+def is_written_first(accesses: Sequence[Access]) -> bool:
+    """Whether the first block of `accesses` writes each element before any of them reads it."""
     opening = accesses[0]
     realize = opening.scope.realize
-    if not shared or realize is None or not opening.is_write:
-        return None
+    if realize is None or not opening.is_write:
+        return False
     own = [access for access in accesses if access.scope.realize is realize]
     reductions = reduction_vars(opening.scope)
     if any(not access.is_write for access in own):
         # It reads what it writes, so it opens the buffer only as a reduction with an init.
         opening = next((access for access in own if _is_init(access, realize)), opening)
         if not _is_init(opening, realize) or any(a.indices != opening.indices for a in own):
-            return None
+            return False
     scope = next(inner for inner in opening.scope.outward() if inner.owner is realize)
     if scope is not opening.scope and not _is_init(opening, realize):
-        return None
+        return False
     boxes = {}
     for access in accesses:
         if not access.is_write and access.scope.realize is not realize:
             depth = len(common_loops([opening, access]))
             if not reductions.isdisjoint(loop.loop_var for loop in opening.loops[:depth]):
-                return None
+                return False
             if depth not in boxes:
                 boxes[depth] = filled_box(opening.indices, scope, depth, reductions)
             box = boxes[depth]
             if box is None or not box.holds(access):
-                return None
-    return shared[-1] if boxes else None
+                return False
+    return True
 
 
 def _is_init(access: Access, realize: BlockRealize) -> bool:
@@ -82,12 +86,24 @@ def touches_distinct_elements(accesses: Sequence[Access], loop: For, varying: Se
     return _stays_in_own_tile(accesses, loop, varying)
 
 
+def carrying_loops(accesses: Sequence[Access], loops: Sequence[For]) -> list[For]:
+    """Those of `loops`, which are nested, in which two iterations that share an element differ."""
+    varying = {loop.loop_var for loop in loops}
+    first = accesses[0]
+    if not loops or any(a.scope is not first.scope or a.indices != first.indices for a in accesses):
+        return [loop for loop in loops if not touches_distinct_elements(accesses, loop, varying)]
+    unknowns = first.vars_below(first.loops.index(loops[0]))
+    known = determined_vars(first.indices, unknowns, first.scope)
+    poly = first.scope.analyzer.poly
+    return [loop for loop in loops if loop.loop_var not in known and poly(loop.extent) != 1]
+
+
 def _stays_in_own_tile(accesses: Sequence[Access], loop: For, varying: Set[Var]) -> bool:
     """The same for accesses that differ: each is `corner + offset`, with one corner for all."""
-    scope = next(inner for inner in accesses[0].scope.outward() if inner.owner is loop)
+    scope = body = next(inner for inner in accesses[0].scope.outward() if inner.owner is loop)
     indices, unknowns = [], {loop.loop_var, *varying}
     for axis in range(len(accesses[0].indices)):
-        found = touched_range(accesses, axis, scope)
+        found = touched_range(accesses, axis, body)
         if found is not None and unknowns.isdisjoint(found[1].variables):
             offset = Var("offset", INT64)
             scope = Scope(serial_loop(offset, found[1].to_expr(INT64), loop.body), scope)
