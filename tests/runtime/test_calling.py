@@ -189,6 +189,7 @@ def test_scalars_convert_where_nothing_is_lost(lib):
     choose = lib["choose"]
     assert (choose(True, 3, 0), choose(np.False_, 0, 0.1)) == (3.0, 0.1)
     assert (choose(1, np.float32(0.5), 0), choose(0, 0, 2**63)) == (0.5, 2.0**63)
+    assert choose(tm.tir.const(True), tm.tir.IntImm("int64", 4), tm.tir.const(0.5)) == 4
     for args, message in [((2, 0, 0), "does not fit in bool"), ((0, "x", 0), "must be a float")]:
         with pytest.raises(TVMError, match=message):
             choose(*args)

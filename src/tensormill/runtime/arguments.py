@@ -97,6 +97,8 @@ def pack_any(value: Any, keep: list[Any]) -> bytes:
         plain = int(value) if isinstance(value, numbers.Integral) else float(value)
     elif isinstance(value, str):
         plain = str(value)
+    elif hasattr(value, "dtype") and isinstance(getattr(value, "value", None), int | float):
+        plain = value.value  # a constant of the IR, such as an extent of a buffer
     if type(plain) not in PACKERS:
         raise InvalidTypeError(
             f"a {type(value).__name__} cannot be passed to generated code",
