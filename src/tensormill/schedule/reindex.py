@@ -54,6 +54,9 @@ def transform_block_layout(
     domain = [axis.dom for axis in old_axes]
     with refusing("cannot give {block} these axes", block=block):
         mapping = as_index_map(index_map, [each.extent for each in domain])
+        # A function may name the block's own axes in place of its parameters.
+        own = {a.var: op.cast(v, a.var.dtype) for a, v in zip(old_axes, mapping.initial_indices)}
+        mapping = substitute(mapping, own)
         extents, inverse = (
             mapping.map_shape(domain, analyzer),
             mapping.derived_inverse(domain, analyzer),
