@@ -23,8 +23,8 @@ def test_transform_block_layout_gives_new_loops(index_map, extents):
         (lambda i, j, k: (i + j, k), "one-to-one"),
         (lambda i, j, k: (i // 2, i % 2, j, k), "one-to-one"),
         (lambda i, j, k: (i, j * 7 + k), "mixes"),
-        (lambda i, j, k: (i + 1, j, k), "start at 0"),
-        (lambda i, j: (j, i), "its 3 axes"),
+        (lambda i, j, k: (i + 1, j, k), "onto a box"),
+        (lambda i, j: (j, i), "3 indices"),
     ],
 )
 def test_transform_block_layout_refuses_a_bad_map(index_map, reason):
@@ -44,15 +44,28 @@ def test_reindex_stages_an_operand(operand, names):
     sch.check()
 
 
-@pytest.mark.parametrize("operand", [("read", 2), ("write", 1), ("both", 0), "A", 0])
+@pytest.mark.parametrize("operand", [("read", 2), ("write", 1), ("both", 0), "Z", 0])
 def test_reindex_refuses_an_operand_that_is_not_there(operand):
     sch = matmul_relu()
     with sch.refuses("no operand"):
         sch.reindex(sch.get_block("C"), operand)
 
 
-def test_reindex_comes_before_splitting():
+@pytest.mark.parametrize("operand", ["A", ("read", 1), ("write", 0)])
+def test_reindex_takes_a_block_that_is_scheduled_and_placed(operand):
     sch = matmul_relu()
-    sch.split(sch.loops("C")[0], [None, 2])
-    with sch.refuses("one loop for each axis"):
-        sch.reindex(sch.get_block("C"), ("read", 0))
+    outer, _ = sch.split(sch.loops("C")[0], [None, 2])
+    sch.reverse_compute_at("D", outer)
+    sch.reindex("C", operand)
+    sch.check()
+
+
+def test_a_reindexed_cache_has_the_layout_of_its_map():
+    sch = matmul_relu(5, 6, 7)
+    fetch = sch.reindex_cache_read("C", 1, "shared", lambda i, j, k: (j // 4, k, j % 4))
+    sch.reindex_cache_write("C", 0, "local", lambda i, j, k: (j, i))
+    assert [int(extent) for extent in sch.get(fetch).writes[0].buffer.shape] == [2, 7, 4]
+    assert sch.block_names() == ["B_shared", "C", "C_local", "D"]
+    sch.check()
+    with sch.refuses("one-to-one"):
+        sch.reindex_cache_read("C", 0, "shared", lambda i, j, k: (i + k,))

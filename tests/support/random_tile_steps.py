@@ -1,6 +1,7 @@
 """Random steps that make tiles into blocks, and that change how buffers are laid out or padded."""
 
 import itertools
+from contextlib import suppress
 
 from tensormill import tir
 from tensormill.ir import rewrite, rule, walk
@@ -38,7 +39,11 @@ def _tile_loop(sch, rng):
     loops = sch.get_loops(block)
     if not 0 < len(loops) < 4 or rng.random() < 0.3:
         return _loop(sch, rng, block)
-    pairs = [sch.split(loop, [None, rng.choice([2, 2, 3])]) for loop in loops[-2:]]
+    size = rng.choice([2, 2, 3])
+    if rng.random() < 0.4:
+        with suppress(ScheduleError):
+            sch.pad_einsum(block, [size] * len(loops))
+    pairs = [sch.split(loop, [None, size]) for loop in loops[-2:]]
     sch.reorder(*(pair[0] for pair in pairs), *(pair[1] for pair in pairs))
     return pairs[0][1]
 
@@ -154,12 +159,14 @@ def _set_scope(sch, rng):
 
 
 def _rolling_buffer(sch, rng):
-    block, position = _scratch(sch, rng)
+    loads = walk(sch.func, tir.BufferLoad)
+    windows = {x.buffer for x in loads if any(isinstance(i, tir.Add) for i in x.indices)}
+    block = _block(sch, rng, lambda b: any(w.buffer in windows for w in b.writes))
     if rng.random() < 0.7:
         loops = sch.get_loops(_pick(rng, sch.get_consumers(block)))
-        loop = _pick(rng, loops[:2][-1:])
+        loop = _pick(rng, loops[1:2])
         sch.compute_at(block, sch.split(loop, [None, 2])[0] if rng.random() < 0.5 else loop)
-    sch.rolling_buffer(block, position)
+    sch.rolling_buffer(block, 0)
 
 
 TILE_STEPS = {

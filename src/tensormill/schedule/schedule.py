@@ -102,6 +102,7 @@ def primitive(step: Callable[..., Any]) -> Callable[..., Any]:
             result = map_items(result, self._new_sample, (int, type(None)))
         inst = record((args, options, result), tree.func, self._samples)
         if func is not tree.func:
+            func = storage.without_stale_alignments(tree, func)
             if self._verifies:
                 verify_well_formed(func)
             self._trees[home] = Tree(func)
