@@ -5,9 +5,7 @@ from __future__ import annotations
 from tensormill.ir import Node, rewrite, rule, walk
 from tensormill.tir import stmt as s
 from tensormill.tir.expr import IterVar, Let, Var
-
-# The keys of the `AttrStmt` that `T.launch_thread` makes.
-THREAD_KEYS = ("thread_extent", "virtual_thread")
+from tensormill.tir.stmt import THREAD_KEYS
 
 
 def match_thread_launch(stmt: Node) -> s.For | None:

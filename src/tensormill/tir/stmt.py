@@ -17,6 +17,8 @@ from tensormill.tir.layout import is_dense, reach_of
 
 S = TypeVar("S", bound="Stmt")
 
+# The keys of the `AttrStmt` that `T.launch_thread` makes.
+THREAD_KEYS = ("thread_extent", "virtual_thread")
 _block_ids = itertools.count(1)
 
 
@@ -77,10 +79,14 @@ class AssertStmt(Stmt):
 class AttrStmt(Stmt):
     """A note on `body`, such as the "thread_extent" of the thread axis `node`."""
 
-    node: Node | None
+    node: Binds[Node | None]
     attr_key: str
     value: PrimExpr
     body: Stmt
+
+    def definitions(self) -> Sequence[Node]:
+        is_launch = isinstance(self.node, IterVar) and self.attr_key in THREAD_KEYS
+        return [self.node.var] if is_launch else []  # type: ignore[union-attr]
 
 
 @node
@@ -116,7 +122,7 @@ class For(Stmt):
     extent: PrimExpr
     kind: ForKind
     body: Stmt
-    thread_binding: IterVar | None = None
+    thread_binding: Binds[IterVar | None] = None
     annotations: Mapping[str, Any] = EMPTY_MAP
     step: PrimExpr | None = None  # None is 1; `extent` is still the length of the range
 
@@ -199,7 +205,7 @@ class Block(_Accessing):
     body: Stmt
     init: Stmt | None = None
     alloc_buffers: Binds[tuple[Buffer, ...]] = ()
-    match_buffers: tuple[MatchBufferRegion, ...] = ()
+    match_buffers: Binds[tuple[MatchBufferRegion, ...]] = ()
     annotations: Mapping[str, Any] = EMPTY_MAP
     uid: Hint[int] = 0
 

@@ -54,6 +54,8 @@ class _Verifier:
         children = stmt.children()
         if isinstance(stmt, s.AttrStmt):  # its node may be anything
             children = [stmt.value, stmt.body]
+        if isinstance(stmt, s.For) and stmt.thread_binding is not None:  # it only names an axis
+            children = [child for child in children if child is not stmt.thread_binding]
         for child in children[isinstance(stmt, s.For | s.LetStmt | s.Allocate) :]:
             if isinstance(child, s.Stmt):
                 self.statement(child, inner, place)

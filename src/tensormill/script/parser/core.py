@@ -153,7 +153,8 @@ class Parser:
         """Unpack `value` over `target` as Python does, and call `bind_one` on each pair."""
         if not isinstance(target, ast.Tuple | ast.List):
             with self.at(target):
-                return bind_one(target, value)
+                bind_one(target, value)
+            return
         if not hasattr(value, "__iter__"):
             value = [value]
         items, targets = list(value), target.elts

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from tensormill.base.errors import DiagnosticError, TVMError, did_you_mean
+from tensormill.ir import Node
 
 if TYPE_CHECKING:
     from tensormill.script.parser.core import Parser
@@ -87,6 +88,13 @@ def _compare(p: Parser, node: ast.Compare) -> Any:
     return next(results) if len(node.ops) == 1 else all(results)
 
 
+def _decided(p: Parser, test: ast.expr) -> bool:
+    value = p.eval(test)
+    if isinstance(value, Node) and value.children():
+        raise p.error(test, "this is not known until the kernel runs")
+    return bool(value)
+
+
 def _comprehension(p: Parser, node: Any) -> Any:
     found: list[Any] = []
 
@@ -97,7 +105,7 @@ def _comprehension(p: Parser, node: Any) -> Any:
             return
         for item in p.eval(clauses[0].iter):
             p.bind_python(clauses[0].target, item)
-            if all(p.eval(test) for test in clauses[0].ifs):
+            if all(_decided(p, test) for test in clauses[0].ifs):
                 repeat(clauses[1:])
 
     with p.scope():

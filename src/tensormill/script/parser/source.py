@@ -130,6 +130,6 @@ def closure_values(func: Any) -> dict[str, Any]:
 
 
 def captured_by(func: Any) -> dict[str, Any]:
-    """What `func` sees now. A closure lacks the names that only annotations use; frames have them."""
+    """What `func` sees now. Only the frames have the names that its annotations alone use."""
     local = local_values(list(enclosing_frames(func.__code__)))
     return {**func.__globals__, **local, **closure_values(func)}

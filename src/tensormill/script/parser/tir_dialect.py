@@ -6,6 +6,8 @@ import ast
 from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
+
 from tensormill import tir
 from tensormill.base.dtype import HANDLE
 from tensormill.base.errors import DiagnosticError
@@ -119,24 +121,27 @@ def _name_new(p: Parser, target: ast.expr, value: Any) -> None:
 
 def _assign_one(p: Parser, target: ast.expr, value: Any) -> None:
     if isinstance(target, ast.Subscript):
-        return T.buffer_store(p.eval(target.value), value, p.eval(target.slice))
-    if isinstance(value, meta_var):
-        return p.define(p.name_of(target), value.value)
-    if isinstance(value, IRBuilderFrame):
-        value = _trailing(value)
-    elif isinstance(value, tir.Buffer) and is_unnamed(value) and value.data.name:
-        if not any(value is each for each in _declared_buffers(p)):
+        T.buffer_store(p.eval(target.value), value, p.eval(target.slice))
+    elif isinstance(value, meta_var):
+        p.define(p.name_of(target), value.value)
+    elif isinstance(value, IRBuilderFrame):
+        _name_new(p, target, _trailing(value))
+    elif isinstance(value, int | float | np.number | tir.PrimExpr) and not is_unnamed(value):
+        _name_new(p, target, _let(p, target, T.LetStmt(value)))
+    else:
+        if _is_undeclared_view(p, value):
             buffers.declare(value).enter_trailing()
-    elif isinstance(value, int | float | tir.PrimExpr) and not is_unnamed(value):
-        value = _let(p, target, T.LetStmt(value))
-    _name_new(p, target, value)
+        _name_new(p, target, value)
 
 
-def _declared_buffers(p: Parser) -> list[Any]:
+def _is_undeclared_view(p: Parser, value: Any) -> bool:
+    """Whether `value` is a new `T.Buffer(..., data=...)`."""
+    if not (isinstance(value, tir.Buffer) and is_unnamed(value) and value.data.name):
+        return False
     frame: Any = p.builder.innermost()
     matched = [each.buffer for each in getattr(frame, "match_buffers", ())]
     parameters = getattr(frame, "buffer_map", {}).values()
-    return [*matched, *parameters, *getattr(frame, "alloc_buffers", ())]
+    return value not in {*matched, *parameters, *getattr(frame, "alloc_buffers", ())}
 
 
 def _let(p: Parser, target: ast.expr, frame: IRBuilderFrame) -> tir.Var:
@@ -167,20 +172,27 @@ def _assign(p: Parser, node: ast.Assign) -> None:
     if len(node.targets) > 1:
         raise DiagnosticError("a chain of assignments is not supported", hint="write one a line")
     (target,) = node.targets
-    if isinstance(target, ast.Tuple | ast.List) and isinstance(value, tuple | list):
-        if any(isinstance(each, ast.Subscript) for each in target.elts):
-            # Every value is read before any is stored, so that `A[i], A[j] = A[j], A[i]` swaps.
-            value = [T.LetStmt(v).enter_trailing() if is_symbolic(v) else v for v in value]
+    is_unpacked = isinstance(target, ast.Tuple | ast.List)
+    if is_unpacked and any(isinstance(each, ast.Subscript) for each in ast.walk(target)):
+        value = _read_now(value)  # so that `A[i], A[j] = A[j], A[i]` swaps
     p.bind(target, value, lambda name, item: _assign_one(p, name, item))
+
+
+def _read_now(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return [_read_now(item) for item in value]
+    if not is_symbolic(value):
+        return value
+    return IRBuilder.name("held", T.LetStmt(value).enter_trailing())
 
 
 def _annotated(p: Parser, node: ast.AnnAssign) -> None:
     if node.value is None:
         raise DiagnosticError("a variable needs a value", hint="a size is declared n = T.int32()")
     kind, value = p.eval(node.annotation), p.eval(node.value)
-    if isinstance(kind, values.ScalarType | tir.Var) and not isinstance(value, IRBuilderFrame):
-        if not is_unnamed(value):
-            value = _let(p, node.target, T.LetStmt(value, var=_instance(kind)))
+    is_declaration = isinstance(value, IRBuilderFrame | meta_var) or is_unnamed(value)
+    if isinstance(kind, values.ScalarType | tir.Var) and not is_declaration:
+        value = _let(p, node.target, T.LetStmt(value, var=_instance(kind)))
     with p.at(node.target):
         _assign_one(p, node.target, value)
 
@@ -227,7 +239,8 @@ def _refuse_else(p: Parser, node: ast.For | ast.While) -> None:
 def _if(p: Parser, node: ast.If) -> None:
     test = p.eval(node.test)
     if not is_symbolic(test):  # a Python value decides now, and the other side is never parsed
-        return p.visit(node.body if test else node.orelse)
+        p.visit(node.body if test else node.orelse)
+        return
     with p.at(node.test):
         frame = T.If(test)
     with frame:

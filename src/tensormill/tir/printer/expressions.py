@@ -18,13 +18,11 @@ from tensormill.tir import expr as e
 from tensormill.tir import stmt as s
 from tensormill.tir.printer.conventions import ITER_TYPES, call_dtype
 
+_COMPARISONS = {e.EQ: "==", e.NE: "!=", e.LT: "<", e.LE: "<=", e.GT: ">", e.GE: ">="}
 # For each operator: what the parser builds it with, and Python's symbol and precedence, if any.
 _OPERATORS: dict[type, tuple[Callable[..., Any], str, int]] = {
     e.Or: (op.any, "or", 1), e.And: (op.all, "and", 2),
-    **{
-        kind: (partial(op.compare, kind), symbol, 4)
-        for kind, symbol in zip((e.EQ, e.NE, e.LT, e.LE, e.GT, e.GE), "== != < <= > >=".split())
-    },
+    **{kind: (partial(op.compare, kind), symbol, 4) for kind, symbol in _COMPARISONS.items()},
     e.Add: (op.add, "+", 5), e.Sub: (op.subtract, "-", 5), e.Mul: (op.multiply, "*", 6),
     e.Div: (op.true_divide, "/", 6), e.FloorDiv: (op.floordiv, "//", 6),
     e.FloorMod: (op.floormod, "%", 6),
@@ -187,7 +185,7 @@ def _(call: e.Call, p: Printer) -> str:
     name = call.op.name.removeprefix("tir.")
     if call.op is builtin.CALL_PACKED:
         name = "call_packed"
-    builder, args = getattr(tir, name, None) if name.isidentifier() else None, call.args
+    builder, args = vars(tir).get(name), call.args
     if builder is None and name.isidentifier() and name != call.op.name:
         return p.call(f"T.{name}", *args, dtype=call.dtype)
     for first in ((), (call.dtype,)):

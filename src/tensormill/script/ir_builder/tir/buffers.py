@@ -108,8 +108,14 @@ def match_buffer(
         raise InvalidValueError(f"{param.name!r} is already matched to a buffer")
     if shape is None:
         raise InvalidValueError(f"T.match_buffer needs the shape of {param.name!r}")
-    frame.buffer_map[param] = buffer(shape, dtype or "float32", *args, **options)
-    return frame.buffer_map[param]
+    frame.buffer_map[param] = made = buffer(shape, dtype or "float32", *args, **options)
+    bound = {each.value for each in frame.builder.frames if isinstance(each.value, tir.Var)}
+    for var in bound.intersection(walk(made, tir.Var)):
+        raise InvalidValueError(
+            f"the shape of a parameter cannot use {var.name!r}, which the body computes",
+            hint=f"write {var.name} = T.meta_var(...), or define it outside the function",
+        )
+    return made
 
 
 def alloc_buffer(*args: Any, **options: Any) -> tir.Buffer:

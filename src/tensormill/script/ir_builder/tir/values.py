@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import re
@@ -154,14 +155,12 @@ def find(name: str) -> Any:
     """A dtype, a name of `tensormill.tir`, or an intrinsic that has no builder; otherwise None."""
     if _DTYPE.fullmatch(name):
         return ScalarType(DataType(name))
+    if name not in vars(tir):
+        with contextlib.suppress(TVMError):
+            intrinsic = Op.get(f"tir.{name}")
+            return lambda *args, dtype: Call(dtype, intrinsic, args)
     found = getattr(tir, name, None)
-    if found is not None:
-        return _with_dtype_keyword(found) if inspect.isfunction(found) else found
-    try:
-        intrinsic = Op.get(f"tir.{name}")
-    except TVMError:
-        return None
-    return lambda *args, dtype: Call(dtype, intrinsic, args)
+    return _with_dtype_keyword(found) if inspect.isfunction(found) else found
 
 
 def names() -> Iterable[str]:
