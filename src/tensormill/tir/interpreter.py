@@ -30,7 +30,6 @@ from tensormill.tir.layout import reach_of
 from tensormill.tir.memory import Pointer, call_c_function
 from tensormill.tir.nesting import allow_nesting
 from tensormill.tir.vector_buffers import unpack_vector_buffers
-from tensormill.tir.vector_buffers import unpack_vector_buffers
 
 
 def interpret(func: s.PrimFunc, *args: Any, module: IRModule | None = None) -> Any:
@@ -41,7 +40,7 @@ def interpret(func: s.PrimFunc, *args: Any, module: IRModule | None = None) -> A
     _require_count(func, args)
     allow_nesting(func)
     func = unpack_vector_buffers(func)
-    func, machine = unpack_vector_buffers(func), _Machine(module)
+    machine = _Machine(module)
     arrays = {}
     for param, arg in zip(func.params, args):
         if param in func.buffer_map:
