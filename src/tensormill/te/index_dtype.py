@@ -2,13 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from tensormill import tir
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidTypeError
-from tensormill.ir import Node, rewrite, rule, walk
-from tensormill.tir import PrimExpr, PrimFunc, op
+from tensormill.ir import Node, walk
+from tensormill.ir.node import Holds
+from tensormill.tir import PrimFunc, op
+
+_INDEX_FIELDS: dict[type, tuple[str, ...]] = {
+    tir.Buffer: ("shape",),
+    tir.BufferLoad: ("indices",),
+    tir.BufferStore: ("indices",),
+    tir.Allocate: ("extents",),
+    tir.Range: ("min", "extent"),
+    tir.IterVar: ("var",),
+    tir.BlockRealize: ("iter_values",),
+    tir.For: ("loop_var", "min", "extent", "step"),
+}
 
 
 def with_index_dtype(func: PrimFunc, dtype: DataType) -> PrimFunc:
@@ -16,34 +29,29 @@ def with_index_dtype(func: PrimFunc, dtype: DataType) -> PrimFunc:
         raise InvalidTypeError(f"indices must be int32 or int64, not {dtype}")
     old = [*func.shape_vars, *(loop.loop_var for loop in walk(func, tir.For))]
     old += [axis.var for axis in walk(func, tir.IterVar)]
-    # Each use first becomes a cast to the old type, which `index` takes off again.
-    uses = {var: tir.Cast(var.dtype, var.replace(dtype=dtype)) for var in old if var.dtype != dtype}
-    added = set(uses.values())
+    new = {var: var.replace(dtype=dtype) for var in old}
 
-    def index(expr: PrimExpr) -> Any:
-        if isinstance(expr, tir.Cast) and expr in added:
-            return expr.value
+    def index(expr: Any) -> Any:
         if isinstance(expr, tir.BinaryOp) and expr.dtype in ("int32", "int64"):
             return type(expr)(index(expr.a), index(expr.b))
-        return op.const(expr.value, dtype) if isinstance(expr, tir.IntImm) else op.cast(expr, dtype)
+        if isinstance(expr, tir.IntImm):
+            return op.const(expr.value, dtype)
+        return new[expr] if expr in new else op.cast(visit(expr), dtype)
 
-    @rule
-    def retype(part: Node) -> Node | None:
-        match part:
-            case tir.Buffer():
-                return part.replace(shape=tuple(map(index, part.shape)))
-            case tir.BufferLoad() | tir.BufferStore():
-                return part.replace(indices=tuple(map(index, part.indices)))
-            case tir.Range():
-                return tir.Range(index(part.min), index(part.extent))
-            case tir.IterVar():
-                return part.replace(var=index(part.var))
-            case tir.BlockRealize():
-                return part.replace(iter_values=tuple(map(index, part.iter_values)))
-            case tir.For(var, start, extent):
-                step = None if part.step is None else index(part.step)
-                bounds = {"min": index(start), "extent": index(extent), "step": step}
-                return part.replace(loop_var=index(var), **bounds)
-        return None
+    @functools.cache
+    def visit(part: Node) -> Any:
+        if isinstance(part, tir.Var):
+            return op.cast(new.get(part, part), part.dtype)
+        if type(part) not in _INDEX_FIELDS:
+            return part.map_children(visit)
+        changes: dict[str, Any] = {}
+        for field in part.node_fields:
+            held = getattr(part, field.name)
+            change = index if field.name in _INDEX_FIELDS[type(part)] else visit
+            if field.holds is Holds.NODES:
+                changes[field.name] = tuple(map(change, held))
+            elif isinstance(held, Node):
+                changes[field.name] = change(held)
+        return part.replace(**changes)
 
-    return rewrite(func, [retype], uses)
+    return visit(func)
