@@ -170,6 +170,34 @@ def test_a_model_compiles_and_runs():
     check(g.model(y), {"x": g.normal(7, 9)}, target="c")
 
 
+@toolchain
+def test_functions_call_each_other_and_c_and_python():
+    tm.register_func("tests.c.twice", lambda n: 2 * n, override=True)
+    mod = tm.script.from_source(CALLS)
+    array = np.zeros(2, "int32")
+    assert tm.build(mod, "c")["main"](array, 5) == 120
+    assert array.tolist() == [10, 7]
+    with pytest.raises(tm.TVMError, match="nested over 200 deep"):
+        tm.build(mod, "c")["main"](array, 1000)
+
+
+CALLS = """
+@I.ir_module
+class Calls:
+    @T.prim_func(private=True)
+    def factorial(n: T.int32) -> T.int32:
+        if n <= 1:
+            return 1
+        return n * Calls.factorial(n - 1)
+
+    @T.prim_func
+    def main(A: T.Buffer((2,), "int32"), n: T.int32) -> T.int32:
+        A[0] = T.call_packed("tests.c.twice", n)
+        A[1] = T.call_extern("int32", "abs", -2 - n)
+        return Calls.factorial(n)
+"""
+
+
 def scaling():
     a = tir.decl_buffer([4, 8], "float32", name="A")
     body = loop(

@@ -60,6 +60,12 @@ def test_an_object_file_for_another_machine_needs_no_toolchain(tmp_path):
         load_module(tmp_path / "fill.o")
 
 
+def test_a_host_of_another_architecture_is_refused():
+    target = tm.target.Target("c -mtriple=x86_64-linux-gnu", "llvm -mtriple=aarch64-linux-gnu")
+    with pytest.raises(tm.TVMError, match="its host is aarch64"):
+        filling(lambda i: i, target)
+
+
 def test_the_opt_level_is_honoured():
     plain, tuned = (filling(lambda i: i, f"llvm -opt-level={n}").get_source("s") for n in (0, 3))
     assert len(plain) > len(tuned)
@@ -201,5 +207,6 @@ def test_a_library_for_another_cpu_or_release_is_refused(built, tmp_path, monkey
 
 @toolchain
 def test_a_loaded_module_has_no_source(library):
+    assert load_module(library).type_key == "library"
     with pytest.raises(tm.TVMError, match="has no source"):
         load_module(library).get_source()

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from tensormill.base.errors import InvalidValueError
 from tensormill.codegen import c, llvm
 from tensormill.ir import IRModule
 from tensormill.runtime.native_code import NativeCode
@@ -46,6 +47,11 @@ def native_code(
     lowered: IRModule, target: Target, kernels: Sequence[bytes] = (), optimize: bool = True
 ) -> NativeCode:
     """The code of a lowered module, with the objects of the `kernels` that it calls."""
+    if target.host is not None and target.host.architecture != target.architecture:
+        raise InvalidValueError(
+            f"the target is {target.triple}, but its host is {target.host.triple}",
+            hint="a CPU is its own host: give -mtriple to the target, and leave the host out",
+        )
     backend = backend_for(target)
     entries = {
         func.attrs["global_symbol"]: backend.symbol_of(name, func)

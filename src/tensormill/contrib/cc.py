@@ -77,9 +77,9 @@ def cross_compiler(
     add_files: Sequence[PathLike] | None = None,
 ) -> Callable[..., Any]:
     """An `fcompile` for `export_library`, from a compiler's name or from such a function."""
-    is_name, fixed = isinstance(compile_func, str), _listed(options)
-    link = create_shared if isinstance(compile_func, str) else compile_func
-    chosen = {"cc": compile_func} if is_name else {}
+    fixed = _listed(options)
+    link: Callable[..., Any] = create_shared if isinstance(compile_func, str) else compile_func
+    chosen = {"cc": compile_func} if isinstance(compile_func, str) else {}
     output_format = output_format or getattr(link, "output_format", None)
     if output_format is None:
         raise InvalidValueError("cross_compiler needs output_format for this function")

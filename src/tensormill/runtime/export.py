@@ -29,6 +29,14 @@ class Exportable:
     constants: np.ndarray
     imports: list[Any]
 
+    @property
+    def kind(self) -> str:
+        """The kind of its target, or "library" for a module that was loaded from a file."""
+        source = self.code.source
+        return "library" if source is None else {"ll": "llvm"}.get(source.language, source.language)
+
+    type_key = kind
+
     def get_source(self, fmt: str = "") -> str:
         """The code as "ll" (LLVM IR), "c" or "asm". The default is the target's own language."""
         source = self._source()

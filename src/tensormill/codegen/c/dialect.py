@@ -34,7 +34,7 @@ class Dialect:
         return self.types[name]
 
 
-# The words of C++ are here too, since the text is often built as part of a C++ program.
+# The words of C++ are here too, for the dialects that derive from it.
 _C_WORDS = """
 alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await
 co_return co_yield compl concept const const_cast consteval constexpr constinit continue decltype

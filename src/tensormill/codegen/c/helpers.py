@@ -105,6 +105,12 @@ void* tensormill_allocate(int64_t bytes) {{
   if (bytes < 0) return 0;
   return aligned_alloc({abi.ALIGNMENT}, ((uint64_t)bytes | {abi.ALIGNMENT - 1}) + 1);
 }}""",
+    "tensormill_release": """\
+void tensormill_release(void* variable) {
+  void* memory;
+  memcpy(&memory, variable, sizeof memory);
+  free(memory);
+}""",
     "tensormill_reserve": """\
 void* tensormill_reserve(void** memory, int64_t* size, int64_t bytes) {
   if (*memory && (uint64_t)bytes <= (uint64_t)*size) return *memory;

@@ -14,6 +14,8 @@ from tensormill.codegen.c.expressions import ExpressionWriter
 from tensormill.codegen.c.names import mangled
 from tensormill.codegen.c.writer import Binding, Code, ModuleWriter, converted, indented
 from tensormill.ir import IRModule, walk
+from tensormill.lowering.cpu_statements import require_cpu_statement
+from tensormill.lowering.plan_scratch import ON_HEAP, allocated_bytes
 from tensormill.target import Target
 from tensormill.tir import For, PrimFunc, Stmt, op
 from tensormill.tir.arith import Analyzer
@@ -80,6 +82,7 @@ def _callees(func: PrimFunc, dialect: Dialect) -> Iterator[str]:
 
 class _StatementWriter(ExpressionWriter):
     def statement(self, stmt: Stmt) -> None:
+        require_cpu_statement(stmt)
         with located(stmt.span):
             match stmt:
                 case tir.BufferStore():
@@ -99,6 +102,8 @@ class _StatementWriter(ExpressionWriter):
                     self.begin(stmt.value)
                     with self.bound(stmt.var, self.lanes(stmt.value)):
                         self.statement(stmt.body)
+                case tir.Allocate() if ON_HEAP in stmt.annotations:
+                    self._allocate_on_heap(stmt)
                 case tir.Allocate():
                     self._allocate(stmt)
                 case tir.DeclBuffer() | tir.AttrStmt():
@@ -144,6 +149,21 @@ class _StatementWriter(ExpressionWriter):
             size = max(count * dtype.lanes, 1)
             self.do(f"{self.dialect.array_qualifier} {element} {name}[{size}];")
             self.name_array(var, Code(name), dtype)
+            self.statement(allocate.body)
+        self.block("", lines)
+
+    def _allocate_on_heap(self, allocate: tir.Allocate) -> None:
+        var, byte_count = allocate.buffer_var, allocated_bytes(allocate)
+        with self.aside() as lines:
+            self.begin(byte_count)
+            size, name = self.pinned(INT64, self.value(byte_count)), self.names.fresh(var.name)
+            element = self.dialect.type_of(allocate.dtype, in_memory=True)
+            take, release = map(self.module.support, ("tensormill_allocate", "tensormill_release"))
+            # The attribute frees it on every way out of the block.
+            self.do(f"{element}* {name} __attribute__((cleanup({release}))) = {take}({size});")
+            failure = self.failure("out of memory: cannot allocate {0} bytes", size)
+            self.block(f"if (!{name})", [failure])
+            self.name_array(var, Code(name), allocate.dtype)
             self.statement(allocate.body)
         self.block("", lines)
 
