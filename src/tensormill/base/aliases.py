@@ -52,6 +52,10 @@ NAMES: dict[str, dict[str, str]] = {
         "log10 log2 max_value min_value multiply nearbyint popcount power round rsqrt sigmoid "
         "sin sinh sqrt subtract tan tanh trunc truncdiv truncmod",
     },
+    "topi.transform": {
+        "topi": "adv_index arange einsum flip gather gather_nd layout_transform matmul one_hot "
+        "split strided_slice take tensordot where",
+    },
     "tir": {
         "te.reduction": "CommReducer Reduce comm_reducer max min sum",
         "driver": "build",

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tensormill import te
+from tensormill.base.aliases import lazy_names
 from tensormill.base.errors import InvalidValueError
 from tensormill.tir import PrimExpr, op
 from tensormill.topi.checks import (
@@ -21,6 +22,8 @@ from tensormill.topi.checks import (
 )
 from tensormill.topi.tag import BROADCAST, ELEMWISE, INJECTIVE
 from tensormill.topi.utils import prod
+
+__getattr__ = lazy_names(__name__)  # TVM keeps slicing and indexing in this module too
 
 
 def replaced(items: Sequence[PrimExpr], axis: int, *new: PrimExpr) -> list[PrimExpr]:

@@ -14,6 +14,7 @@ from tensormill.topi.layout import axes_of
 from tensormill.topi.nn.dense import require_plain_weights
 from tensormill.topi.nn.padding import pad
 from tensormill.topi.nn.window import Window
+from tensormill.topi.utils import get_const_int
 
 
 @operator()
@@ -54,8 +55,11 @@ def _padded_apart(data: te.Tensor, window: Window, name: str) -> tuple[te.Tensor
     """The padding as a stage even where there is none, as schedules written for TVM expect."""
     window.output_extents(data)
     rank = len(window.size)
-    sides = (window.join(0, 0, side) for side in (window.padding[:rank], window.padding[rank:]))
-    return pad(data, *sides, name=name), dataclasses.replace(window, padding=[0] * 2 * rank)
+    before, after = (
+        window.join(0, 0, window.padding[:rank]),
+        window.join(0, 0, window.padding[rank:]),
+    )
+    return pad(data, before, after, name=name), dataclasses.replace(window, padding=[0] * 2 * rank)
 
 
 @operator()
@@ -75,6 +79,7 @@ def conv(
 ) -> te.Tensor:
     """Without `kernel_layout`, NCHW goes with OIHW, and NHWC and HWCN with HWIO."""
     require_plain_weights(auto_scheduler_rewritten_layout or "", meta_schedule_original_shape)
+    groups = get_const_int(groups)
     letters = "DHW"[2 - len(data_layout) :]
     axes_of(data_layout, "NC" + letters)
     require_rank(filt, len(data_layout), len(data_layout), "the weights")

@@ -7,7 +7,7 @@ from typing import Any
 
 from tensormill import te
 from tensormill.base.errors import InvalidValueError
-from tensormill.tir import PrimExpr, op
+from tensormill.tir import IterVar, PrimExpr, op
 from tensormill.topi.checks import is_proved, operator, require_rank
 from tensormill.topi.layout import axes_of
 from tensormill.topi.nn.window import Window
@@ -100,7 +100,8 @@ def _adaptive(usual_layout: str) -> Callable[..., te.Tensor]:
                 yield i * n // m, count
 
         def pooled(*at: PrimExpr) -> PrimExpr:
-            source, taps = list(at), []
+            source = list(at)
+            taps: list[IterVar] = []
             for axis, (first, count) in zip(axes, spans(at)):
                 taps.append(te.reduce_axis((0, count), f"rv{len(taps)}"))
                 source[axis] = first + taps[-1]

@@ -58,7 +58,7 @@ def one_hot(
 
 
 def gather_python(data: Array, axis: int, indices: Array) -> Array:
-    position = list(np.indices(indices.shape))
+    position: list[Any] = list(np.indices(indices.shape))
     position[axis] = indices
     return data[tuple(position)]
 

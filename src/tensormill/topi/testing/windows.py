@@ -34,7 +34,7 @@ def _windows(padded: Array, size: Sequence[int], strides: Any, dilation: Any) ->
     """A view with the axes (batch, channel, *places, *taps)."""
     gaps = _each(dilation, len(size))
     reach = [(n - 1) * gap + 1 for n, gap in zip(size, gaps)]
-    every = np.lib.stride_tricks.sliding_window_view(padded, reach, tuple(range(2, padded.ndim)))  # type: ignore[call-overload]
+    every = np.lib.stride_tricks.sliding_window_view(padded, reach, tuple(range(2, padded.ndim)))
     return every[:, :, *(slice(None, None, step) for step in _each(strides, len(size)) + gaps)]
 
 
