@@ -216,6 +216,7 @@ def test_an_access_through_a_view_counts_as_one_to_its_source():
         sch.compute_inline(sch.get_block("T"))
     with sch.refuses("view"):
         sch.transform_layout(block, "B", lambda i, j: (j, i))
+    sch.decompose_reduction(block, outer[2])
     with sch.refuses("cannot parallelize"):
         sch.parallel(outer[2])
     sch.parallel(outer[0])
@@ -252,6 +253,20 @@ def test_an_implementation_may_call_c_on_the_addresses_of_contiguous_tiles():
     loop = tiled(sch, (2, 4))[1][0]
     with sch.refuses("stride 4.*has 8"):
         sch.tensorize(loop, "test.copy")
+
+
+def test_a_view_may_not_reach_past_its_source_even_where_it_is_not_read():
+    @T.prim_func
+    def padded(A: T.Buffer((4,)), B: T.Buffer((4,))):
+        for i in range(4):
+            B[i] = T.if_then_else(i < 3, A[i], T.float32(0))
+
+    a = te.placeholder((3,), name="A")
+    b = te.compute((4,), lambda i: tir.if_then_else(i < 3, a[i], 0), "B")
+    sch = Example(te.create_prim_func([a, b]))
+    tir.TensorIntrin.register("test.padded", padded, padded)
+    with sch.refuses("beyond the end"):
+        sch.tensorize(sch.loops("B")[0], "test.padded")
 
 
 def test_the_registry_refuses_a_second_name_and_unlike_buffers():

@@ -18,7 +18,6 @@ from tensormill.schedule.tree import Tree, within_block
 from tensormill.tir import (
     Block,
     BlockRealize,
-    Buffer,
     BufferLoad,
     BufferStore,
     For,
@@ -29,6 +28,7 @@ from tensormill.tir import (
     Var,
     op,
 )
+from tensormill.tir.definitions import view_vars
 from tensormill.tir.dependence import carrying_loops, reduction_vars
 from tensormill.tir.stmt import sequence, serial_loop
 
@@ -70,8 +70,9 @@ def require_separable_init(tree: Tree, block: BlockRealize, loop: For) -> set[Va
     spatial_loops = [inner for inner in loops[depth:] if inner.loop_var not in reducing]
     ranges = (inner.min + inner.extent for inner in spatial_loops)
     is_direct = not reducing.isdisjoint(v for part in (init, *ranges) for v in walk(part, Var))
-    local = set(walk(init, Buffer)).intersection(block.block.alloc_buffers)
-    if is_direct or local or block.block.match_buffers or not is_unconditional(tree, block, loop):
+    own = {buffer.data for buffer in block.block.alloc_buffers}
+    local = own.union(*map(view_vars, block.block.match_buffers)).intersection(walk(init, Var))
+    if is_direct or local or not is_unconditional(tree, block, loop):
         raise refuse("it depends on a condition or a name inside that loop")
     # The steps of the reduction may be spread over loops further out, too.
     crossed = loops[min([depth, *(at for at, o in enumerate(loops) if o.loop_var in reducing)]) :]

@@ -46,15 +46,23 @@ def tensorize(
     with refusing("cannot tensorize"):
         intrin = TensorIntrin.get(tensor_intrin)
     assert intrin is not None
-    before = tree
-    if isinstance(block_or_loop, For):
+    after, tile = tree, block_or_loop
+    if isinstance(tile, For):
         has_init = any(block.init is not None for block in walk(intrin.desc.body, Block))
-        func, outer = blockize_loop(tree, block_or_loop, keep_init=has_init)
-        tree = Tree(func)
-        block_or_loop = tree.blocks[outer.uid]
-    tile, known = block_or_loop, tree.inside(block_or_loop).analyzer
-    regions = match_tile(tile, known, intrin.desc, tensor_intrin)
+        func, outer = blockize_loop(tree, tile, keep_init=has_init)
+        after = Tree(func)
+        tile = after.blocks[outer.uid]
+    try:
+        return keeping_independence(tree, _implemented(after, tile, intrin))
+    except ScheduleError as error:  # show what the user named, since the new block is not kept
+        raise ScheduleError(
+            "cannot tensorize {target} with {intrin}: " + error.args[0], hint=error.hint,
+            target=block_or_loop, intrin=repr(tensor_intrin), **error.subjects,
+        ) from None  # fmt: skip
 
+
+def _implemented(tree: Tree, tile: BlockRealize, intrin: TensorIntrin) -> PrimFunc:
+    regions = match_tile(tile, tree.inside(tile).analyzer, intrin.desc)
     impl = _renewed(tree, intrin.impl)
     views = []
     strides: dict[PrimExpr, PrimExpr] = {}
@@ -70,7 +78,7 @@ def tensorize(
         match_buffers=(*tile.block.match_buffers, *views, *root.match_buffers),
         annotations={**root.annotations, **tile.block.annotations},
     )
-    return keeping_independence(before, tree.edit({tile.block: block}))
+    return tree.edit({tile.block: block})
 
 
 def _renewed(tree: Tree, impl: PrimFunc) -> PrimFunc:
@@ -104,10 +112,10 @@ def _require_layout(
         wanted = variables.setdefault(wanted, found) if isinstance(wanted, Var) else wanted
         if not equal(view.shape[axis], 1) and not equal(wanted, found):
             raise ScheduleError(
-                "cannot tensorize {block}: axis {axis} of {view} must have the stride {wanted}, "
+                "axis {axis} of {view} must have the stride {wanted}, "
                 "but in {source} it has {found}",
                 hint="declare its strides as variables, or stage the operand with cache_read",
-                block=tile, axis=axis, view=view, source=source.buffer,
+                axis=axis, view=view, source=source.buffer,
                 wanted=_number(wanted), found=_number(found),
             )  # fmt: skip
 

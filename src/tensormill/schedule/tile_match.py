@@ -28,27 +28,25 @@ from tensormill.tir import (
     Var,
     op,
 )
-from tensormill.tir.access import find_accesses, touched_range
+from tensormill.tir.access import filled_box, find_accesses
 from tensormill.tir.arith import Analyzer, Poly
 from tensormill.tir.arith.analyzer import is_index
 from tensormill.tir.scope import Scope
 
 
-def match_tile(
-    tile: BlockRealize, known: Analyzer, desc: PrimFunc, name: str
-) -> dict[Buffer, BufferRegion]:
+def match_tile(tile: BlockRealize, known: Analyzer, desc: PrimFunc) -> dict[Buffer, BufferRegion]:
     """The region for each buffer of `desc`. `known` is what holds inside `tile`.
 
     The refusal names the first difference.
     """
-    matcher = _Matcher(tile, known, desc, name)
+    matcher = _Matcher(known, desc)
     matcher.match(tile.block.body, desc.body)
     return matcher.regions()
 
 
 class _Matcher:
-    def __init__(self, tile: BlockRealize, known: Analyzer, desc: PrimFunc, name: str) -> None:
-        self.tile, self.desc, self.name = tile, desc, name
+    def __init__(self, known: Analyzer, desc: PrimFunc) -> None:
+        self.desc = desc
         self.known = known.fork()  # for guards, which may hold only thanks to the outer loops
         self.analyzer = Analyzer()  # for indices, which stay in terms of the tile's axes
         self.partners: dict[Var, PrimExpr] = {}
@@ -56,10 +54,7 @@ class _Matcher:
         self.corners: dict[Buffer, tuple[Buffer, list[Poly]]] = {}
 
     def fail(self, reason: str, hint: str | None = None, **subjects: Any) -> NoReturn:
-        raise ScheduleError(
-            "block {block} does not match the intrinsic {name}: " + reason,
-            hint=hint, at=self.tile.block.span, block=self.tile, name=repr(self.name), **subjects,
-        )  # fmt: skip
+        raise ScheduleError(reason, hint=hint, **subjects)
 
     def differ(self, ours: Any, theirs: Any) -> NoReturn:
         self.fail(
@@ -197,12 +192,12 @@ class _Matcher:
         return regions
 
     def _is_all_used(self, view: Buffer) -> bool:
-        """Whether the description spans `view`, which then lies inside whatever it stands for."""
-        accesses = [a for a in find_accesses(self.desc.body, Scope(self.desc)) if a.buffer is view]
-        return all(
-            touched_range(accesses, axis, Scope(self.desc)) == (Poly.of(0), Analyzer().poly(extent))
-            for axis, extent in enumerate(view.shape)
-        )
+        """Whether the description surely touches all of `view`, which is then in bounds."""
+        scope = Scope(self.desc)
+        accesses = (each for each in find_accesses(self.desc.body, scope) if each.buffer is view)
+        boxes = (filled_box(access.indices, access.scope, 0) for access in accesses)
+        whole = [(Poly.of(0), scope.analyzer.poly(extent)) for extent in view.shape]
+        return any(box is not None and box.covers(whole, scope.analyzer) for box in boxes)
 
 
 def _opened(stmt: Stmt) -> tuple[Stmt, Stmt | None, list[PrimExpr]]:
