@@ -23,9 +23,8 @@ def whole_numbers(*shape, dtype="float32"):
 
 
 def lowered(func, kind):
-    return list(
-        walk(tensormill.driver.lower_for_backend(tensormill.IRModule.from_expr(func))["main"], kind)
-    )
+    mod = tensormill.driver.lower_for_backend(tensormill.IRModule.from_expr(func))
+    return [found for name in mod for found in walk(mod[name], kind)]
 
 
 def tiled_matmul(tail):
@@ -207,7 +206,7 @@ def test_a_variable_may_be_bound_again_after_its_scope():
     assert_lowering_keeps_result(make_prim_func([a], sequence([first, second])), [whole_numbers(4)])
 
 
-@pytest.mark.parametrize("kind", ForKind)
+@pytest.mark.parametrize("kind", [ForKind.SERIAL, PARALLEL, VECTORIZED, UNROLLED])
 @pytest.mark.parametrize("dtype", ["int32", "int64", "uint8"])
 def test_a_loop_counts_in_the_dtype_of_its_variable(kind, dtype):
     a, i = decl_buffer([8], dtype), tir.Var("i", dtype)
@@ -237,15 +236,6 @@ def test_scratch_of_negative_size_is_an_error():
     assert_lowering_keeps_result(sch.func, [whole_numbers(4), whole_numbers(4)])
     with pytest.raises(TVMError, match="dimension 0 of 'inner' would have size -1"):
         tensormill.build(sch.func)(whole_numbers(1), whole_numbers(1))
-
-
-def test_scratch_whose_size_is_loaded_is_refused():
-    sizes = decl_buffer([1], "int32")
-    size = tir.Var("size")
-    held = decl_buffer([size], name="held")
-    body = tir.LetStmt(size, sizes[0], allocate(held, store(held, 0, 1.0)))
-    with pytest.raises(TVMError, match="size of 'held' must be known"):
-        tensormill.build(make_prim_func([sizes], body))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Short ways to write TensorIR by hand, and to hold lowered code against the interpreter."""
 
+import textwrap
+
 import numpy as np
 
 import tensormill
@@ -23,6 +25,13 @@ def loop(extent, body_of, kind=ForKind.SERIAL, start=0, dtype="int32"):
 
 def store(buffer, index, value):
     return tir.BufferStore(buffer, op.cast(value, buffer.dtype), buffer[index].indices)
+
+
+def script(text):
+    """The function that `text` defines, without its decorator and at any indentation."""
+    return tensormill.script.from_source(f"@T.prim_func{textwrap.dedent(text)}").with_attr(
+        "global_symbol", "main"
+    )
 
 
 def run(call, arguments):
@@ -66,6 +75,12 @@ def assert_lowering_keeps_result(func, *argument_lists, rtol=0.0):
         for version, name in versions.items():
             assert_same(interpreted(version, arguments), expected, rtol, name)
         assert_same(run(built, arguments), expected, rtol, "native code")
+
+
+def assert_computes(func, arguments, expected):
+    """The last array ends up as `expected`: in the interpreter, at each stage, and natively."""
+    np.testing.assert_array_equal(interpreted(func, arguments)[-1], expected)
+    assert_lowering_keeps_result(func, arguments)
 
 
 def elementwise(formulas, inputs, lanes=1):

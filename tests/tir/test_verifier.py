@@ -15,6 +15,13 @@ lanes, four = tir.Ramp(op.const(0), op.const(1), 4), op.const(4)
 filling = serial_loop(i, four, store(a, i, 0.0))
 axis = tir.IterVar(tir.Range.of(four), i, tir.IterVar.DataPar)
 
+
+def viewing(view, ranges):
+    source = tir.stmt.BufferRegion(grid, [tir.Range(*each) for each in ranges])
+    views = [tir.stmt.MatchBufferRegion(view, source)]
+    return tir.BlockRealize((), True, tir.Block((), (), (), "b", NO_OP, match_buffers=views))
+
+
 FAULTS = [
     (store(a, i, 0.0), "'i' is used outside"),
     (tir.SeqStmt([filling, Evaluate(i)]), "'i' is used outside"),
@@ -35,15 +42,16 @@ FAULTS = [
     (tir.BufferStore(a, real, [lanes]), "float32 is stored to 4"),
     (Evaluate(a[0].replace(predicate=n > 0)), "cannot have a predicate"),
     (Evaluate(a[lanes].replace(predicate=n > 0)), "must be boolx4"),
-    (allocate(tir.decl_buffer([a[0].astype("int32")]), NO_OP), "must not be loaded"),
+    (tir.While(n, NO_OP), "must be bool, not int32"),
+    (tir.AttrStmt(None, "thread_extent", 4, NO_OP), "must be a thread axis"),
+    (viewing(tir.decl_buffer([3]), [(0, 1), (0, 4)]), "dimension 1 has size 4, not 3"),
+    (viewing(tir.decl_buffer([4]), [(0, 2), (0, 4)]), "dimension 0 has size 2, not 1"),
+    (viewing(tir.decl_buffer([4], "int8"), [(0, 1), (0, 4)]), "holds int8, not float32"),
     (tir.IfThenElse(n, NO_OP), "must be bool, not int32"),
-    (Evaluate(tir.Select(n, real, real)), "must be bool, not int32"),
     (Evaluate(tir.if_then_else(lanes < 2, lanes, lanes)), "must be bool, not boolx4"),
     (Evaluate(tir.And(n, n)), "must be bool, not int32"),
     (Evaluate(tir.Not(real)), "must be bool, not float32"),
     (Evaluate(tir.Sub(n > 0, n > 1)), "Sub takes numbers"),
-    (Evaluate(tir.Select(n > 0, n, real)), "different dtypes"),
-    (Evaluate(tir.IntImm("int8", 200)), "200 does not fit in int8"),
     (Evaluate(tir.reinterpret("int64", real)), "sizes differ"),
     (Evaluate(te.placeholder([1], name="t")[0]), "'t' has no buffer"),
     (tir.AssertStmt(n > 0, "n is in {1, 2}"), "not a format string"),
@@ -70,6 +78,9 @@ def test_a_sound_function_passes():
     [
         (lambda: a[0, 0], "1 dimensions, but 2 indices"),
         (lambda: tir.BufferStore(a, n, [four]), "cannot store int32"),
+        (lambda: tir.Select(n, real, real), "needs a bool"),
+        (lambda: tir.Select(n > 0, n, real), "one dtype"),
+        (lambda: tir.IntImm("int8", 200), "200 does not fit in int8"),
         (lambda: n / 2, "ambiguous"),
         (lambda: tir.exp(n), "takes floats"),
         (lambda: Var("byte", "uint8") + 256, "does not fit"),

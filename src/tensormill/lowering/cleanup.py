@@ -109,7 +109,7 @@ def _convert_to_ssa(func: PrimFunc) -> PrimFunc:
             return current
         own = defined_by(current)
         renamed = {var: var.replace() for var in own if var in seen}
-        seen.update(own)
+        seen.update(own, renamed.values())
         return (_rename(current, renamed) if renamed else current).map_children(visit)
 
     return func.replace(body=visit(func.body))

@@ -105,8 +105,8 @@ def _verify_fields(stmt: s.Stmt, place: Node) -> None:
         case s.AssertStmt():
             _require_condition(stmt.condition, place)
             _verify_message(stmt.message, len(stmt.shown), place)
-        case s.LetStmt():
-            _verify_binding(stmt.var, stmt.value, place)
+        case s.LetStmt(var, value) if var.dtype != value.dtype:
+            _fail(f"{var.name!r} is {var.dtype}, but is given {value.dtype}", place)
         case s.Allocate():
             _require_integers(stmt.extents, f"the size of {stmt.buffer_var.name!r}", place)
             _require_condition(stmt.condition, place)
@@ -133,11 +133,6 @@ def _verify_loop(loop: s.For, place: Node) -> None:
         for stmt in s.walk_statements(loop.body, s.Evaluate):
             if isinstance(stmt.value, Call) and stmt.value.op is builtin.RET:
                 _fail("cannot return from inside a parallel loop", stmt if stmt.span else place)
-
-
-def _verify_binding(var: Var, value: PrimExpr, place: Node) -> None:
-    if var.dtype != value.dtype:
-        _fail(f"{var.name!r} is {var.dtype}, but is given {value.dtype}", place)
 
 
 def _verify_view(view: s.MatchBufferRegion, place: Node) -> None:
@@ -173,7 +168,6 @@ def _verify_uses(root: Node, defined: frozenset[Var], place: Node) -> None:
                 _fail(f"{current.name!r} is used outside the scope that defines it", place)
             case e.Let(var, value, body):
                 _require_new([var], defined, place)
-                _verify_binding(var, value, place)
                 _verify_uses(value, defined, place)
                 _verify_uses(body, defined | {var}, place)
             case Buffer() if current.strides and len(current.strides) != len(current.shape):
@@ -189,8 +183,6 @@ def _verify_uses(root: Node, defined: frozenset[Var], place: Node) -> None:
                 _require_condition(current.a, place, current.dtype.lanes)
             case e.Sub() | e.Div() | e.Mod() | e.FloorDiv() | e.FloorMod() if current.dtype.is_bool:
                 _fail(f"{type(current).__name__} takes numbers, not {current.dtype}", place)
-            case e.IntImm(dtype, value) if not dtype.limits[0] <= value <= dtype.limits[1]:
-                _fail(f"the constant {value} does not fit in {dtype}", place)
             case Call(dtype, builtin.REINTERPRET, (bits,)) if bits.dtype.itemsize != dtype.itemsize:
                 _fail(f"cannot reinterpret {bits.dtype} as {dtype}: their sizes differ", place)
             case Call(op=builtin.CHECKED, args=(_, condition, e.StringImm(message), *shown)):

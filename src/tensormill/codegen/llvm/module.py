@@ -13,6 +13,10 @@ from tensormill.lowering.plan_scratch import ON_HEAP, allocated_bytes
 from tensormill.target import Target
 from tensormill.tir import For, PrimFunc, Stmt, op
 from tensormill.tir.arith import Analyzer
+from tensormill.tir.stmt import statements
+
+_MOST_COPIES = 1024  # LLVM takes half a minute to write out a million iterations
+_MOST_CHECKS = 200  # optimizing the argument checks of 300 tensors takes LLVM ten seconds
 
 
 def module_text(mod: IRModule, target: Target) -> str:
@@ -48,7 +52,9 @@ def _define(module: ModuleWriter, symbol: str, func: PrimFunc) -> None:
     for handle, buffer in func.buffer_map.items():
         writer.variables[buffer.data] = writer.variables[handle]
     writer.statement(func.body)
-    writer.finish(symbol, parameters)
+    checks = sum(isinstance(stmt, tir.AssertStmt) for stmt in statements(func.body))
+    is_wrapper = "global_symbol" in func.attrs and checks > _MOST_CHECKS
+    writer.finish(symbol, parameters, notes=" noinline optnone" if is_wrapper else "")
 
 
 class _StatementWriter(ExpressionWriter):
@@ -158,7 +164,8 @@ class _StatementWriter(ExpressionWriter):
         self.start(after)
 
     def _loop_hints(self, loop: For) -> str:
-        if loop.kind is not tir.ForKind.UNROLLED:
+        count = op.const_int(loop.extent)
+        if loop.kind is not tir.ForKind.UNROLLED or count is None or count > _MOST_COPIES:
             return ""
         name = f"!{len(self.module.definitions)}"
         hint = '!{!"llvm.loop.unroll.enable"}'

@@ -161,9 +161,11 @@ class FunctionWriter:
         padding = [Value("i64", "0")] * (SHOWN_VALUES - len(shown))
         self.call("void", "tensormill_fail", CONTEXT, self.module.string(message), *shown, *padding)
 
-    def finish(self, symbol: str, parameters: list[str], linkage: str = "") -> None:
+    def finish(
+        self, symbol: str, parameters: list[str], linkage: str = "", notes: str = ""
+    ) -> None:
         signature = ", ".join([str(CONTEXT), *parameters])
-        header = f'define {linkage} i32 @"{escaped(symbol)}"({signature}) #0 {{'
+        header = f'define {linkage} i32 @"{escaped(symbol)}"({signature}) #0{notes} {{'
         lines = [header, "start:", *self._prologue, *self._lines, "  ret i32 0", "}"]
         self.module.definitions.append("\n".join(lines))
         self.module.defined.add(symbol)
