@@ -29,6 +29,7 @@ FAULTS = {
     "if «n»: pass": "must be bool",
     "for i in «[1, 2]»: pass": "cannot loop over a list",
     "for i in «range(4, 0, -1)»: pass": "must be positive",
+    "for i in «T.serial(0, 4, 2)»: pass": "T.serial: takes from 1 to 2",
     "for i in «range(1.5)»: pass": "must be an integer",
     "for «i, j» in T.grid(2, 2, 2): pass": "2 names are given 3 values",
     "for i in range(4): «break»": "no `break` statement",
@@ -36,6 +37,7 @@ FAULTS = {
     "x = 0\nfor i in range(4):\n «x» += Data[i]": "a loop cannot update 'x'",
     "x = 0\nwhile x < 4:\n «x» = 5": "a loop cannot update 'x'",
     "x = 0\nif n > 0:\n x = 1\nData[0] = «x»": "assigned again at <str>:5",
+    "B = Data\nif n > 0:\n B = T.meta_var(p)\n«B»[0] = 1": "assigned again",
     "«x: T.int64 = n»": "int32, not int64",
     "x = [1 for k in range(2) if «n == k»]": "not known until",
     'with «tir.block([4, 4], "b")» as [i, j]: pass': 'T.axis.remap("SS", [i, j])',
@@ -91,6 +93,12 @@ def test_a_fault_is_underlined_and_explained(body):
 def test_a_bad_definition_is_refused(text, message):
     with pytest.raises(DiagnosticError, match=message):
         from_source(text)
+
+
+def test_a_store_that_truncates_warns_at_its_line():
+    with pytest.warns(UserWarning, match="casts it to int32") as caught:
+        from_source(HEADER + "  Data[0] = T.float32(n)")
+    assert (caught[0].filename, caught[0].lineno) == ("<str>", 3)
 
 
 def test_carets_line_up_under_wide_characters():

@@ -130,6 +130,17 @@ def test_a_buffer_made_in_a_loop_belongs_to_the_iteration():
     assert result(f) == [0, 1, 2, 3]
 
 
+def test_a_block_does_not_count_its_own_storage_as_written():
+    @T.prim_func
+    def f(A: T.Buffer((4,), "int32")):
+        with T.block("b"):
+            own = T.decl_buffer((1,), "int32")
+            own[0] = 1
+            A[0] = own[0]
+
+    assert [region.buffer.name for region in f.body.block.writes] == ["A"]
+
+
 def test_a_hygienic_macro_sees_its_own_names_and_another_its_callers():
     i = 3
 

@@ -1,5 +1,6 @@
 """Whatever prints parses back structurally equal, at every stage of lowering."""
 
+import functools
 import random
 
 import numpy as np
@@ -111,12 +112,15 @@ PROGRAMS = {
             for i in range(1, 8):
                 with T.block("scan"):
                     vi = T.axis.scan((1, 8), i)
-                    B[vi] += B[vi - 1]
+                    length = vi + 1
+                    own = T.decl_buffer((8,))
+                    own[length - 1] = B[length - 2]
+                    B[vi] += own[vi]
     """,
     "calls": """
         @I.ir_module
         class Calls:
-            I.module_attrs({"name": "calls"})
+            I.module_attrs({"name": "calls", "version": T.int32(2)})
 
             @T.prim_func
             def main(A: T.Buffer((4,), "float32"), N: T.Buffer((1,), "int64")):
@@ -227,6 +231,8 @@ def odd_trees():
     block = tir.BlockRealize((n,), true, tir.Block((axis,), (), (), "b", write))
     bodies = {
         "sequences": tir.SeqStmt([tir.SeqStmt([write]), tir.SeqStmt([]), tir.SeqStmt([let] * 2)]),
+        "long sum": store(a, 0, functools.reduce(tir.Add, [n] * 400)),
+        "narrow loop": tir.For(Var("i", "int8"), 0, op.const(4, "int8"), tir.ForKind.SERIAL, write),
         "no-ops": tir.SeqStmt([NO_OP, write, NO_OP]),
         "size variable": tir.LetStmt(size, n, store(a, 0, size)),
         "let expression": store(a, 0, tir.Let(v, n + 1, v * v)),

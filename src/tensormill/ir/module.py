@@ -7,7 +7,16 @@ from typing import Any, Self, TypeVar
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
 from tensormill.ir.node import Node, node
-from tensormill.ir.printer import Printable, Printer, expression, identifier, statement, unused_name
+from tensormill.ir.printer import (
+    Printable,
+    Printer,
+    Text,
+    exact,
+    expression,
+    identifier,
+    statement,
+    unused_name,
+)
 
 F = TypeVar("F", bound="BaseFunc")
 
@@ -139,6 +148,11 @@ def _(var: GlobalVar, printer: Printer) -> str:
     return known[0] if known else f"Module.{identifier(var.name_hint)}"
 
 
+@exact.register
+def _(var: GlobalVar, printer: Printer) -> Any:
+    return Text(printer.call("I.GlobalVar", var.name_hint))
+
+
 @statement.register
 def _(mod: IRModule, printer: Printer) -> None:
     title = identifier(printer.own_name) if printer.own_name else "Module"
@@ -151,7 +165,7 @@ def _(mod: IRModule, printer: Printer) -> None:
     printer.line("@I.ir_module")
     with printer.indented(f"class {title}"):
         if mod.attrs:
-            printer.line(printer.call("I.module_attrs", mod.attrs))
+            printer.line(printer.call("I.module_attrs", exact(mod.attrs, printer)))
         for position, name in enumerate(mod):
             if position:
                 printer.line("")

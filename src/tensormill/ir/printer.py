@@ -14,6 +14,8 @@ from enum import Enum
 from functools import singledispatch
 from typing import Any
 
+import numpy as np
+
 from tensormill.base.errors import InvalidValueError, UnsupportedError, did_you_mean
 
 _RESERVED = frozenset({"T", "R", "I", "Module", "metadata", "range", "float", *keyword.kwlist})
@@ -188,6 +190,16 @@ def expression(value: object, printer: Printer) -> str:
             fields = {field.name: getattr(value, field.name) for field in value.node_fields}  # type: ignore[attr-defined]
             return printer.call(type(value).__name__, **fields)
     return repr(value)
+
+
+@singledispatch
+def exact(value: Any, printer: Printer) -> Any:
+    """`value` for a place that converts nothing, where a constant node differs from a number."""
+    if isinstance(value, Mapping):
+        return {key: exact(item, printer) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return (list if isinstance(value, list) else tuple)(exact(item, printer) for item in value)
+    return value.item() if isinstance(value, np.generic) else value
 
 
 @singledispatch

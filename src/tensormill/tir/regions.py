@@ -8,7 +8,7 @@ from tensormill.ir import walk
 from tensormill.tir.access import by_buffer, find_accesses, touched_range
 from tensormill.tir.expr import Range
 from tensormill.tir.scope import Scope
-from tensormill.tir.stmt import Block, BufferRegion
+from tensormill.tir.stmt import Allocate, Block, BufferRegion
 
 
 def block_regions(block: Any, written: bool) -> list[BufferRegion]:
@@ -17,12 +17,13 @@ def block_regions(block: Any, written: bool) -> list[BufferRegion]:
     As in TVM, a reduction with an init does not count as reading its own result.
     """
     scope = Scope(block)
-    own = {buffer for inner in walk(block, Block) for buffer in inner.alloc_buffers}
+    own = {buffer.data for inner in walk(block, Block) for buffer in inner.alloc_buffers}
+    own.update(inner.buffer_var for inner in walk(block, Allocate))
     regions = []
     for buffer, accesses in by_buffer(find_accesses(block, scope)).items():
         chosen = [access for access in accesses if access.is_write == written]
         is_result = block.init is not None and any(access.is_write for access in accesses)
-        if not chosen or buffer in own or (is_result and not written):
+        if not chosen or buffer.data in own or (is_result and not written):
             continue
         ranges = []
         for axis, extent in enumerate(buffer.shape):

@@ -48,6 +48,7 @@ class Unusable:
 @dataclass
 class Scope:
     is_loop: bool = False
+    is_function: bool = False
     names: dict[str, Any] = field(default_factory=dict)
     read_from_outside: set[str] = field(default_factory=set)
 
@@ -73,8 +74,8 @@ class Parser:
             running.reset(token)
 
     @contextmanager
-    def scope(self, is_loop: bool = False) -> Iterator[None]:
-        self.scopes.append(Scope(is_loop))
+    def scope(self, is_loop: bool = False, is_function: bool = False) -> Iterator[None]:
+        self.scopes.append(Scope(is_loop, is_function))
         try:
             yield
         finally:
@@ -83,6 +84,23 @@ class Parser:
     def define(self, name: str, value: object) -> None:
         self.scopes[-1].names[name] = value
 
+    def reassign(self, name: str, hint: str) -> None:
+        """Note an assignment to `name` in a body that runs later, if at all.
+
+        It only hides an outer `name`, where a reader of Python expects an update. So that is
+        refused wherever the difference would show.
+        """
+        is_carried = False
+        for scope in reversed(self.scopes):
+            if name in scope.names and scope is not self.scopes[-1]:
+                if is_carried:
+                    raise DiagnosticError(f"a loop cannot update {name!r}", hint=hint)
+                message = f"{name!r} is assigned again at {self.builder.span}, in an inner block"
+                scope.names[name] = Unusable(message, hint)
+            if name in scope.names or scope.is_function:
+                return
+            is_carried |= scope.is_loop and name in scope.read_from_outside
+
     def visible(self) -> Mapping[str, Any]:
         inner_first: list[Any] = [scope.names for scope in reversed(self.scopes)]
         return ChainMap(*inner_first, self.captured, vars(builtins))  # type: ignore[arg-type]
@@ -90,13 +108,10 @@ class Parser:
     def lookup(self, name: str) -> Any:
         for scope in reversed(self.scopes):
             if name in scope.names:
-                value = scope.names[name]
-                if isinstance(value, Unusable):
-                    raise DiagnosticError(value.message, hint=value.hint)
-                return value
+                return _usable(scope.names[name])
             scope.read_from_outside.add(name)
         if name in self.captured:
-            return self.captured[name]
+            return _usable(self.captured[name])
         if name in self._ended:
             raise DiagnosticError(
                 f"{name!r} is not defined here", hint="a name ends with the indented block it is in"
@@ -175,6 +190,12 @@ class Parser:
         if not isinstance(target, ast.Name):
             raise self.error(target, "a name is needed here")
         return target.id
+
+
+def _usable(value: Any) -> Any:
+    if isinstance(value, Unusable):
+        raise DiagnosticError(value.message, hint=value.hint)
+    return value
 
 
 def _cause(error: BaseException) -> BaseException | None:

@@ -40,11 +40,11 @@ class FunctionDecorator:
         return builder.get()
 
     def declare(self, p: Parser, node: ast.FunctionDef) -> Any:
-        with p.speaking(self.dialect), p.at(node), p.scope():
+        with p.speaking(self.dialect), p.at(node), p.scope(is_function=True):
             return self.dialect.declare(p, node, **self.options)
 
     def define(self, p: Parser, node: ast.FunctionDef) -> None:
-        with p.speaking(self.dialect), p.at(node), p.scope():
+        with p.speaking(self.dialect), p.at(node), p.scope(is_function=True):
             self.dialect.define(p, node, **self.options)
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ast
 import operator
+import re
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +28,7 @@ OPERATORS: dict[type, Callable[..., Any]] = {
 
 
 def _items(p: Parser, nodes: Iterable[ast.expr]) -> list[Any]:
-    items = []
+    items: list[Any] = []
     for node in nodes:
         items += p.eval(node.value) if isinstance(node, ast.Starred) else [p.eval(node)]
     return items
@@ -53,7 +55,8 @@ def _attribute(p: Parser, node: ast.Attribute) -> Any:
 
 
 def arguments(p: Parser, node: ast.Call) -> tuple[list[Any], dict[str, Any]]:
-    args, options = _items(p, node.args), {}
+    args = _items(p, node.args)
+    options: dict[str, Any] = {}
     for keyword in node.keywords:
         value = p.eval(keyword.value)
         options.update(value if keyword.arg is None else {keyword.arg: value})
@@ -63,7 +66,34 @@ def arguments(p: Parser, node: ast.Call) -> tuple[list[Any], dict[str, Any]]:
 def _call(p: Parser, node: ast.Call) -> Any:
     callee = p.eval(node.func)
     args, options = arguments(p, node)
-    return callee(*args, **options)
+    return invoke(node, callee, args, options)
+
+
+def invoke(node: ast.Call, callee: Any, args: list[Any], options: dict[str, Any]) -> Any:
+    """Call `callee`. A call that does not fit names it as the script does."""
+    try:
+        return callee(*args, **options)
+    except TypeError as error:
+        misfit = re.match(r"\S+\(\) ((?:takes|missing|got) .*)", str(error))
+        if misfit is None or isinstance(error, TVMError):
+            raise
+        frames = traceback.walk_tb(error.__traceback__)
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
+        if not all(name.startswith("tensormill.script") for name in modules):
+            raise  # the fault is in some call that the callee makes
+        raise DiagnosticError(f"{ast.unparse(node.func)}: {misfit[1]}") from None
+
+
+def _binary(p: Parser, node: ast.BinOp) -> Any:
+    chain = [node]  # a long sum leans left, and is too deep to recurse into
+    while isinstance(chain[-1].left, ast.BinOp):
+        chain.append(chain[-1].left)
+    value = p.eval(chain[-1].left)
+    for link in reversed(chain):
+        right = p.eval(link.right)
+        with p.at(link):
+            value = OPERATORS[type(link.op)](value, right)
+    return value
 
 
 def _bool_op(p: Parser, node: ast.BoolOp) -> Any:
@@ -156,7 +186,7 @@ PYTHON: dict[type, Callable[[Parser, Any], Any]] = {
     ast.Set: lambda p, node: set(_items(p, node.elts)),
     ast.Dict: _dict,
     ast.UnaryOp: lambda p, node: OPERATORS[type(node.op)](p.eval(node.operand)),
-    ast.BinOp: lambda p, node: OPERATORS[type(node.op)](p.eval(node.left), p.eval(node.right)),
+    ast.BinOp: _binary,
     ast.BoolOp: _bool_op,
     ast.Compare: _compare,
     ast.IfExp: lambda p, node: p.eval(node.body if p.eval(node.test) else node.orelse),

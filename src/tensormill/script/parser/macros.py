@@ -37,7 +37,7 @@ class Macro:
         seen: list[Any] = [self.captured] if self.is_hygienic else [caller.visible(), self.captured]
         p = Parser(self.source, ChainMap({self.node.name: self}, *seen), caller.dialect)
         p.is_macro = True
-        p.scopes.append(Scope(names=dict(given)))
+        p.scopes.append(Scope(is_function=True, names=dict(given)))
         *body, last = self.node.body
         with p.speaking(caller.dialect):
             p.visit(body)

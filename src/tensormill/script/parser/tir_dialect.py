@@ -20,8 +20,8 @@ from tensormill.script.ir_builder.tir import buffers, statements, values
 from tensormill.script.ir_builder.tir.frames import emit
 from tensormill.script.ir_builder.tir.functions import PrimFuncFrame
 from tensormill.script.ir_builder.tir.loops import ForFrame
-from tensormill.script.parser.core import Dialect, Parser, Unusable
-from tensormill.script.parser.evaluator import OPERATORS, arguments
+from tensormill.script.parser.core import Dialect, Parser
+from tensormill.script.parser.evaluator import OPERATORS, arguments, invoke
 from tensormill.script.parser.macros import MacroDecorator, decorator_of
 from tensormill.script.parser.tir_expressions import EXPRESSIONS, is_symbolic
 
@@ -122,42 +122,27 @@ def _name_new(p: Parser, target: ast.expr, value: Any) -> None:
 def _assign_one(p: Parser, target: ast.expr, value: Any) -> None:
     if isinstance(target, ast.Subscript):
         T.buffer_store(p.eval(target.value), value, p.eval(target.slice))
-    elif isinstance(value, meta_var):
-        p.define(p.name_of(target), value.value)
     elif isinstance(value, IRBuilderFrame):
         _name_new(p, target, _trailing(value))
-    elif isinstance(value, int | float | np.number | tir.PrimExpr) and not is_unnamed(value):
-        _name_new(p, target, _let(p, target, T.LetStmt(value)))
-    else:
+    elif is_unnamed(value):
         if _is_undeclared_view(p, value):
             buffers.declare(value).enter_trailing()
         _name_new(p, target, value)
+    else:
+        p.reassign(p.name_of(target), _USE_A_BUFFER)
+        if isinstance(value, int | float | np.number | tir.PrimExpr):
+            value = T.LetStmt(value).enter_trailing()
+        _name_new(p, target, value.value if isinstance(value, meta_var) else value)
 
 
 def _is_undeclared_view(p: Parser, value: Any) -> bool:
     """Whether `value` is a new `T.Buffer(..., data=...)`."""
-    if not (isinstance(value, tir.Buffer) and is_unnamed(value) and value.data.name):
+    if not (isinstance(value, tir.Buffer) and value.data.name):
         return False
     frame: Any = p.builder.innermost()
     matched = [each.buffer for each in getattr(frame, "match_buffers", ())]
     parameters = getattr(frame, "buffer_map", {}).values()
     return value not in {*matched, *parameters, *getattr(frame, "alloc_buffers", ())}
-
-
-def _let(p: Parser, target: ast.expr, frame: IRBuilderFrame) -> tir.Var:
-    """Bind a new variable. It hides an outer one, where a reader of Python expects an update."""
-    name, is_carried = p.name_of(target), False
-    for scope in reversed(p.scopes):
-        old = scope.names.get(name)
-        if isinstance(old, tir.Var) and scope is not p.scopes[-1]:
-            if is_carried:
-                raise DiagnosticError(f"a loop cannot update {name!r}", hint=_USE_A_BUFFER)
-            message = f"{name!r} was assigned again at {p.span(target)}, which does not change it"
-            scope.names[name] = Unusable(message, _USE_A_BUFFER)
-        if name in scope.names:
-            break
-        is_carried |= scope.is_loop and name in scope.read_from_outside
-    return frame.enter_trailing()
 
 
 def _trailing(frame: IRBuilderFrame) -> Any:
@@ -191,9 +176,12 @@ def _annotated(p: Parser, node: ast.AnnAssign) -> None:
         raise DiagnosticError("a variable needs a value", hint="a size is declared n = T.int32()")
     kind, value = p.eval(node.annotation), p.eval(node.value)
     is_declaration = isinstance(value, IRBuilderFrame | meta_var) or is_unnamed(value)
-    if isinstance(kind, values.ScalarType | tir.Var) and not is_declaration:
-        value = _let(p, node.target, T.LetStmt(value, var=_instance(kind)))
+    is_typed = isinstance(kind, values.ScalarType | tir.Var) and not is_declaration
+    if is_typed:
+        value = T.LetStmt(value, var=_instance(kind))
     with p.at(node.target):
+        if is_typed:
+            p.reassign(p.name_of(node.target), _USE_A_BUFFER)
         _assign_one(p, node.target, value)
 
 
@@ -210,7 +198,7 @@ def _for(p: Parser, node: ast.For) -> None:
             args, options = arguments(p, source)
             if len(args) == 3:
                 options["step"] = args.pop()
-            frame = T.serial(*args, **options)
+            frame = invoke(source, T.serial, args, options)
         else:
             frame = p.eval(source)
     if not isinstance(frame, ForFrame):

@@ -14,7 +14,7 @@ from tensormill.script.ir_builder.ir import IRModuleFrame
 from tensormill.script.ir_builder.tir import values
 from tensormill.script.ir_builder.tir.regions import subscript
 from tensormill.script.parser.core import Handler, Parser
-from tensormill.script.parser.evaluator import OPERATORS, PYTHON, arguments, comparisons
+from tensormill.script.parser.evaluator import OPERATORS, PYTHON, arguments, comparisons, invoke
 from tensormill.tir import op
 from tensormill.tir.printer.conventions import call_dtype
 
@@ -89,7 +89,7 @@ def _call(p: Parser, node: ast.Call) -> Any:
             f"Python's {callee.__name__} cannot compare values that are known only at run time",
             hint=f"use T.{callee.__name__}",
         )
-    return callee(*args, **options)
+    return invoke(node, callee, args, options)
 
 
 def _call_function(p: Parser, callee: GlobalVar, args: list[Any], options: Any) -> tir.PrimExpr:

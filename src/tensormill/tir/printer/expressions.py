@@ -3,36 +3,37 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from tensormill import tir
 from tensormill.base.dtype import INT32
 from tensormill.base.errors import TVMError
-from tensormill.ir import GlobalVar
-from tensormill.ir.printer import Printer, Text, expression, identifier
+from tensormill.ir.printer import Printer, Text, exact, expression, identifier
 from tensormill.target import Target
 from tensormill.tir import builtin, op
 from tensormill.tir import expr as e
 from tensormill.tir import stmt as s
 from tensormill.tir.printer.conventions import ITER_TYPES, call_dtype
 
+_ATOM = 7  # the precedence of a call
 _COMPARISONS = {e.EQ: "==", e.NE: "!=", e.LT: "<", e.LE: "<=", e.GT: ">", e.GE: ">="}
-# For each operator: what the parser builds it with, and Python's symbol and precedence, if any.
+# For each operator: what the parser builds it with, and Python's symbol and precedence.
 _OPERATORS: dict[type, tuple[Callable[..., Any], str, int]] = {
     e.Or: (op.any, "or", 1), e.And: (op.all, "and", 2),
     **{kind: (partial(op.compare, kind), symbol, 4) for kind, symbol in _COMPARISONS.items()},
     e.Add: (op.add, "+", 5), e.Sub: (op.subtract, "-", 5), e.Mul: (op.multiply, "*", 6),
     e.Div: (op.true_divide, "/", 6), e.FloorDiv: (op.floordiv, "//", 6),
     e.FloorMod: (op.floormod, "%", 6),
-    e.Min: (op.min, "T.min", 0), e.Max: (op.max, "T.max", 0), e.Mod: (op.truncmod, "T.truncmod", 0),
+    e.Min: (op.min, "T.min", _ATOM), e.Max: (op.max, "T.max", _ATOM),
+    e.Mod: (op.truncmod, "T.truncmod", _ATOM),
 }  # fmt: skip
 
 
-def _is_same(a: e.PrimExpr, b: e.PrimExpr) -> bool:
+def _is_same(a: Any, b: Any) -> bool:
     if isinstance(a, e.IntImm | e.FloatImm | e.StringImm) and type(a) is type(b):
-        return a.dtype is b.dtype and repr(a.value) == repr(b.value)  # type: ignore[attr-defined]
+        return a.dtype is b.dtype and repr(a.value) == repr(b.value)
     return a is b
 
 
@@ -49,27 +50,39 @@ def _rebuilds(expr: e.PrimExpr, builder: Callable[..., Any], *args: Any) -> bool
     return is_same_call and len(ours) == len(theirs) and all(map(_is_same, ours, theirs))
 
 
-def _short_form(expr: e.PrimExpr) -> tuple[str, int] | None:
-    if not isinstance(expr, e.BinaryOp):
-        return None
+def _form(expr: e.BinaryOp) -> tuple[str, int]:
+    """The symbol and precedence of `expr`; its class, if the operator would not rebuild it."""
     builder, symbol, level = _OPERATORS[type(expr)]
-    return (symbol, level) if _rebuilds(expr, builder, expr.a, expr.b) else None
+    is_short = _rebuilds(expr, builder, expr.a, expr.b)
+    return (symbol, level) if is_short else (f"T.{type(expr).__name__}", _ATOM)
 
 
 @expression.register
 def _(expr: e.BinaryOp, p: Printer) -> str:
-    symbol, level = _short_form(expr) or (f"T.{type(expr).__name__}", 0)
-    if not level:
-        return p.call(symbol, expr.a, expr.b)
+    chain = [expr]  # a long sum leans left, and is too deep to recurse into
+    while isinstance(chain[-1].a, e.BinaryOp):
+        chain.append(chain[-1].a)
+    text, inner = p.text(chain[-1].a), _ATOM
+    for link in reversed(chain):
+        symbol, level = _form(link)
+        if level == _ATOM:
+            text = f"{symbol}({text}, {p.text(link.b)})"
+        else:
+            is_tight = inner >= level + isinstance(link, e.Comparison)
+            left = _bare(link.a, link.b) or (text if is_tight else f"({text})")
+            right = _bare(link.b, link.a) or p.text(link.b)
+            if isinstance(link.b, e.BinaryOp) and _form(link.b)[1] <= level:
+                right = f"({right})"
+            text = f"{left} {symbol} {right}"
+        inner = level
+    return text
 
-    def operand(side: e.PrimExpr, other: e.PrimExpr, least: int) -> str:
-        if isinstance(side, e.IntImm) and side.dtype.is_integer and not isinstance(other, e.IntImm):
-            return str(side.value)  # a bare number takes the other side's dtype
-        inner = _short_form(side)
-        return f"({p.text(side)})" if inner and 0 < inner[1] < least else p.text(side)
 
-    left = operand(expr.a, expr.b, level + isinstance(expr, e.Comparison))
-    return f"{left} {symbol} {operand(expr.b, expr.a, level + 1)}"
+def _bare(side: e.PrimExpr, other: e.PrimExpr) -> str | None:
+    """An integer without its dtype, where it would take that from the other side."""
+    if isinstance(side, e.IntImm) and side.dtype.is_integer and not isinstance(other, e.IntImm):
+        return str(side.value)
+    return None
 
 
 @expression.register
@@ -142,20 +155,14 @@ def _(target: Target, p: Printer) -> str:
     return p.call("T.target", str(target))
 
 
-def exact(value: Any, p: Printer) -> Any:
-    """`value` for a place that converts nothing, where a constant node differs from a number."""
-    match value:
-        case e.IntImm(dtype="int32"):
-            return Text(f"T.int32({value.value})")
-        case e.StringImm():
-            return Text(p.call("T.StringImm", value.value))
-        case GlobalVar():
-            return Text(p.call("I.GlobalVar", value.name_hint))
-        case Mapping():
-            return {key: exact(item, p) for key, item in value.items()}
-        case tuple() | list():
-            return (list if isinstance(value, list) else tuple)(exact(item, p) for item in value)
-    return value
+@exact.register
+def _(imm: e.IntImm, p: Printer) -> Any:
+    return Text(f"T.int32({imm.value})") if imm.dtype is INT32 else imm
+
+
+@exact.register
+def _(imm: e.StringImm, p: Printer) -> Any:
+    return Text(p.call("T.StringImm", imm.value))
 
 
 @expression.register(e.Cast)
@@ -221,6 +228,9 @@ def _(load: e.ProducerLoad, p: Printer) -> str:
 
 @expression.register
 def _(span: e.Range, p: Printer) -> str:
+    is_constant = isinstance(span.min, e.IntImm) and isinstance(span.extent, e.IntImm)
+    if span.min.dtype is span.extent.dtype and (is_constant or op.is_const(span.min, 0)):
+        return p.call("T.Range", span.min, span.min + span.extent)
     return p.call("T.extent_from", span.min, span.extent)
 
 

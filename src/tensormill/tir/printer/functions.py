@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from tensormill.ir import Node, walk
-from tensormill.ir.printer import Printer, identifier, statement
+from tensormill.ir.printer import Printer, exact, identifier, statement
 from tensormill.tir import expr as e
 from tensormill.tir import op
 from tensormill.tir import stmt as s
 from tensormill.tir.printer.conventions import needs_root_block
-from tensormill.tir.printer.expressions import buffer_call, exact, name_buffer
+from tensormill.tir.printer.expressions import buffer_call, name_buffer
 from tensormill.tir.printer.statements import (
     declaration,
     emit_block,

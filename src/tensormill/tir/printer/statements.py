@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tensormill.ir import structural_equal, walk
-from tensormill.ir.printer import Printer, Text, statement
+from tensormill.ir.printer import Printer, Text, exact, statement
 from tensormill.tir import expr as e
 from tensormill.tir import op
 from tensormill.tir import stmt as s
@@ -19,7 +19,6 @@ from tensormill.tir.printer.conventions import end_of
 from tensormill.tir.printer.expressions import (
     buffer_call,
     element,
-    exact,
     loose_region,
     name_buffer,
 )
@@ -291,11 +290,16 @@ def _emit_axis(axis: e.IterVar, value: e.PrimExpr, p: Printer) -> None:
     p.line(f"{bind(p, axis.var)} = {source}")
 
 
+def _is_in_scope(region: s.BufferRegion, p: Printer) -> bool:
+    return all(map(p.knows, walk(region, e.Var)))
+
+
 def emit_block(block: s.Block, p: Printer, is_implicit: bool = False) -> None:
     """All of a block but its axes."""
     if not is_implicit:
-        p.line(p.call("T.reads", *(loose_region(p, region) for region in block.reads)))
-        p.line(p.call("T.writes", *(loose_region(p, region) for region in block.writes)))
+        for callee, regions in (("T.reads", block.reads), ("T.writes", block.writes)):
+            shown = (each for each in regions if not p.is_in_function or _is_in_scope(each, p))
+            p.line(p.call(callee, *(loose_region(p, region) for region in shown)))
     if block.annotations:
         p.line(p.call("T.block_attr", exact(block.annotations, p)))
     for buffer in block.alloc_buffers:

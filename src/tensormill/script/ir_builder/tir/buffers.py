@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensormill import tir
-from tensormill.base.dtype import HANDLE
+from tensormill.base.dtype import HANDLE, INT32
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, UnsupportedError
-from tensormill.ir import walk
+from tensormill.ir import Span, walk
 from tensormill.script.ir_builder.base import IRBuilder, place
 from tensormill.script.ir_builder.tir import values
 from tensormill.script.ir_builder.tir.blocks import BlockFrame
@@ -41,13 +41,14 @@ def buffer(
     if data is not None and not (isinstance(data, tir.Var) and data.dtype is HANDLE):
         raise InvalidTypeError(f"a buffer's data must be a handle variable, not {data}")
     extents = _extents(shape)
-    index_type = extents[0].dtype if extents else "int32"
+    index_type = extents[0].dtype if extents else INT32
     steps = tuple(
         tir.Var(each, index_type) if isinstance(each, str) else values.integer(each, "a stride")
         for each in strides or ()
     )
     if steps and len(steps) != len(extents):
         raise InvalidValueError(f"{len(steps)} strides were given for {len(extents)} dimensions")
+    offset: tir.PrimExpr | None
     if elem_offset is None:
         offset = tir.Var("", index_type) if offset_factor else None
     else:
@@ -175,9 +176,9 @@ def buffer_store(buffer: tir.Buffer, value: Any, indices: Any, predicate: Any = 
     if given.lanes not in (1, element.dtype.lanes) or (given is HANDLE) != (buffer.dtype is HANDLE):
         raise InvalidTypeError(f"cannot store {given} in {element.dtype} of {buffer.name!r}")
     if given.is_float and not buffer.dtype.is_float:
-        warnings.warn(
-            f"storing {given} in {buffer.name!r} casts it to {buffer.dtype}", stacklevel=2
-        )
+        at = IRBuilder.current().span or Span("<builder>")
+        warning = f"storing {given} in {buffer.name!r} casts it to {buffer.dtype}"
+        warnings.warn_explicit(warning, UserWarning, at.source_name, at.line)
     mask = None if predicate is None else op.convert(predicate)
     store = tir.BufferStore(buffer, values.as_dtype(value, element.dtype), element.indices, mask)
     emit(place(store, IRBuilder.current().span))

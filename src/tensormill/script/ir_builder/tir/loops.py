@@ -34,7 +34,7 @@ class ForFrame(TIRFrame):
 
 def _range(start: Any, stop: Any, extent: Any) -> Range:
     if extent is None:
-        return range_between(0, start) if stop is None else range_between(start, stop)
+        return Range.of(integer(start, "an extent")) if stop is None else range_between(start, stop)
     if stop is not None:
         raise InvalidValueError("give a loop its stop or its extent, not both")
     return extent_from(start, extent)
@@ -99,7 +99,7 @@ def thread_binding(
 
 def grid(*extents: Any) -> ForFrame:
     """Nested serial loops, outermost first."""
-    return ForFrame([range_between(0, extent) for extent in extents], ForKind.SERIAL)
+    return ForFrame([Range.of(integer(extent, "an extent")) for extent in extents], ForKind.SERIAL)
 
 
 def env_thread(thread_tag: str, dtype: str = INT32) -> tir.IterVar:
