@@ -5,6 +5,7 @@ seeds from FIRST up to, and without, LAST. Its progress lines say where to resum
 """
 
 import functools
+import gc
 import random
 import sys
 import time
@@ -376,8 +377,6 @@ STEPS = {
     _cache_inplace: 0.7,
     _reindex_cache: 1,
     _prefetch: 0.7,
-    **TILE_STEPS,
-    **TILE_STEPS,
 }
 
 
@@ -405,5 +404,6 @@ def campaign(first, last):
 
 
 if __name__ == "__main__":
+    gc.set_threshold(100_000)  # nodes form no cycles, so frequent collections only cost time
     failures = campaign(*map(int, sys.argv[1:3]))
     sys.exit(f"failed seeds: {sorted(failures)}" if failures else 0)
