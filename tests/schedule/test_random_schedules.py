@@ -1,18 +1,27 @@
+import json
+
 import pytest
-from support.random_schedules import check_seed
+from support.random_schedules import check_seed, check_seeds
 
+from tensormill import tir
 from tensormill.ir import assert_structural_equal
-from tensormill.schedule import Schedule
+from tensormill.schedule import Schedule, Trace
 
 
-@pytest.mark.parametrize("seed", range(150))
-def test_random_steps_are_refused_or_keep_the_result(seed):
-    check_seed(seed)
+@pytest.mark.parametrize("first", range(0, 160, 20))
+def test_random_steps_are_refused_or_keep_the_result(first):
+    _, errors = check_seeds(range(first, first + 20))
+    for error in errors.values():
+        raise error
 
 
-@pytest.mark.parametrize("seed", range(200, 230))
-def test_a_trace_replays_to_an_equal_function(seed):
+@pytest.mark.parametrize("seed", range(200, 300, 4))
+def test_a_trace_replays_to_an_equal_function_in_each_of_its_forms(seed):
     kernel, sch = check_seed(seed, runners=())
-    again = Schedule(kernel.func)
-    sch.trace.apply_to_schedule(again)
-    assert_structural_equal(again.func, sch.func)
+    replayed, loaded, executed = (Schedule(kernel.func) for _ in range(3))
+    sch.trace.apply_to_schedule(replayed)
+    trace = sch.trace.simplified()
+    Trace.apply_json_to_schedule(json.loads(json.dumps(trace.as_json())), loaded)
+    exec("\n".join(trace.as_python()), {"sch": executed, "tir": tir})
+    for again in (replayed, loaded, executed):
+        assert_structural_equal(again.func, sch.func)

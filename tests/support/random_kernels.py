@@ -98,6 +98,12 @@ def _resample(stages, name, rng, extent, new_input):
     return te.compute((rows, (columns + 1) // 2), lambda i, j: x[i, j * 2], name)
 
 
+def _pool(stages, name, rng, extent, new_input):
+    x, k = stages[-1], te.reduce_axis((0, 2), "k")
+    shape = x.shape[0] // 2, x.shape[1]
+    return te.compute(shape, lambda i, j: te.sum(x[i * 2 + k, j], k), name)
+
+
 def _padded(x, name):
     rows, columns = x.shape
     return te.compute(
@@ -157,6 +163,7 @@ def _broadcast(stages, name, rng, extent, new_input):
 _STAGES = [
     _elementwise, _elementwise, _residual, _residual, _bias, _transpose, _flip, _rotate,
     _resample, _pad, _stencil, _stencil, _matmul, _matmul, _reduce, _reduce, _center,
+    _pool,
 ]  # fmt: skip
 
 
@@ -259,7 +266,57 @@ def partial_output(m, n):
     )  # fmt: skip
 
 
+def _with_first_nest(func, change):
+    root = func.body.block
+    first, *rest = root.body.seq
+    body = sequence([change(first), *rest])
+    return func.with_body(func.body.replace(block=root.replace(body=body)))
+
+
+def _copy_then_double(m, n):
+    """Its first stage writes an argument, so that whatever it skips can be seen."""
+    a, b, c = _buffers("ABC", m, n)
+    return _function(
+        [a, b, c], [],
+        nest("B", (m, n), lambda i, j: (b[i, j], a[i, j] + 1)),
+        nest("C", (m, n), lambda i, j: (c[i, j], b[i, j] * 2)),
+    )  # fmt: skip
+
+
+def every_other_row(m, n):
+    two = op.const(2, m.dtype)
+    return _with_first_nest(_copy_then_double(m, n), lambda loop: loop.replace(step=two))
+
+
+def from_the_second_row(m, n):
+    def shorten(loop):
+        return loop.replace(min=loop.min + 1, extent=loop.extent - 1)
+
+    return _with_first_nest(_copy_then_double(m, n), shorten)
+
+
+def some_rows(m, n):
+    def guard(loop):
+        return loop.replace(body=tir.IfThenElse(loop.loop_var % 3 > 0, loop.body))
+
+    return _with_first_nest(_copy_then_double(m, n), guard)
+
+
+def only_if_wide(m, n):
+    return _with_first_nest(_copy_then_double(m, n), lambda loop: tir.IfThenElse(n > 3, loop))
+
+
+def through_an_alias(m, n):
+    """Each row is written under one name, and the row before it is read under another."""
+    a, b = _buffers("AB", m, n)
+    view = b.replace(name="V")
+    step = nest("step", (m - 1, n), lambda i, j: (b[i + 1, j], view[i, j] + a[i, j]))
+    last = nest("A", (m, n), lambda i, j: (a[i, j], b[i, j] * 2))
+    return _function([a, b], [], tir.DeclBuffer(view, step), last)
+
+
 HAND_BUILT = [
+    every_other_row, from_the_second_row, some_rows, only_if_wide, through_an_alias,
     running_sum, wavefront, overwritten_input, histogram, last_writer_wins,
     sum_from_computed_start, sum_from_computed_start, horner, partial_output,
 ]  # fmt: skip

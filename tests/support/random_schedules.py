@@ -17,7 +17,6 @@ import numpy as np
 
 import tensormill
 from support.random_kernels import random_kernel
-from support.random_tile_steps import TILE_STEPS
 from tensormill import tir
 from tensormill.ir import IRModule, rewrite, rule, substitute, walk
 from tensormill.schedule import Schedule, ScheduleError
@@ -131,7 +130,7 @@ def check_seed(seed, runners=(raced, compiled)):
     return trial.kernel, trial.sch
 
 
-def check_seeds(seeds):
+def check_seeds(seeds, target="llvm"):
     """Check several schedules, built as one module. Returns the trials, and errors by seed."""
     trials, errors = [Trial(seed) for seed in seeds], {}
 
@@ -148,7 +147,7 @@ def check_seeds(seeds):
     sound = {f"f{t.seed}": t for t in trials if t.seed not in errors}
     functions = {name: t.sch.func.with_attr("global_symbol", name) for name, t in sound.items()}
     try:
-        built = tensormill.build(IRModule(functions))
+        built = tensormill.build(IRModule(functions), target=target)
     except Exception:  # build them one by one, to find out whose fault it is
         built = None
     for name, trial in sound.items():
@@ -190,7 +189,11 @@ def _split(sch, rng):
         factors[rng.choice([0, 0, 0, -1])] = None
     if len(sch.get_loops(block := _block(sch, rng))) > 5:
         raise ScheduleError("more loops would only slow the interpreter")
-    sch.split(_loop(sch, rng, block), factors, tail=rng.choice(["guard", "guard", "clamp", "clamp", "peel"]))
+    sch.split(
+        _loop(sch, rng, block),
+        factors,
+        tail=rng.choice(["guard", "guard", "clamp", "clamp", "peel"]),
+    )
 
 
 def _fuse(sch, rng):
@@ -217,7 +220,9 @@ def _move(name, neighbours):
         block = _block(sch, rng)
         hosts = getattr(sch, neighbours)(block) if rng.random() < 0.9 else _blocks(sch)
         loop = _loop(sch, rng, _pick(rng, hosts))
-        getattr(sch, name)(block, loop, preserve_unit_loops=rng.random() < 0.3, index=rng.choice([-1, -2, 1]))
+        getattr(sch, name)(
+            block, loop, preserve_unit_loops=rng.random() < 0.3, index=rng.choice([-1, -2, 1])
+        )
 
     return step
 
@@ -385,7 +390,9 @@ def campaign(first, last):
     accepted, refused, failed = Counter(), 0, []
     for start in range(first, last, SCHEDULES_PER_MODULE):
         end = min(start + SCHEDULES_PER_MODULE, last)
-        trials, errors = check_seeds(range(start, end))
+        # LLVM's optimizer takes longer than all our passes, so only one module in ten gets it.
+        level = 0 if start // SCHEDULES_PER_MODULE % 10 else 2
+        trials, errors = check_seeds(range(start, end), f"llvm -opt-level={level}")
         accepted.update(kind for trial in trials for kind in trial.accepted)
         refused += sum(trial.refused for trial in trials)
         for seed, error in errors.items():

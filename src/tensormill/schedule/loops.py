@@ -10,7 +10,7 @@ from tensormill.ir import substitute, walk
 from tensormill.schedule.error import ScheduleError
 from tensormill.schedule.hazards import has_step
 from tensormill.schedule.loop_kinds import keeping_independence, shared_buffers
-from tensormill.schedule.placement import simplify_bindings
+from tensormill.schedule.placement import noted_vars, simplify_bindings
 from tensormill.schedule.stage import driving_vars, may_have_no_step, steps_commute
 from tensormill.schedule.tree import Tree, within_block
 from tensormill.tir import BlockRealize, For, ForKind, PrimExpr, PrimFunc, Stmt, Var, op
@@ -129,6 +129,11 @@ def reorder(tree: Tree, *ordered_loops: For) -> PrimFunc:
     order = [successor.get(place, place) for place in chain]
     for at, loop in enumerate(order):
         _require_fixed_range(loop, order[at:], "reorder")
+        if noted_vars(loop).intersection(inner.loop_var for inner in order[at + 1 :]):
+            raise ScheduleError(
+                "cannot reorder {loop}: its annotation needs a loop that would be inside it",
+                hint="reorder before prefetch", loop=loop,
+            )  # fmt: skip
     _require_free_order(tree, chain)
     body = chain[-1].body
     for loop in reversed(order):

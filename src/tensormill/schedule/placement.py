@@ -78,8 +78,15 @@ def nest_beside(
     nest: Stmt = BlockRealize(tuple(values), op.all(*guards), block)
     kept = [loop for loop in loops if loop.loop_var not in dropped]
     for loop in reversed(kept):
-        nest = loop.replace(body=nest)
+        notes = loop.annotations if dropped.isdisjoint(noted_vars(loop)) else {}
+        nest = loop.replace(body=nest, annotations=notes)
     return substitute(nest, {loop.loop_var: loop.loop_var.replace() for loop in kept})
+
+
+def noted_vars(loop: For) -> set[Var]:
+    """The variables in the annotations of `loop`, such as those of a prefetched element."""
+    notes = (note for note in loop.annotations.values() if isinstance(note, PrimExpr))
+    return {var for note in notes for var in walk(note, Var)}
 
 
 def is_unconditional(tree: Tree, realize: BlockRealize, outer: Stmt) -> bool:

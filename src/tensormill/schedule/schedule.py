@@ -245,7 +245,7 @@ class Schedule:
 
     def _home_of(self, value: Any) -> str:
         """The function that holds the first handle in `value`; or else the one being worked on."""
-        handles = handles_in(value)[:1] if len(self._trees) > 1 or not self._name else []
+        handles = handles_in(value)[:1] if set(self._trees) != {self._name} else []
         for name, tree in sorted(self._trees.items(), key=lambda pair: pair[0] != self._name):
             if any(
                 h.key in (tree.loops if isinstance(h, LoopRV) else tree.blocks) for h in handles
