@@ -269,6 +269,19 @@ def test_a_view_may_not_reach_past_its_source_even_where_it_is_not_read():
         sch.tensorize(sch.loops("B")[0], "test.padded")
 
 
+def test_a_description_must_keep_inside_its_own_buffers():
+    @T.prim_func
+    def shifted(A: T.Buffer((4,)), B: T.Buffer((4,))):
+        for i in range(4):
+            B[i] = A[i] + A[i + 1]
+
+    a = te.placeholder((5,), name="A")
+    sch = Example(te.create_prim_func([a, te.compute((4,), lambda i: a[i] + a[i + 1], "B")]))
+    tir.TensorIntrin.register("test.shifted", shifted, shifted)
+    with sch.refuses("out of bounds"):
+        sch.tensorize(sch.loops("B")[0], "test.shifted")
+
+
 def test_the_registry_refuses_a_second_name_and_unlike_buffers():
     assert tir.TensorIntrin.get("test.rows").impl is update_by_rows
     assert tir.TensorIntrin.get("absent", allow_missing=True) is None

@@ -171,6 +171,12 @@ class _Matcher:
 
     def regions(self) -> dict[Buffer, BufferRegion]:
         written = {store.buffer for store in walk(self.desc.body, BufferStore)}
+        for access in find_accesses(self.desc.body, Scope(self.desc)):
+            analyzer = access.scope.analyzer
+            if not all(
+                map(analyzer.is_below, access.indices, map(analyzer.poly, access.buffer.shape))
+            ):
+                self.fail("the description may index {view} out of bounds", view=access.buffer)
         regions = {}
         for view in self.desc.buffers:
             if view not in self.corners:
