@@ -229,10 +229,12 @@ def odd_trees():
     mask = lanes[0] < n
     axis = tir.IterVar(Range(op.const(1), op.int64(4)), wide, tir.IterVar.Opaque)
     block = tir.BlockRealize((n,), true, tir.Block((axis,), (), (), "b", write))
+    shifted = loop(4, lambda i: store(a, i, op.if_then_else(n > i, a[i - 1], 0)))
     bodies = {
         "sequences": tir.SeqStmt([tir.SeqStmt([write]), tir.SeqStmt([]), tir.SeqStmt([let] * 2)]),
         "long sum": store(a, 0, functools.reduce(tir.Add, [n] * 400)),
         "narrow loop": tir.For(Var("i", "int8"), 0, op.const(4, "int8"), tir.ForKind.SERIAL, write),
+        "region below zero": tir.BlockRealize((), true, tir.Block((), (), (), "b", shifted)),
         "no-ops": tir.SeqStmt([NO_OP, write, NO_OP]),
         "size variable": tir.LetStmt(size, n, store(a, 0, size)),
         "let expression": store(a, 0, tir.Let(v, n + 1, v * v)),

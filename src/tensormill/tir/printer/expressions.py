@@ -236,10 +236,14 @@ def _(span: e.Range, p: Printer) -> str:
 
 def loose_region(p: Printer, region: s.BufferRegion) -> Text:
     """A region as a subscript. The dtypes of its ranges may not survive."""
+
+    def bound(value: e.PrimExpr) -> str:  # a bare negative number would count from the end
+        return p.text(exact(value, p) if (op.const_int(value) or 0) < 0 else value)
+
     parts = [
         p.text(each.min)
         if op.is_const(each.extent, 1)
-        else f"{p.text(each.min)}:{p.text(each.min + each.extent)}"
+        else f"{bound(each.min)}:{bound(each.min + each.extent)}"
         for each in region.region
     ]
     return Text(f"{p.text(region.buffer)}[{', '.join(parts) or '()'}]")
