@@ -207,3 +207,8 @@ def test_a_prefetch_stays_inside_the_loops_that_it_names():
         sch.reorder(j, i)
     sch.reorder(k, j)
     sch.check()
+
+
+def test_a_fused_loop_is_wide_enough_for_its_extent():
+    sch = chain(2**16, 2**16)
+    assert int(sch.get(sch.fuse(*sch.loops("B"))).extent) == 2**32

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from tensormill.base.errors import TVMError
-from tensormill.ir import substitute, walk
+from tensormill.ir import Node, substitute, walk
 from tensormill.tir import BlockRealize, Buffer, For, PrimFunc
 
 _MARK = "at_fault_here"
@@ -49,6 +49,7 @@ class _Printed:
 
     def excerpt(self) -> str:
         # Printing under a name that nothing else has finds the place, whatever the layout.
+        marked: dict[Node, Node]
         if isinstance(self.culprit, For):
             old = self.culprit.loop_var
             name, marked = old.name, {old: old.replace(name=_MARK)}

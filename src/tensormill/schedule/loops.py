@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
 
+from tensormill.base.dtype import INT64
 from tensormill.ir import substitute, walk
 from tensormill.schedule.error import ScheduleError
 from tensormill.schedule.hazards import has_step
@@ -95,6 +97,8 @@ def fuse(tree: Tree, *loops: For, preserve_unit_iters: bool = True) -> tuple[Pri
     _require_init_outside(tree, loops)
     analyzer = tree.around(loops[0]).analyzer
     dtype = max((loop.loop_var.dtype for loop in loops), key=lambda dtype: dtype.bits)
+    if math.prod(max(op.const_int(loop.extent) or 1, 1) for loop in loops) > dtype.limits[1]:
+        dtype = INT64
     # Two negative extents must not multiply into a loop that runs.
     extents = [analyzer.simplify(op.max(op.cast(loop.extent, dtype), 0)) for loop in loops]
     fused = Var("_".join(loop.loop_var.name for loop in loops) + "_fused", dtype)
@@ -102,7 +106,7 @@ def fuse(tree: Tree, *loops: For, preserve_unit_iters: bool = True) -> tuple[Pri
         loop.loop_var: op.cast(index, loop.loop_var.dtype) + loop.min
         for loop, index in zip(loops, op.unflatten_index(fused, extents))
     }
-    extent = analyzer.simplify(op.product(extents))
+    extent = analyzer.simplify(functools.reduce(op.multiply, extents))
     nest = serial_loop(fused, extent, substitute(loops[-1].body, values))
     func, (loop,) = _replace_nest(tree, loops[0], nest, 1)
     return func, loop

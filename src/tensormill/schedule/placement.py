@@ -123,7 +123,7 @@ def stretch_without(
         inner = [child for child in first.children() if child in wanted]
         if len(inner) != 1:
             return None
-        (body,) = inner  # type: ignore[assignment]
+        (body,) = inner
 
 
 def simplify_bindings(stmt: Stmt, scope: Scope) -> Stmt:

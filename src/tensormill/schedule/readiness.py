@@ -135,7 +135,7 @@ def _digit(atom: Atom | None) -> tuple[Var | None, Poly]:
     if isinstance(atom, Compound) and atom.kind is FloorMod:
         atom = atom.a.atom
     if isinstance(atom, Compound) and atom.kind is FloorDiv:
-        atom, weight = atom.a.atom, atom.b
+        weight, atom = atom.b, atom.a.atom
     return atom.expr if isinstance(atom, Leaf) and isinstance(atom.expr, Var) else None, weight
 
 

@@ -93,7 +93,8 @@ def reindex(
     """
     store = require_stage(tree, block)
     choices: dict[object, Element] = {}
-    for direction, elements in (("read", distinct_loads(block.block)), ("write", [store])):
+    operands: dict[str, Sequence[Element]] = {"read": distinct_loads(block.block), "write": [store]}
+    for direction, elements in operands.items():
         for at, each in enumerate(elements):
             choices.update(dict.fromkeys([(direction, at), each.buffer, each.buffer.name], each))
     element = choices.get(tuple(buffer) if isinstance(buffer, list) else buffer)

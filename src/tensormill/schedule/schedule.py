@@ -241,7 +241,8 @@ class Schedule:
 
     def remove_rv(self, rand_var: Handle | PrimExpr) -> None:
         """Forget a sample. A handle holds nothing that needs to be freed."""
-        self._samples.pop(rand_var, None)  # type: ignore[arg-type]
+        if isinstance(rand_var, Var):
+            self._samples.pop(rand_var, None)
 
     def _home_of(self, value: Any) -> str:
         """The function that holds the first handle in `value`; or else the one being worked on."""

@@ -80,7 +80,7 @@ class Trace:
         return self.insts.pop()
 
     def _steps(self, remove_postproc: bool) -> list[Instruction]:
-        kinds = [inst.kind for inst in self.insts]
+        kinds: list[str] = [inst.kind for inst in self.insts]
         return self.insts[
             : kinds.index(_POSTPROC) if remove_postproc and _POSTPROC in kinds else None
         ]
@@ -95,7 +95,8 @@ class Trace:
 
     def simplified(self, remove_postproc: bool = False) -> Trace:
         """A copy without the queries and samples whose results nothing uses."""
-        kept, needed = [], set()
+        kept = []
+        needed: set[Handle] = set()
         for inst in reversed(self._steps(remove_postproc)):
             results = set(handles_in(inst.result))
             if not inst.kind.is_pure or results & needed:
