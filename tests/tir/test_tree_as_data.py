@@ -180,3 +180,19 @@ def test_the_analyzer_answers_tvms_queries():
     with analyzer.constraint_scope(y > 5):
         assert analyzer.can_prove(y > x)
     assert not analyzer.can_prove(y > x)
+
+
+def test_a_function_is_built_from_nodes_as_in_tvm():
+    i, buffer = tir.Var("i", "int32"), tir.decl_buffer((4,), "int32", "B")
+    fill = tir.For(i, 0, 4, tir.ForKind.SERIAL, tir.BufferStore(buffer, i + 1, [i]))
+    check = tir.AssertStmt(buffer[3] < 4, tir.StringImm("not in {1, 2, 3}"), tir.Evaluate(0))
+    func = tir.PrimFunc([buffer], tir.stmt_seq(fill, check)).with_attr("global_symbol", "fill")
+    assert (func.attrs.global_symbol, func.body[1], len(func.body)) == ("fill", check, 2)
+    with pytest.raises(tm.TVMError, match=r"not in \{1, 2, 3\}"):
+        tm.build(func)(result := np.zeros(4, "int32"))
+    assert result.tolist() == [1, 2, 3, 4]
+
+
+def test_float_constants_fold_to_what_their_dtype_gives():
+    a, b = np.float32(0.1), np.float32(3)
+    assert arith.Analyzer().simplify(tir.const(a) / tir.const(b) + tir.const(b)).value == a / b + b

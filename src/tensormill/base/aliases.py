@@ -22,6 +22,11 @@ MODULES = {
     "error": "base.errors",
     "ir.base": "ir",
     "instrument": "ir.instrument",
+    "ir.expr": "ir",
+    "te.operation": "te",
+    "testing.utils": "testing",
+    "tir.buffer": "tir",
+    "tir.function": "tir",
     "nd": "runtime.ndarray",
     "runtime.packed_func": "base.registry",
     "script.parser.ir": "script.ir",
@@ -40,7 +45,8 @@ NAMES: dict[str, dict[str, str]] = {
         "register_global_func remove_global_func",
         "driver": "build compile lower",
         "ir": "IRModule",
-        "te": "compute placeholder reduce_axis thread_axis var",
+        "tir.op": "const convert",
+        "te": "compute placeholder reduce_axis var",
         "runtime": "Model cl cpu cuda device ext_dev from_dlpack gpu hexagon load_model metal mtl "
         "opencl rocm vpi vulkan webgpu",
     },
@@ -60,6 +66,8 @@ NAMES: dict[str, dict[str, str]] = {
         "te.reduction": "CommReducer Reduce comm_reducer max min sum",
         "driver": "build",
         "schedule": "Schedule ScheduleError TensorIntrin",
+        "tir.functor": "PyStmtExprMutator PyStmtExprVisitor",
+        "tir.stmt": "stmt_list stmt_seq",
     },
 }
 

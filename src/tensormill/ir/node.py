@@ -21,10 +21,10 @@ import inspect
 import re
 import sys
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from types import MappingProxyType, UnionType
+from types import UnionType
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeVar, dataclass_transform
 
 from tensormill.ir.printer import Printable
@@ -37,7 +37,40 @@ Binds = Annotated[T, "binds"]
 Hint = Annotated[T, "hint"]
 Derived = Annotated[T, "derived"]
 
-EMPTY_MAP: Mapping[Any, Any] = MappingProxyType({})
+
+class FrozenMap(Mapping[Any, Any]):
+    """The value of a mapping field. As in TVM, `attrs.name` is `attrs["name"]`."""
+
+    __slots__ = ("_items",)
+
+    def __init__(self, items: Mapping[Any, Any]) -> None:
+        self._items = dict(items)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._items[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._items
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def items(self) -> Any:
+        return self._items.items()
+
+    def __getattr__(self, key: str) -> Any:
+        if key.startswith("_") or key not in self._items:
+            raise AttributeError(f"there is no attribute {key!r}")
+        return self._items[key]
+
+    def __repr__(self) -> str:
+        return repr(self._items)
+
+
+EMPTY_MAP: Mapping[Any, Any] = FrozenMap({})
 NODE_CLASSES: dict[str, type[Node]] = {}
 _REQUIRED = object()
 
@@ -266,9 +299,9 @@ def _map_nodes(nodes: tuple[Node, ...], visit: Callable[[Node], Node]) -> tuple[
 
 
 def _freeze(mapping: Mapping[Any, Any] | None) -> Mapping[Any, Any]:
-    if not mapping:
+    if mapping is EMPTY_MAP or not mapping:
         return EMPTY_MAP
-    return mapping if type(mapping) is MappingProxyType else MappingProxyType(dict(mapping))
+    return mapping if type(mapping) is FrozenMap else FrozenMap(mapping)
 
 
 def _nodes_in(mapping: Mapping[Any, Any]) -> list[Node]:
@@ -276,6 +309,8 @@ def _nodes_in(mapping: Mapping[Any, Any]) -> list[Node]:
 
 
 def _map_mapping(mapping: Mapping[Any, Any], visit: Callable[[Node], Node]) -> Mapping[Any, Any]:
+    if mapping is EMPTY_MAP:
+        return mapping
     new = {id(child): visit(child) for child in _nodes_in(mapping)}
     if all(id(child) == old for old, child in new.items()):
         return mapping

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from tensormill.base.dtype import INT32, DataType
 from tensormill.base.errors import InvalidTypeError
 from tensormill.ir import EMPTY_MAP, BaseFunc, Binds, Derived, Hint, Node, node, walk
-from tensormill.ir.node import set_slot
+from tensormill.ir.node import FrozenMap, set_slot
 from tensormill.tir import op
 from tensormill.tir.expr import Buffer, IntImm, IterVar, PrimExpr, Range, Var
 from tensormill.tir.layout import is_dense, reach_of
@@ -54,6 +54,15 @@ class Evaluate(Stmt):
 class SeqStmt(Stmt):
     seq: tuple[Stmt, ...]
 
+    def __getitem__(self, position: int) -> Stmt:
+        return self.seq[position]
+
+    def __len__(self) -> int:
+        return len(self.seq)
+
+    def __bool__(self) -> bool:
+        return True
+
 
 @node
 class LetStmt(Stmt):
@@ -73,6 +82,10 @@ class AssertStmt(Stmt):
     message: str
     body: Stmt | None = None
     shown: tuple[PrimExpr, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.message, str):  # a StringImm, as TVM has it, is plain text
+            set_slot(self, "message", op.literal(self.message.value))
 
 
 @node
@@ -238,7 +251,18 @@ class PrimFunc(BaseFunc):
     buffer_map: Binds[Mapping[Var, Buffer]] = EMPTY_MAP
     attrs: Mapping[str, Any] = EMPTY_MAP
 
-    def with_body(self, body: Stmt) -> PrimFunc:
+    def __post_init__(self) -> None:
+        # As in TVM, a buffer among the parameters stands for a handle that maps to it.
+        given = {
+            p: Var(f"{p.name}_handle", p.data.dtype) for p in self.params if isinstance(p, Buffer)
+        }
+        if given:
+            mapped = {**self.buffer_map, **{handle: buffer for buffer, handle in given.items()}}
+            params = tuple(given.get(param, param) for param in self.params)
+            set_slot(self, "params", params)
+            set_slot(self, "buffer_map", FrozenMap({p: mapped[p] for p in params if p in mapped}))
+
+    def with_body(self, body: Stmt, span: Any = None) -> PrimFunc:
         return self if body is self.body else self.replace(body=body)
 
     def definitions(self) -> Sequence[Node]:
@@ -299,6 +323,19 @@ def allocate(buffer: Buffer, body: Stmt) -> Allocate:
     declared = DeclBuffer(buffer, body)
     return Allocate(
         buffer.data, buffer.dtype, extents, op.const(True), declared, storage_scope=buffer.scope()
+    )
+
+
+def stmt_seq(*args: Stmt | PrimExpr) -> Stmt:
+    """`sequence`, under TVM's name. An expression among the statements is evaluated."""
+    return sequence(arg if isinstance(arg, Stmt) else Evaluate(arg) for arg in args)
+
+
+def stmt_list(stmt: Stmt) -> list[Stmt]:
+    return (
+        [leaf for part in stmt.seq for leaf in stmt_list(part)]
+        if isinstance(stmt, SeqStmt)
+        else [stmt]
     )
 
 

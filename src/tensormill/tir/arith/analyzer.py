@@ -6,6 +6,8 @@ loaded values may wrap, so it keeps the form in which it was written.
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
 from typing import Any, Self
 
 from tensormill.base.dtype import INT32, INT64
@@ -18,6 +20,11 @@ from tensormill.tir.expr import PrimExpr
 
 _OPPOSITE: dict[type, type[e.Comparison]] = {
     e.LT: e.GE, e.LE: e.GT, e.GT: e.LE, e.GE: e.LT, e.EQ: e.NE, e.NE: e.EQ,
+}  # fmt: skip
+
+# Done on doubles and then rounded, these give just what a narrower float gives.
+_EXACT: dict[type, Callable[[float, float], float]] = {
+    e.Add: operator.add, e.Sub: operator.sub, e.Mul: operator.mul, e.Div: operator.truediv,
 }  # fmt: skip
 
 
@@ -175,6 +182,8 @@ class Analyzer(Algebra):
                 return self._decide(expr)
             case e.And() | e.Or() if expr.dtype.lanes == 1:
                 return (op.all if isinstance(expr, e.And) else op.any)(expr.a, expr.b)
+            case e.BinaryOp(e.FloatImm(value=x), e.FloatImm(value=y)) if type(expr) in _EXACT and y:
+                return e.FloatImm(expr.dtype, _EXACT[type(expr)](x, y))
             case e.Not():
                 return self._opposite(expr.a)
             case e.Select():
