@@ -46,7 +46,7 @@ NAMES: dict[str, dict[str, str]] = {
         "driver": "build compile lower",
         "ir": "IRModule",
         "tir.op": "const convert",
-        "te": "compute placeholder reduce_axis var",
+        "te": "compute placeholder reduce_axis thread_axis var",
         "runtime": "Model cl cpu cuda device ext_dev from_dlpack gpu hexagon load_model metal mtl "
         "opencl rocm vpi vulkan webgpu",
     },
@@ -90,7 +90,7 @@ def lazy_names(package: str) -> Callable[[str], Any]:
         for home, names in NAMES.get(relative, {}).items():
             if name in names.split():
                 return getattr(importlib.import_module(f"{_ROOT}.{home}"), name)
-        if not name.startswith("_") and name in _submodules(package):
+        if not name.startswith("__") and name in _submodules(package):
             return importlib.import_module(f"{package}.{name}")
         raise MissingName(f"{package} has no {name!r}", hint=_nearest(package, name))
 

@@ -123,7 +123,7 @@ class Node(_Spanned):
         """The nodes directly below this one, in field order."""
         return ()
 
-    def definitions(self) -> Sequence[Node]:
+    def definitions(self) -> list[Any]:
         """The variables whose scope starts at this node."""
         bound = (getattr(self, field.name) for field in self.node_fields if field.binds)
         parts = (part for value in bound for part in (value if type(value) is tuple else [value]))

@@ -26,14 +26,7 @@ def view_vars(view: s.MatchBufferRegion) -> list[Var]:
 
 def defined_by(current: Node) -> list[Var]:
     """The variables that this node itself defines, without those of its views."""
-    match current:
-        case s.For(loop_var=var) | s.LetStmt(var=var) | s.Allocate(buffer_var=var) | Let(var=var):
-            return [var]
-        case s.AttrStmt(node=IterVar(var=var)) if current.attr_key in THREAD_KEYS:
-            return [var]
-        case s.Block():
-            return [*(a.var for a in current.iter_vars), *(b.data for b in current.alloc_buffers)]
-    return []
+    return current.definitions() if isinstance(current, s.Stmt | Let) else []
 
 
 def defined_in(root: Node) -> set[Var]:

@@ -97,7 +97,11 @@ class AttrStmt(Stmt):
     value: PrimExpr
     body: Stmt
 
-    def definitions(self) -> Sequence[Node]:
+    def definitions(self) -> list[Var]:
+        is_launch = self.attr_key in THREAD_KEYS
+        return [self.node.var] if is_launch and isinstance(self.node, IterVar) else []
+
+    def definitions(self) -> list[Var]:
         is_launch = isinstance(self.node, IterVar) and self.attr_key in THREAD_KEYS
         return [self.node.var] if is_launch else []  # type: ignore[union-attr]
 
@@ -265,7 +269,7 @@ class PrimFunc(BaseFunc):
     def with_body(self, body: Stmt, span: Any = None) -> PrimFunc:
         return self if body is self.body else self.replace(body=body)
 
-    def definitions(self) -> Sequence[Node]:
+    def definitions(self) -> list[Var]:
         return [*self.params, *(buffer.data for buffer in self.buffers), *self.shape_vars]
 
     def specialize(self, param_map: Mapping[Var, Any]) -> PrimFunc:
