@@ -17,6 +17,7 @@ import numpy as np
 
 import tensormill
 from support.random_kernels import random_kernel
+from support.random_tile_steps import TILE_STEPS
 from tensormill import tir
 from tensormill.ir import IRModule, rewrite, rule, substitute, walk
 from tensormill.schedule import Schedule, ScheduleError
@@ -382,6 +383,7 @@ STEPS = {
     _cache_inplace: 0.7,
     _reindex_cache: 1,
     _prefetch: 0.7,
+    **TILE_STEPS,
 }
 
 
