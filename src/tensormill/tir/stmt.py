@@ -101,10 +101,6 @@ class AttrStmt(Stmt):
         is_launch = self.attr_key in THREAD_KEYS
         return [self.node.var] if is_launch and isinstance(self.node, IterVar) else []
 
-    def definitions(self) -> list[Var]:
-        is_launch = isinstance(self.node, IterVar) and self.attr_key in THREAD_KEYS
-        return [self.node.var] if is_launch else []  # type: ignore[union-attr]
-
 
 @node
 class While(Stmt):
