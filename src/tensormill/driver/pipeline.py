@@ -55,8 +55,9 @@ def lower(
     return Sequential(passes, name=lowering.info.name)(_verified(inp))
 
 
-def lower_for_backend(mod: IRModule) -> IRModule:
+def lower_for_backend(mod: IRModule | PrimFunc) -> IRModule:
     """What a back end translates: the flat form, with its memory and calls spelled out."""
+    mod = IRModule.from_expr(mod) if isinstance(mod, PrimFunc) else mod
     return default_lowering()(_verified(mod))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from tensormill.base.dtype import HANDLE
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
@@ -30,6 +30,7 @@ from tensormill.tir.stmt import (
     walk_statements,
 )
 
+S = TypeVar("S", bound=Stmt)
 Reindex = Callable[[Sequence[PrimExpr]], Sequence[PrimExpr]]
 
 
@@ -127,7 +128,7 @@ def scalar_accesses(func: PrimFunc) -> dict[Buffer, list[Access]]:
     return by_buffer(map(by_lane, find_accesses(func.body, Scope(func))))
 
 
-def relayout(body: Stmt, layouts: Mapping[Buffer, tuple[Buffer, Reindex]]) -> Stmt:
+def relayout(body: S, layouts: Mapping[Buffer, tuple[Buffer, Reindex]]) -> S:
     """Replace buffers by others, changing the indices of each access to match."""
 
     @rule

@@ -20,7 +20,7 @@ from tensormill.base.errors import (
     UnsupportedError,
 )
 from tensormill.ir import IRModule
-from tensormill.tir import builtin
+from tensormill.tir import builtin, op
 from tensormill.tir import stmt as s
 from tensormill.tir.definitions import match_thread_launch, view_vars
 from tensormill.tir.empty_reductions import inits_of_empty_loop
@@ -163,7 +163,7 @@ class _Machine:
                 self.bind(stmt.var, self.value(stmt.value))
                 self.run(stmt.body)
             case s.Allocate():
-                extents = stmt.extents if self.value(stmt.condition) else (0,)
+                extents = stmt.extents if self.value(stmt.condition) else (op.const(0),)
                 self._allocate(Buffer(stmt.buffer_var, stmt.dtype, extents))
                 self.run(stmt.body)
             case s.DeclBuffer():
@@ -215,7 +215,8 @@ class _Machine:
         starts = self.integers([part.min for part in view.source.region])
         extents = self.integers([part.extent for part in view.source.region])
         mismatch = f"{buffer.name!r} cannot match this part of {source.name!r}"
-        part = whole[(*(slice(a, a + n) for a, n in zip(starts, extents)), ...)]
+        window: Any = (*(slice(a, a + n) for a, n in zip(starts, extents)), ...)
+        part = whole[window]
         if part.shape != extents or min(starts, default=0) < 0:
             raise ExecutionError(f"{mismatch}: it is out of bounds", at=view.span)
         size, origin = whole.itemsize, self.value(source.data)
@@ -226,7 +227,7 @@ class _Machine:
             raise ExecutionError(f"{mismatch}: its shape is {extents}", at=view.span)
         offset = 0 if buffer.elem_offset is None else int(self.value(buffer.elem_offset))
         self.bind(buffer.data, start + -offset * size)
-        self._views[buffer] = lambda: part[(*[0] * dropped, ...)]
+        self._views[buffer] = lambda: part.squeeze(tuple(range(dropped)))
 
     def _store(self, store: s.BufferStore) -> None:
         evaluator: Evaluator = _Evaluator(self.variables, self)

@@ -253,7 +253,7 @@ class PrimFunc(BaseFunc):
 
     def __post_init__(self) -> None:
         # As in TVM, a buffer among the parameters stands for a handle that maps to it.
-        given = {
+        given: dict[Any, Var] = {
             p: Var(f"{p.name}_handle", p.data.dtype) for p in self.params if isinstance(p, Buffer)
         }
         if given:
