@@ -28,8 +28,15 @@ _RING: dict[type, tuple[str, str, Callable[[int, int], int]]] = {
     tir.Sub: ("-", "sub", operator.sub),
     tir.Mul: ("*", "mul", operator.mul),
 }
-_COMPARISONS = {tir.EQ: "==", tir.NE: "!=", tir.LT: "<", tir.LE: "<=", tir.GT: ">", tir.GE: ">="}
-_CONNECTIVES = {tir.And: "&&", tir.Or: "||"}
+_COMPARISONS: dict[type, str] = {
+    tir.EQ: "==",
+    tir.NE: "!=",
+    tir.LT: "<",
+    tir.LE: "<=",
+    tir.GT: ">",
+    tir.GE: ">=",
+}
+_CONNECTIVES: dict[type, str] = {tir.And: "&&", tir.Or: "||"}
 
 
 def infix(a: Code, symbol: str, b: Code) -> Code:
