@@ -124,7 +124,7 @@ def pass_decorator(method: str, run: Callable[[Any, IRModule], IRModule]) -> Cal
             raise InvalidTypeError("a pass needs an opt_level, such as opt_level=0")
         if pass_func is None:
             return functools.partial(decorator, opt_level=opt_level, name=name, required=required)
-        title = name or pass_func.__name__
+        title, level = name or pass_func.__name__, opt_level
         if not inspect.isclass(pass_func):
             return Pass(title, functools.partial(run, pass_func), opt_level, required)
         if not hasattr(pass_func, method):
@@ -134,7 +134,7 @@ def pass_decorator(method: str, run: Callable[[Any, IRModule], IRModule]) -> Cal
             def __init__(self, *args: Any, **options: Any) -> None:
                 self._instance = pass_func(*args, **options)
                 step = functools.partial(run, getattr(self._instance, method))
-                super().__init__(title, step, opt_level, required)
+                super().__init__(title, step, level, required)
 
             def __getattr__(self, attribute: str) -> Any:
                 return getattr(vars(self).get("_instance"), attribute)
