@@ -48,8 +48,7 @@ def symbol_of(name: str, func: PrimFunc) -> str:
 
 def _define(module: ModuleWriter, head: str, func: PrimFunc) -> None:
     writer, dialect = _StatementWriter(module, _callees(func, module.dialect)), module.dialect
-    for access in (*walk(func.body, tir.BufferStore), *walk(func.body, tir.BufferLoad)):
-        writer.element_types.setdefault(access.buffer.data, access.buffer.dtype)
+    writer.element_types = {each.data: each.dtype for each in walk(func.body, tir.Buffer)}
     parameters = ["tm_context* context"]
     for var in (*func.params, *func.shape_vars):
         if (buffer := func.buffer_map.get(var)) is not None:
