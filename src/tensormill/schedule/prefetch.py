@@ -8,6 +8,7 @@ from tensormill.schedule.loop_kinds import annotate
 from tensormill.schedule.tree import Tree, distinct_loads
 from tensormill.tir import BlockRealize, For, PrimFunc, op
 from tensormill.tir.arith.polynomial import Leaf
+from tensormill.tir.definitions import defined_in
 
 # The annotation of a loop that holds the element to ask for each time the loop starts.
 PREFETCH = "prefetch"
@@ -40,7 +41,8 @@ def prefetch(tree: Tree, block: BlockRealize, read_index: int, ahead: For, at: F
             "cannot prefetch {buffer}: {ahead} does not step through it by a fixed amount",
             buffer=load.buffer, ahead=ahead,
         )  # fmt: skip
-    following = offset.without({loop.loop_var for loop in inner}) + stride
+    varying = defined_in(block.block) | {loop.loop_var for loop in inner}
+    following = offset.without(varying) + stride
     progress = op.flat_index([loop.loop_var for loop in between], [loop.extent for loop in between])
     position = following.to_expr(INT64) + progress * -(-stride // requests)
     element = load.buffer[[*[op.int64(0)] * (len(load.indices) - 1), position]]

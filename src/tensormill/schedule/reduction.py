@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
-
 from tensormill.ir import substitute, walk
 from tensormill.schedule.error import ScheduleError
 from tensormill.schedule.loop_kinds import require_transparent
@@ -13,6 +11,7 @@ from tensormill.schedule.stage import (
     match_reduction,
     require_stage,
     require_whole_domain,
+    starts_with_init,
 )
 from tensormill.schedule.tree import Tree, within_block
 from tensormill.tir import (
@@ -50,7 +49,10 @@ def decompose_reduction(tree: Tree, block: BlockRealize, loop: For) -> tuple[Pri
     init_name = tree.unused_block_name(f"{name}_init")
     init_block = with_new_axes(Block(spatial, (), (), init_name, substitute(init, first_step)))
     values = (block.bindings[axis.var] for axis in spatial)
-    init_nest = nest_beside(block, init_block, values, loops[depth:], reducing)
+    # Once it is fused with the reduction, an empty spatial axis has no loop to keep the init idle.
+    is_empty = any(op.is_const(axis.dom.extent, 0) for axis in spatial)
+    guarded = block.replace(predicate=op.const(False)) if is_empty else block
+    init_nest = nest_beside(guarded, init_block, values, loops[depth:], reducing)
     update = block.block.replace(init=None, name_hint=tree.unused_block_name(f"{name}_update"))
     nests = [init_nest, substitute(loop, {block.block: update})]
     return tree.edit({loop: sequence(nests)}), init_block
@@ -60,7 +62,10 @@ def require_separable_init(tree: Tree, block: BlockRealize, loop: For) -> set[Va
     """The init must be able to run for all of `loop` at once. Returns the reducing variables."""
     init = _require_init(tree, block, loop)
     loops, reducing = tree.loops_of(block), _reducing_vars(tree, block)
-    _require_first_step(tree, block, reducing)
+    if not starts_with_init(tree, block, reducing):
+        raise ScheduleError(
+            "cannot show that the loops round block {block} start its reduction", block=block
+        )
     depth = loops.index(loop)
 
     def refuse(reason: str) -> ScheduleError:
@@ -183,22 +188,6 @@ def _require_init(tree: Tree, block: BlockRealize, loop: For) -> Stmt:
     if loop not in tree.loops_of(block):
         raise ScheduleError("block {block} does not lie under {loop}", block=block, loop=loop)
     return block.block.init
-
-
-def _require_first_step(tree: Tree, block: BlockRealize, reducing: Set[Var]) -> None:
-    """The loops must begin with the step at which the init runs, unless there is no step."""
-    start = {o.loop_var: o.min for o in tree.loops_of(block) if o.loop_var in reducing}
-    axes = [axis for axis in block.block.iter_vars if axis.is_reduction]
-    claims = [block.bindings[axis.var] == axis.dom.min for axis in axes]
-    claims += [c for c in op.conjuncts(block.predicate) if not reducing.isdisjoint(walk(c, Var))]
-    has_steps = op.all(*(axis.dom.extent > 0 for axis in axes))
-    if op.is_const(has_steps, 0):
-        return
-    analyzer = tree.around(block).analyzer.assuming(has_steps)
-    if not all(analyzer.can_prove(substitute(claim, start)) for claim in claims):
-        raise ScheduleError(
-            "cannot show that the loops round block {block} start its reduction", block=block
-        )
 
 
 def _reducing_vars(tree: Tree, block: BlockRealize) -> set[Var]:

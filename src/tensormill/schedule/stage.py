@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from itertools import takewhile
 
 from tensormill import tir
-from tensormill.ir import walk
+from tensormill.ir import substitute, walk
 from tensormill.schedule.error import ScheduleError
 from tensormill.schedule.hazards import has_step, opaque_call
 from tensormill.schedule.tree import WRAPPERS, Tree, access_key, distinct_loads
@@ -64,6 +64,19 @@ def driving_vars(realize: BlockRealize, of_reductions: bool) -> set[Var]:
     return {var for value in values for var in walk(value, Var)}
 
 
+def starts_with_init(tree: Tree, block: BlockRealize, reducing: Set[Var]) -> bool:
+    """Whether the first iteration of the loops `reducing` is the step at which the init runs."""
+    start = {o.loop_var: o.min for o in tree.loops_of(block) if o.loop_var in reducing}
+    axes = [axis for axis in block.block.iter_vars if axis.is_reduction]
+    claims = [block.bindings[axis.var] == axis.dom.min for axis in axes]
+    claims += [c for c in op.conjuncts(block.predicate) if not reducing.isdisjoint(walk(c, Var))]
+    has_steps = op.all(*(axis.dom.extent > 0 for axis in axes))
+    if op.is_const(has_steps, 0):
+        return True
+    analyzer = tree.around(block).analyzer.assuming(has_steps)
+    return all(analyzer.can_prove(substitute(claim, start)) for claim in claims)
+
+
 def steps_commute(tree: Tree, accesses: Sequence[Access], loops: Sequence[For]) -> bool:
     """Whether `accesses` are those of one reduction, whose `loops` may run in any order."""
     chains = [
@@ -75,6 +88,8 @@ def steps_commute(tree: Tree, accesses: Sequence[Access], loops: Sequence[For]) 
     if outer is None or not has_reduction(outer.block) or any(outer not in c for c in chains):
         return False
     init = outer.block.init
+    if init is not None and not starts_with_init(tree, outer, driving_vars(outer, True)):
+        return False
     updates = {
         chain[0]
         for chain, access in zip(chains, accesses)

@@ -1,0 +1,45 @@
+"""The smallest cases of faults that long runs of random schedules have found."""
+
+import numpy as np
+import pytest
+
+import tensormill as tm
+from tensormill import te, tir
+
+
+def test_reorder_keeps_a_guarded_init_ahead_of_the_other_steps():
+    a = te.placeholder((2, 8), "int32", "A")
+    b = te.compute((2, 8), lambda i, j: a[i, j] + 1, "B")
+    r, k = te.reduce_axis((0, 2), "r"), te.reduce_axis((1, 8), "k")
+    sch = tir.Schedule(
+        te.create_prim_func([a, te.compute((), lambda: te.sum(b[r, k], [r, k]), "C")])
+    )
+    sch.reverse_compute_at("C", sch.get_loops("B")[-1])
+    outer, inner = sch.split(sch.fuse(*sch.get_loops("B")), [None, 2])
+    with pytest.raises(tir.ScheduleError, match="cannot reorder"):
+        sch.reorder(inner, outer)
+    tm.build(sch.mod)(np.ones((2, 8), "int32"), total := np.zeros((), "int32"))
+    assert total == 28
+
+
+def test_an_init_of_no_elements_writes_nothing():
+    a, k = te.placeholder((2, 3), "int32", "A"), te.reduce_axis((0, 2), "k")
+    sch = tir.Schedule(
+        te.create_prim_func([a, te.compute((0, 3), lambda i, j: te.sum(a[k, j], k), "B")])
+    )
+    sch.decompose_reduction("B", sch.fuse(*sch.get_loops("B")))
+    memory = np.full((1, 3), 7, "int32")
+    for run in (tm.build(sch.mod), lambda *arrays: tir.interpret(sch.func, *arrays)):
+        run(np.ones((2, 3), "int32"), memory[:0])
+    assert (memory == 7).all()
+
+
+def test_a_prefetch_for_a_tile_names_none_of_its_inner_axes():
+    a = te.placeholder((8, 8), "int32", "A")
+    sch = tir.Schedule(te.create_prim_func([a, te.compute((8, 8), lambda i, j: a[i, j] * 2, "B")]))
+    (rows, row), (columns, column) = (sch.split(loop, [None, 2]) for loop in sch.get_loops("B"))
+    sch.reorder(rows, columns, row, column)
+    sch.prefetch(sch.blockize(row), 0, rows, columns)
+    values = np.arange(64, dtype="int32").reshape(8, 8)
+    tm.build(sch.mod)(values, doubled := np.zeros_like(values))
+    np.testing.assert_array_equal(doubled, values * 2)
