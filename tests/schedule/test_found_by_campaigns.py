@@ -22,16 +22,26 @@ def test_reorder_keeps_a_guarded_init_ahead_of_the_other_steps():
     assert total == 28
 
 
-def test_an_init_of_no_elements_writes_nothing():
+def test_a_loop_that_never_runs_is_not_fused_into_a_reduction():
     a, k = te.placeholder((2, 3), "int32", "A"), te.reduce_axis((0, 2), "k")
-    sch = tir.Schedule(
-        te.create_prim_func([a, te.compute((0, 3), lambda i, j: te.sum(a[k, j], k), "B")])
-    )
-    sch.decompose_reduction("B", sch.fuse(*sch.get_loops("B")))
-    memory = np.full((1, 3), 7, "int32")
-    for run in (tm.build(sch.mod), lambda *arrays: tir.interpret(sch.func, *arrays)):
-        run(np.ones((2, 3), "int32"), memory[:0])
-    assert (memory == 7).all()
+    b = te.compute((0, 3), lambda i, j: te.sum(a[k, j], k), "B")
+    sch = tir.Schedule(te.create_prim_func([a, b]))
+    with pytest.raises(tir.ScheduleError, match="cannot fuse i: it never runs"):
+        sch.fuse(*sch.get_loops("B"))
+
+
+def test_a_blockized_reduction_accumulates_in_a_cache():
+    a, k = te.placeholder((4, 6), "int32", "A"), te.reduce_axis((0, 6), "k")
+    b = te.compute((4,), lambda i: te.sum(a[i, k], k), "B")
+    sch = tir.Schedule(te.create_prim_func([a, b]))
+    (rows, row), (steps, step) = (sch.split(loop, [None, 2]) for loop in sch.get_loops("B"))
+    sch.reorder(rows, steps, row, step)
+    tile = sch.blockize(row)
+    sch.reverse_compute_at(sch.cache_write(tile, 0, "local"), rows)
+    sch.decompose_reduction(tile, steps)
+    values = np.arange(24, dtype="int32").reshape(4, 6)
+    tm.build(sch.mod)(values, sums := np.full(4, 99, "int32"))
+    np.testing.assert_array_equal(sums, values.sum(axis=1))
 
 
 def test_a_prefetch_for_a_tile_names_none_of_its_inner_axes():

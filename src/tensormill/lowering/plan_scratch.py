@@ -66,7 +66,7 @@ def _plan_scratch(func: PrimFunc) -> PrimFunc:
         copies = math.prod(max(op.const_int(extent) or 1, 1) for extent in unrolled)
         if (constant := op.const_int(size * copies)) is not None and constant <= stack_left:
             stack_left -= constant
-            return None
+            return stmt.replace(extents=[op.int64(constant // copies // stmt.dtype.itemsize)])
         if not known_at_entry.issuperset(walk(size, Var)) or not Analyzer().is_pure(size):
             return stmt.replace(annotations={**stmt.annotations, ON_HEAP: 1})
         size = op.truncdiv(size + ALIGNMENT - 1, ALIGNMENT) * ALIGNMENT

@@ -187,7 +187,22 @@ def _is_defined_by(tree: Tree, accesses: Sequence[Access], first: BlockRealize) 
         return True
     if first.block.init is not None:
         require_whole_domain(tree, first, only_reductions=True)
-    return is_written_first([a for a in tree.uses(accesses[0].buffer) if a in accesses])
+    ordered = [a for a in tree.uses(accesses[0].buffer) if a in accesses]
+    return is_written_first(ordered) or _is_set_by_tile_init(tree, accesses, first)
+
+
+def _is_set_by_tile_init(tree: Tree, accesses: Sequence[Access], tile: BlockRealize) -> bool:
+    """Whether all reads lie in the update of a blockized reduction, whose init covers them."""
+    init, reads = tile.block.init, [access for access in accesses if not access.is_write]
+    if init is None or not all(tree.holds(tile.block.body, read.statement) for read in reads):
+        return False
+    steps = reduction_vars(tree.inside(tile))
+    for write in (access for access in accesses if tree.holds(init, access.statement)):
+        box = filled_box(write.indices, write.scope, len(tree.loops_of(tile)))
+        is_same_each_step = all(steps.isdisjoint(index.variables) for index in write.indices)
+        if box is not None and is_same_each_step and all(map(box.holds, reads)):
+            return True
+    return False
 
 
 def _touched(copier: Block, accesses: Sequence[Access], scope: Scope) -> Region:

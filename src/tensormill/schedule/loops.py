@@ -96,6 +96,10 @@ def fuse(tree: Tree, *loops: For, preserve_unit_iters: bool = True) -> tuple[Pri
     require_rectangular(loops, "fuse")
     _require_init_outside(tree, loops)
     analyzer = tree.around(loops[0]).analyzer
+    # The other indices would be divided by zero, and no later step could tell them apart.
+    for loop in loops if len(loops) > 1 else ():
+        if analyzer.can_prove(loop.extent <= 0):
+            raise ScheduleError("cannot fuse {loop}: it never runs", at=loop.span, loop=loop)
     dtype = max((loop.loop_var.dtype for loop in loops), key=lambda dtype: dtype.bits)
     if math.prod(max(op.const_int(loop.extent) or 1, 1) for loop in loops) > dtype.limits[1]:
         dtype = INT64

@@ -49,10 +49,7 @@ def decompose_reduction(tree: Tree, block: BlockRealize, loop: For) -> tuple[Pri
     init_name = tree.unused_block_name(f"{name}_init")
     init_block = with_new_axes(Block(spatial, (), (), init_name, substitute(init, first_step)))
     values = (block.bindings[axis.var] for axis in spatial)
-    # Once it is fused with the reduction, an empty spatial axis has no loop to keep the init idle.
-    is_empty = any(op.is_const(axis.dom.extent, 0) for axis in spatial)
-    guarded = block.replace(predicate=op.const(False)) if is_empty else block
-    init_nest = nest_beside(guarded, init_block, values, loops[depth:], reducing)
+    init_nest = nest_beside(block, init_block, values, loops[depth:], reducing)
     update = block.block.replace(init=None, name_hint=tree.unused_block_name(f"{name}_update"))
     nests = [init_nest, substitute(loop, {block.block: update})]
     return tree.edit({loop: sequence(nests)}), init_block
