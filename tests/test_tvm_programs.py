@@ -54,6 +54,7 @@ assert tvm.tir.__name__ == tvm.tir.__spec__.name == "tensormill.tir"
     ("code", "kind", "nearest"),
     [
         ("tm.tir.Schedul", AttributeError, "Schedule"),
+        ("tm.tir.Schedule(tm.tir.PrimFunc([], tm.tir.Evaluate(0))).splt", AttributeError, "split"),
         ("tm.tir.transform.Simplfy", AttributeError, "Simplify"),
         ("from tensormill.te import placeholdr", ImportError, "placeholder"),
         ("import tensormill.scrpit", ImportError, "script"),

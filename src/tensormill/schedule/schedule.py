@@ -8,8 +8,9 @@ import inspect
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
+from tensormill.base.aliases import MissingName
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
 from tensormill.ir import GlobalVar, IRModule, substitute, walk
 from tensormill.schedule import (
@@ -162,6 +163,10 @@ class Schedule:
         self._shows_places = error_render_level == "detail"
         self.trace = Trace()
         self.seed(seed)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        public = (each for each in dir(type(self)) if not each.startswith("_"))
+        raise MissingName(f"a Schedule has no {name!r}", hint=did_you_mean(name, public))
 
     @property
     def func(self) -> PrimFunc:
