@@ -60,9 +60,12 @@ def blas_matmul(threads: int) -> Runner:
 
 
 def _in_new_process(program: str) -> float:
-    """The median of what `program` prints, in five processes."""
-    command = [sys.executable, "-c", program]
-    return statistics.median(float(subprocess.check_output(command)) for _ in range(5))
+    """The median of what `program` prints in five processes, with bytecode as after an install."""
+    environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-X", f"pycache_prefix={folder}", "-c", program]
+        printed = [float(subprocess.check_output(command, env=environment)) for _ in range(6)]
+    return statistics.median(printed[1:])  # the first writes the bytecode
 
 
 def overheads() -> dict[str, str]:
