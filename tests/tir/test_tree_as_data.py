@@ -196,3 +196,11 @@ def test_a_function_is_built_from_nodes_as_in_tvm():
 def test_float_constants_fold_to_what_their_dtype_gives():
     a, b = np.float32(0.1), np.float32(3)
     assert arith.Analyzer().simplify(tir.const(a) / tir.const(b) + tir.const(b)).value == a / b + b
+
+
+def test_a_thread_axis_over_the_loops_own_variable_parses_back():
+    i, buffer = tir.Var("i", "int32"), tir.decl_buffer((4,), "int32")
+    axis = tir.IterVar((0, 4), i, tir.IterVar.ThreadIndex, "threadIdx.x")
+    loop = tir.For(i, 0, 4, tir.ForKind.THREAD_BINDING, tir.BufferStore(buffer, i, [i]), axis)
+    func = tir.PrimFunc([buffer], loop)
+    ir.assert_structural_equal(tm.script.from_source(func.script()), func)

@@ -142,6 +142,9 @@ class For(Stmt):
     def __post_init__(self) -> None:
         if self.min.dtype is not self.loop_var.dtype and self.min.dtype.is_integer:
             set_slot(self, "min", op.cast(self.min, self.loop_var.dtype))
+        axis = self.thread_binding
+        if axis is not None and axis.var is self.loop_var:  # a variable is defined only once
+            set_slot(self, "thread_binding", axis.replace(var=axis.var.replace()))
 
 
 @node
