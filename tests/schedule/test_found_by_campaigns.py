@@ -53,3 +53,16 @@ def test_a_prefetch_for_a_tile_names_none_of_its_inner_axes():
     values = np.arange(64, dtype="int32").reshape(8, 8)
     tm.build(sch.mod)(values, doubled := np.zeros_like(values))
     np.testing.assert_array_equal(doubled, values * 2)
+
+
+def test_an_aligned_buffer_of_no_elements_builds():
+    n = te.var("n", "int64")
+    a = te.placeholder((1, n), "int32", "A")
+    b = te.compute((1, n + 2), lambda i, j: j.astype("int32"), "B")
+    none = te.compute((0, n + 2), lambda i, j: b[i, j] + 1, "D")
+    c = te.compute((0, n + 2), lambda i, j: none[i, j] * 2, "C")
+    sch = tir.Schedule(te.create_prim_func([a, b, c]))
+    sch.storage_align("D", 0, -2, 5, 0)
+    counted = np.zeros((1, 5), "int32")
+    tm.build(sch.mod)(np.zeros((1, 3), "int32"), counted, np.zeros((0, 5), "int32"))
+    assert counted.tolist() == [[0, 1, 2, 3, 4]]
