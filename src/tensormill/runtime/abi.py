@@ -32,6 +32,7 @@ from enum import IntEnum
 # Raised when a structure here or in `graph_abi`, or a function of the support library, changes.
 ABI_VERSION = 4
 ALIGNMENT = 64
+DEVICE_ALIGNMENT = 16  # of any tensor that a GPU is given: its widest load
 SHOWN_VALUES = 4
 MAX_DEPTH = 200  # of nested contexts
 POOL_POINTER = "tensormill_pool"  # in a library, the address of `tensormill_parallel_for`

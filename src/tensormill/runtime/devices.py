@@ -19,7 +19,7 @@ from tensormill.runtime.abi import CPU
 _NAMES = {
     CPU: "cpu", 2: "cuda", 3: "cuda_host", 4: "opencl", 7: "vulkan", 8: "metal", 9: "vpi",
     10: "rocm", 11: "rocm_host", 12: "ext_dev", 13: "cuda_managed", 14: "oneapi", 15: "webgpu",
-    16: "hexagon",
+    16: "hexagon", 36: "opengl",  # DLPack has no number for the last
 }  # fmt: skip
 _NUMBERS = {
     **{name: number for number, name in _NAMES.items()},
@@ -127,4 +127,5 @@ vpi = partial(_numbered, "vpi")
 rocm = partial(_numbered, "rocm")
 ext_dev = partial(_numbered, "ext_dev")
 webgpu = partial(_numbered, "webgpu")
+opengl = partial(_numbered, "opengl")
 hexagon = partial(_numbered, "hexagon")

@@ -14,21 +14,21 @@ from tensormill.base.errors import (
     did_you_mean,
 )
 from tensormill.base.registry import get_global_func, list_global_func_names
+from tensormill.runtime.abi import CPU
+from tensormill.runtime.devices import Device
+from tensormill.target import gpus
 from tensormill.target.options import require_own_options
 
 ENTRY_POINT_GROUP = "tensormill.backends"
 BUILD_PREFIX = "target.build."  # of a global function that is a kind's code generator
-BUILT_IN = ("llvm", "c")
-
-_CPU = 1
-_GPU_KINDS = re.compile(r"cuda|nvptx|rocm|opencl|metal|vulkan|webgpu|(nvidia|amd)/.*|apple/.*gpu.*")
+BUILT_IN = ("llvm", "c", *gpus.OPTIONS)
 
 _backends: dict[str, Any] = {}
 
 
 class TargetKind(NamedTuple):
     name: str
-    default_device_type: int = _CPU  # DLPack's number
+    default_device_type: int = CPU  # DLPack's number
     default_keys: tuple[str, ...] = ("cpu",)
 
     def __str__(self) -> str:
@@ -69,7 +69,7 @@ def registered_backend(kind: str) -> Any:
 
 def own_options(kind: str) -> Mapping[str, Any]:
     """The options that only this kind has, with their defaults."""
-    return getattr(_backends.get(kind), "options", {})
+    return gpus.OPTIONS.get(kind) or getattr(_backends.get(kind), "options", {})
 
 
 def lineage(kind: str) -> list[str]:
@@ -85,15 +85,15 @@ def list_kinds() -> list[str]:
 
 def find_kind(name: str) -> TargetKind:
     kind = name.lower()
+    if kind in gpus.OPTIONS:
+        return TargetKind(kind, Device(kind).device_type, (kind, "gpu"))
     if kind in BUILT_IN or kind in _backends or get_global_func(BUILD_PREFIX + kind, True):
         return TargetKind(kind)
     if entry := _entry_points().get(kind):
         _load(kind, entry)
         return TargetKind(kind)
     known = list_kinds()
-    hint = f"the kinds of target are {' and '.join(map(repr, known))}"
-    if _GPU_KINDS.fullmatch(kind):
-        raise UnsupportedError(f"the target {name!r} is a GPU, which is not supported", hint=hint)
+    hint = 'use "cuda"' if kind == "nvptx" else f"the kinds of target are {', '.join(known)}"
     raise UnsupportedError(f"unknown target {name!r}", hint=did_you_mean(name, known) or hint)
 
 

@@ -16,13 +16,14 @@ from tensormill.base.errors import (
     UnsupportedError,
 )
 from tensormill.base.host import architecture, host_cpu, usable_cores
-from tensormill.target import cpus, kinds
+from tensormill.target import cpus, gpus, kinds
 from tensormill.target.kinds import TargetKind
 from tensormill.target.options import as_config, checked_options
 
 TargetLike: TypeAlias = "str | Mapping[str, Any] | Target"
 
 
+_CPU_FIELDS = ("triple", "mcpu", "features", "mattr")
 _entered: ContextVar[tuple[Target, ...]] = ContextVar("targets", default=())
 
 
@@ -42,22 +43,29 @@ class Target:
     mattr: tuple[str, ...] = field(compare=False, repr=False)  # how they differ from the CPU's
     keys: tuple[str, ...]
     host: Target | None
+    gpu: gpus.Gpu | None  # then the fields above describe the CPU that launches its kernels
     _others: tuple[tuple[str, Any], ...]
 
     def __init__(self, target: TargetLike = "llvm", host: TargetLike | None = None) -> None:
         if isinstance(target, Target):
             vars(self).update(vars(target))
         else:
-            config = as_config(target)
+            config = gpus.in_our_words(as_config(target))
             kind, own_host = kinds.find_kind(config.pop("kind")), config.pop("host", None)
             options = checked_options(config, kinds.own_options(kind.name))
             device = [options["device"]] if "device" in options else []
             keys = options.pop("keys", None) or (*device, *kind.default_keys)
-            vars(self).update(_take_cpu(options), kind=kind, keys=tuple(dict.fromkeys(keys)))
+            gpu = gpus.Gpu.of(kind.name, options) if kind.name in gpus.OPTIONS else None
+            vars(self).update(_take_cpu({"mtriple": host_cpu().triple} if gpu else options))
+            vars(self).update(kind=kind, keys=tuple(dict.fromkeys(keys)), gpu=gpu)
             vars(self).update(host=own_host and Target(own_host))
             vars(self).update(_others=tuple(sorted(options.items())))
         if host is not None:
             vars(self).update(host=Target(host))
+        if self.gpu and self.host:
+            if self.host.gpu:
+                raise InvalidValueError(f"a host is a CPU, and {self.host.kind} is not one")
+            vars(self).update({key: getattr(self.host, key) for key in _CPU_FIELDS})
 
     @staticmethod
     def current(allow_none: bool = True) -> Target | None:
@@ -99,8 +107,15 @@ class Target:
     def attrs(self) -> Mapping[str, Any]:
         """The options, with the CPU resolved."""
         changes = {"mattr": list(self.mattr)} if self.mattr else {}
-        cpu = {"mtriple": self.triple, "mcpu": self.mcpu, **changes}
+        cpu = {} if self.gpu else {"mtriple": self.triple, "mcpu": self.mcpu, **changes}
         return MappingProxyType({**cpu, **dict(self._others)})
+
+    def __getattr__(self, name: str) -> Any:
+        """As in TVM, the options of a GPU are attributes too."""
+        options = dict(vars(self).get("_others", ()))
+        if gpus.SYNONYMS.get(name, name) not in options:
+            raise AttributeError(f"the target has no attribute {name!r}")
+        return options[gpus.SYNONYMS.get(name, name)]
 
     @property
     def model(self) -> str:
@@ -162,7 +177,8 @@ class Target:
     def __str__(self) -> str:
         words = [self.kind.name]
         for key, value in {"keys": list(self.keys), **self.attrs}.items():
-            words.append(f"-{key}={','.join(value) if isinstance(value, list) else value}")
+            if value != "":
+                words.append(f"-{key}={','.join(value) if isinstance(value, list) else value}")
         return " ".join(words)
 
 

@@ -141,6 +141,8 @@ ADDRESS_OF = Op("tir.address_of", effect=True)
 ACCESS_PTR = Op("tir.tvm_access_ptr", effect=True)
 # (): stands for its dtype.
 TYPE_ANNOTATION = Op("tir.type_annotation")
+# (scope): wait for the threads of the block, and see what they wrote to memory of that scope.
+STORAGE_SYNC = Op("tir.tvm_storage_sync", effect=True)
 
 # The rest appear only in lowered code.
 
@@ -169,6 +171,15 @@ CONSTANTS = Op("tir.constants")
 # (): how many workers a parallel loop may use, and which of them is running.
 WORKER_COUNT = Op("tir.worker_count")
 WORKER_ID = Op("tir.worker_id", effect=True)
+
+# These are for GPUs; see `lowering.gpu.device_function`.
+
+# (tag): an int32, the place of the thread or its block along an axis such as "threadIdx.x".
+THREAD_INDEX = Op("tir.thread_index")
+# (value, mask): `value` in the thread of the warp whose number differs by the bits of `mask`.
+SHUFFLE_XOR = Op("tir.shuffle_xor", effect=True)
+# (name, blocks along x, y and z, *arguments): queue a function of the device.
+LAUNCH = Op("tir.launch", effect=True)
 
 
 class Field(StrEnum):

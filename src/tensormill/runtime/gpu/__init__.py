@@ -1,0 +1,1 @@
+"""Running on GPUs: one interface, a driver for each API, and what all of them share."""
