@@ -2,28 +2,16 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-from tensormill.base.dtype import INT64
 from tensormill.base.errors import InvalidValueError
 from tensormill.frontend.onnx.node import Node, converts, rank_of, shape_of, simplify
-from tensormill.frontend.onnx.steps import as_type, dtype_of, only, part, stated_type, widened
-from tensormill.relax import Constant, Expr
+from tensormill.frontend.onnx.steps import as_type, dtype_of, only, stated_type, widened
+from tensormill.frontend.spectra import fourier_transform
+from tensormill.relax import Expr
 from tensormill.relax.op import elementwise as ew
-from tensormill.relax.op import logic
-from tensormill.relax.op.create import Arange
-from tensormill.relax.op.linear_algebra import Matmul
 from tensormill.relax.op.manipulate import PermuteDims
-from tensormill.relax.op.nn.padding import Pad
-from tensormill.relax.op.signal import CosineWindow, FourierTransform, Frames, MelWeights
+from tensormill.relax.op.signal import CosineWindow, Frames, MelWeights
 from tensormill.tir import PrimExpr, op
 from tensormill.topi.checks import normalize_axis
-
-# Up to these lengths a product with the basis is quicker than the FFT, which is not vectorized,
-# and does over six times the work if the length is not a power of two.
-_LONGEST_BASIS, _LONGEST_BASIS_OF_TWOS = 2048, 512
-# With fewer rows than this, reading the basis takes longer than the FFT.
-_FEWEST_ROWS = 16
 
 
 @converts("DFT")
@@ -64,56 +52,10 @@ def stft(node: Node) -> Expr:
 
 
 def _transform(node: Node, x: Expr, length: PrimExpr, inverse: bool, onesided: bool) -> Expr:
-    """Along the last axis but one, which is first cut or filled with zeros to fit `length`."""
-    *outer, samples, parts = shape_of(x)
+    parts = shape_of(x)[-1]
     node.require(length > 0, "a transform cannot have length {0}", length)
     node.require(op.any(parts == 1, parts == 2), "a number has 1 or 2 parts, not {0}", parts)
-    half, rows = simplify(length // 2 + 1), simplify(op.product(outer))
-    gives_reals = inverse and onesided
-    used = simplify(op.min(samples, half if gives_reals else length))
-    made = half if onesided and not inverse else length
-    made_parts = 1 if gives_reals else 2
-    x = part(node, node.reshape(x, [rows, samples, parts]), 1, 0, used)
-    if gives_reals:
-        x = _with_mirror_images(node, x, length)
-    n, most = op.const_int(length) or 0, op.const_int(used)
-    longest = _LONGEST_BASIS_OF_TWOS if n.bit_count() == 1 else _LONGEST_BASIS
-    is_tall = (op.const_int(rows) or _FEWEST_ROWS) >= _FEWEST_ROWS
-    if 0 < n <= longest and most and is_tall:
-        rotations = _rotations(n, inverse)[:, : node.fixed(parts), :made_parts]
-        turns = np.outer(np.arange(most), np.arange(node.fixed(made))) % n
-        basis = rotations[turns].transpose(0, 2, 1, 3)
-        matrix = node.reshape(
-            Constant(basis.astype(dtype_of(x).numpy)), [used * parts, made * made_parts]
-        )
-        result = node.emit(Matmul(), node.reshape(x, [rows, used * parts]), matrix)
-    else:
-        widths = tuple(map(simplify, (0, 0, 0, length - used, 0, 2 - parts)))
-        padded = node.reshape(node.emit(Pad(widths), x), [rows, length, 2])
-        whole = node.emit(FourierTransform(inverse), padded)
-        result = part(node, part(node, whole, 1, 0, made), 2, 0, made_parts)
-    return node.reshape(result, [*outer, made, made_parts])
-
-
-def _with_mirror_images(node: Node, spectra: Expr, length: PrimExpr) -> Expr:
-    """Double each bin whose conjugate is left out: both add the same to the real signal."""
-    bins = node.emit(Arange(INT64), shape_of(spectra)[1])
-    mirrors = node.emit(ew.Subtract(), node.tensor_of([length], ()), bins)
-    is_paired = node.emit(
-        logic.LogicalAnd(),
-        node.emit(logic.Greater(), bins, node.scalar(0, bins)),
-        node.emit(logic.Less(), bins, mirrors),
-    )
-    factors = node.emit(logic.Where(), is_paired, node.scalar(2, spectra), node.scalar(1, spectra))
-    return node.emit(ew.Multiply(), spectra, node.reshape(factors, [*shape_of(bins), 1]))
-
-
-def _rotations(n: int, inverse: bool) -> np.ndarray:
-    """For each root of unity, the 2 × 2 matrix that multiplies a row of two parts by it."""
-    roots = np.exp((2j if inverse else -2j) * np.pi * np.arange(n) / n)
-    # Exact zeros keep real the bins that are so by symmetry.
-    cos, sin = (np.where(abs(x) < 1e-12, 0, x) for x in (roots.real, roots.imag))
-    return np.stack([cos, sin, -sin, cos], axis=1).reshape(n, 2, 2) / (n if inverse else 1)
+    return fourier_transform(node.builder, x, length, inverse, onesided)
 
 
 @converts("HannWindow", "HammingWindow", "BlackmanWindow")
