@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tensormill.base.errors import InvalidTypeError, UnsupportedError
 from tensormill.driver.concatenation import ConcatenateInPlace
 from tensormill.ir import IRModule
-from tensormill.ir.transform import Sequential
+from tensormill.ir.transform import Pass, Sequential
 from tensormill.lowering import default_lowering
 from tensormill.relax import transform
 from tensormill.target import Target
@@ -38,32 +40,35 @@ def graph_pipeline(target: Target) -> Sequential:
         transform.DecomposeInferenceNorms(),
         transform.DecomposeAttention(),
     ]
+
+    def for_a_cpu(*makers: Callable[[Target], Pass]) -> list[Pass]:
+        """These arrange data for its registers and caches."""
+        return [make(target) for make in makers] if target.gpu is None else []
+
     rewrites = [
         transform.UseIntegerProducts(target),
         transform.FoldConstant(),
         transform.EliminateCommonSubexpr(),
         transform.FoldPadding(),
         transform.FoldScaleAxis(),
-        transform.ConvertToChannelsLast(),
+        transform.ConvertToChannelsLast(moves_weights=target.gpu is not None),
         transform.FoldConstant(),
-        transform.TileAttention(target),
+        *for_a_cpu(transform.TileAttention),
         transform.CombineProjections(),
         transform.DecomposeTransposedConv(),
-        transform.UseWinograd(target),
-        transform.UseDotProducts(target),
-        transform.PackWeights(target),
-        transform.TileRecurrence(target),
-        transform.SplitWideConcat(),
+        *for_a_cpu(transform.UseWinograd, transform.UseDotProducts),
+        *for_a_cpu(transform.PackWeights, transform.TileRecurrence),
+        transform.SplitWideConcat(target),
         transform.RecomputeDequantize(),
     ]
     to_kernels = [
         transform.LegalizeByDefinition(),
         transform.RewriteDataflowReshape(keeps_splits=True),
         transform.AnnotateTIROpPattern(),
-        transform.FuseOps(),
+        transform.FuseOps(target=target),
         transform.FuseTIR(),
         transform.RewriteDataflowReshape(),
-        ConcatenateInPlace(target),
+        *for_a_cpu(ConcatenateInPlace),
         transform.NameKernelSizes(),
         transform.DeadCodeElimination(),
     ]

@@ -23,7 +23,7 @@ from tensormill.relax.instance import fields_of, has_instance, tensor_operands
 from tensormill.relax.mutator import Mutator, all_bindings, mutator_pass
 from tensormill.relax.op.linear_algebra import Matmul
 from tensormill.relax.op.manipulate import PermuteDims, Reshape
-from tensormill.relax.op.nn.windows import Convolution, Spatial, Windowed
+from tensormill.relax.op.nn.windows import Conv, Convolution, Spatial, Windowed
 from tensormill.relax.operator import Order, operator_of
 from tensormill.relax.struct_info import ShapeExpr, TensorStructInfo, TupleStructInfo
 from tensormill.tir import PrimExpr, op
@@ -35,11 +35,17 @@ Layouts = Mapping[str, Sequence[str]]
 _TILE = re.compile(r"\d+[a-z]")  # as in "NCHW16c"
 
 
-def ConvertToChannelsLast() -> Pass:
-    """The layout that the default schedules are made for. Weights stay as they are."""
+def ConvertToChannelsLast(moves_weights: bool = False) -> Pass:
+    """The layout that the default schedules are made for.
+
+    With `moves_weights`, the filters of a convolution become the columns of a matrix, as in HWIO.
+    """
 
     def channels_last(call: Call) -> Sequence[str] | None:
-        return [f"N{call.attrs.letters}C"] if isinstance(call.attrs, Windowed) else None
+        if not isinstance(call.attrs, Windowed):
+            return None
+        letters, moves = call.attrs.letters, moves_weights and isinstance(call.attrs, Conv)
+        return [f"N{letters}C", f"{letters}IO"] if moves else [f"N{letters}C"]
 
     make = partial(_LayoutConverter, channels_last)
     return mutator_pass("ConvertToChannelsLast", make, opt_level=2)

@@ -22,26 +22,30 @@ from tensormill.relax.mutator import PRIMITIVE, is_group
 from tensormill.relax.outline import outline
 from tensormill.relax.transform.grouping import find_groups
 from tensormill.relax.transform.kernel_calls import CheckKernelCalls
+from tensormill.target import Target
+from tensormill.target.gpus import Gpu
 
 
-def FuseOps(fuse_opt_level: int = -1) -> Pass:
+def FuseOps(fuse_opt_level: int = -1, target: Target | None = None) -> Pass:
     """`AnnotateTIROpPattern` comes first; a kernel without a pattern is left alone.
 
-    With `fuse_opt_level` 0 nothing is fused.
+    With `fuse_opt_level` 0 nothing is fused. The groups suit `target`, or else the one in force.
     """
 
     def fuse(mod: IRModule) -> IRModule:
-        return _fuse_ops(CheckKernelCalls()(mod)) if fuse_opt_level else mod
+        chosen = target or Target.current()
+        gpu = None if chosen is None else chosen.gpu
+        return _fuse_ops(CheckKernelCalls()(mod), gpu) if fuse_opt_level else mod
 
     return Pass("FuseOps", fuse)
 
 
-def _fuse_ops(mod: IRModule) -> IRModule:
+def _fuse_ops(mod: IRModule, gpu: Gpu | None) -> IRModule:
     builder = BlockBuilder(mod)
 
     @rule
     def fuse_block(block: DataflowBlock) -> DataflowBlock:
-        return _fuse_block(block, builder)
+        return _fuse_block(block, builder, gpu)
 
     for name, func in mod.functions_of(Function).items():
         if not is_group(func):
@@ -49,10 +53,10 @@ def _fuse_ops(mod: IRModule) -> IRModule:
     return builder.get()
 
 
-def _fuse_block(block: DataflowBlock, builder: BlockBuilder) -> DataflowBlock:
+def _fuse_block(block: DataflowBlock, builder: BlockBuilder, gpu: Gpu | None) -> DataflowBlock:
     escaping = {b.var for b in block.bindings if not isinstance(b.var, DataflowVar)}
     bindings = dict(enumerate(block.bindings))
-    for group in find_groups(block.bindings, escaping, builder.mod):
+    for group in find_groups(block.bindings, escaping, builder.mod, gpu):
         members = [bindings.pop(position) for position in group]
         bindings[group[-1]] = _call_of_group(members, builder)
     return DataflowBlock(tuple(bindings[position] for position in sorted(bindings)))

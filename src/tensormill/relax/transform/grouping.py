@@ -3,7 +3,8 @@
 A group has one result, and nothing outside it uses its other values. First each contraction takes
 the elementwise work after it, as an epilogue. Then each remaining call joins its consumers, if
 they are all in one group that has room for it. Last, groups that work on the same panels merge,
-as the steps of attention do. Any grouping is correct; these are the quick ones.
+as the steps of attention do. Any grouping is correct; these are the quick ones. On a GPU no group
+has more tensors than one launch can take, and the last step, which is for caches, is left out.
 """
 
 from __future__ import annotations
@@ -14,14 +15,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from tensormill.base.dtype import INT64
-from tensormill.ir import IRModule, substitute
+from tensormill.ir import IRModule, substitute, walk
 from tensormill.relax.expr import Binding, Expr, operands
 from tensormill.relax.kernel_call import KernelCall
 from tensormill.relax.op.builtin import IN_PLACE_CALLS
 from tensormill.relax.transform.kernel_calls import is_transparent
 from tensormill.relax.transform.op_pattern import OP_PATTERN, OpPattern
 from tensormill.schedule.structure import Stage, match_contraction, match_depthwise, match_stages
-from tensormill.tir import PrimFunc, op
+from tensormill.target.gpus import Gpu
+from tensormill.tir import Call, PrimFunc, builtin, op
 from tensormill.tir.arith import Analyzer, Poly
 
 _MAX_CALLS = 32  # bounds the depth of a fused expression, and the time to schedule it
@@ -44,6 +46,10 @@ class _Kernel:
     @property
     def reductions(self) -> int:
         return sum(stage.is_reduction for stage in self.stages)
+
+    @cached_property
+    def has_checks(self) -> bool:
+        return any(call.op is builtin.CHECKED for call in walk(self.func.body, Call))
 
     @cached_property
     def rows(self) -> list[Poly]:
@@ -69,19 +75,22 @@ class _Group:
     rows: list[Poly] | None = None
 
 
-def find_groups(bindings: Sequence[Binding], escaping: Set[Expr], mod: IRModule) -> list[list[int]]:
+def find_groups(
+    bindings: Sequence[Binding], escaping: Set[Expr], mod: IRModule, gpu: Gpu | None = None
+) -> list[list[int]]:
     """Groups of two or more positions in `bindings`. `escaping` are used after the block."""
-    grouper = _Grouper(bindings, escaping, mod)
+    grouper = _Grouper(bindings, escaping, mod, gpu)
     for position, kernel in grouper.kernels.items():
         if kernel.pattern == OpPattern.OUT_ELEMWISE_FUSABLE:
             grouper.grow_epilogue(position)
     for position in reversed(grouper.kernels):
         if position not in grouper.groups:
             grouper.join_consumers(position)
-    for group in sorted(set(grouper.groups.values()), key=lambda group: -max(group.members)):
-        grouper.join_panels(group)
-    for position in grouper.kernels:
-        grouper.join_depthwise(position)
+    if gpu is None:
+        for group in sorted(set(grouper.groups.values()), key=lambda group: -max(group.members)):
+            grouper.join_panels(group)
+        for position in grouper.kernels:
+            grouper.join_depthwise(position)
     return [
         sorted(group.members)
         for group in dict.fromkeys(grouper.groups.values())
@@ -90,8 +99,10 @@ def find_groups(bindings: Sequence[Binding], escaping: Set[Expr], mod: IRModule)
 
 
 class _Grouper:
-    def __init__(self, bindings: Sequence[Binding], escaping: Set[Expr], mod: IRModule) -> None:
-        self.bindings = bindings
+    def __init__(
+        self, bindings: Sequence[Binding], escaping: Set[Expr], mod: IRModule, gpu: Gpu | None
+    ) -> None:
+        self.bindings, self.gpu = bindings, gpu
         self.positions: dict[Expr, int] = {binding.var: at for at, binding in enumerate(bindings)}
         self.groups: dict[int, _Group] = {}
         self.calls = {
@@ -127,13 +138,24 @@ class _Grouper:
         self.groups.update(dict.fromkeys(members, group))
         return group
 
+    def _can_launch(self, members: Sequence[int]) -> bool:
+        """Whether a GPU takes the inputs, the result, and buffers for reductions and checks."""
+        if self.gpu is None:
+            return True
+        kernels = [self.kernels[at] for at in members]
+        inputs = {arg for at in members for arg in self.calls[at].args}
+        inputs -= {self.bindings[at].var for at in members}
+        between = sum(kernel.reductions for kernel in kernels)
+        checks = any(kernel.has_checks for kernel in kernels)
+        return len(inputs) + 1 + between + checks <= self.gpu.max_tensors
+
     def grow_epilogue(self, anchor: int) -> None:
         members, ends = [anchor], [1]  # the group can end where only its last value is used outside
         values: set[Expr] = {self.bindings[anchor].var}
         frontier = sorted(self._users_of(anchor))
         while frontier and len(members) < _MAX_CALLS // 2:
             at = heapq.heappop(frontier)
-            if at in self.groups or at not in self.kernels:
+            if at in self.groups or at not in self.kernels or not self._can_launch([*members, at]):
                 break
             kernel = self.kernels[at]
             # Two paths from the anchor must reach an element by the same index.
@@ -236,6 +258,8 @@ class _Grouper:
     def _fits(self, position: int, group: _Group) -> bool:
         kernel, call = self.kernels[position], self.calls[position]
         if len(group.members) >= _MAX_CALLS or group.arguments + len(call.args) > MAX_ARGUMENTS:
+            return False
+        if not self._can_launch([*group.members, position]):
             return False
         if self._users_of(position) & group.operand_side:
             return len(kernel.stages) == 1 and (
