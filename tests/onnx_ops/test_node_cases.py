@@ -20,8 +20,16 @@ EVALUATED_SHARE, COMPILED_SHARE = 4, 48  # one case in so many
 EXCEPTIONS = {
     "ai_onnx_ml|adagrad|adam|momentum|image_decoder|string|strnorm|regex": "refused",
     "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "refused",
-    "bernoulli": "random",
-    "^test_(dft_inverse(_opset19)?|attention_4d_causal_fp16_expanded)$": "wrong",
+    "bernoulli": "undecidable",
+    "^test_(dft_inverse(_opset19)?|attention_4d_causal_fp16_expanded)$": "closer",
+}
+FAULTS = {
+    "shifted": lambda x: x + x.dtype.type(0.002),
+    "cut": lambda x: x[1:],
+    "retyped": lambda x: x.astype("int8"),
+    "undefined": lambda x: x * np.nan,
+    "zero": np.zeros_like,
+    "opposite": lambda x: 1 - x,
 }
 
 
@@ -43,6 +51,25 @@ def test_the_imported_graph_means_what_onnx_says(name):
 @pytest.mark.parametrize("name", share(COMPILED_SHARE))
 def test_the_compiled_model_does_too(name):
     assert_outcome(name, conformance.compiled_outputs)
+
+
+@pytest.mark.parametrize(
+    ("name", "outcome"),
+    [
+        ("test_bernoulli_seed", "undecidable"),
+        ("test_bernoulli_expanded", "undecidable"),
+        ("test_dft_inverse", "closer"),
+        ("test_attention_4d_causal_fp16_expanded", "closer"),
+    ],
+)
+def test_a_case_that_no_specification_decides_can_still_be_wrong(name, outcome):
+    case = CASES[name]
+
+    def outcome_after(change):
+        return conformance.judge(case, lambda *x: [change(*conformance.compiled_outputs(*x))])[0]
+
+    assert outcome_after(lambda ours: ours) == outcome
+    assert [fault for fault, change in FAULTS.items() if outcome_after(change) != "wrong"] == []
 
 
 def test_the_runner_outlives_a_case_that_takes_too_long():

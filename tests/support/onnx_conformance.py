@@ -2,8 +2,9 @@
 
     cd tests && python -m support.onnx_conformance [PATTERN] [--evaluate] [--jobs N]
 
-A case is passed, refused (by a TVMError, before anything ran), wrong, crashed or hung. One that
-expects the very numbers that NumPy drew when it was made is "random" if only the values differ.
+A case is passed, refused (by a TVMError, before anything ran), wrong, crashed or hung. Two more
+outcomes are for cases that expect numbers which no specification gives, and are not passes:
+support.onnx_mismatches checks that such a case is "undecidable", or that our answer is "closer".
 The table is written only by a run of all cases through the compiler.
 """
 
@@ -23,6 +24,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import platformdirs
+from support import onnx_mismatches
 
 import tensormill as tm
 from tensormill import relax
@@ -36,8 +38,7 @@ from tensormill.runtime.containers import TensorSpec, put_together, taken_apart
 
 DOCS = Path(__file__).parents[2] / "docs" / "onnx.md"
 TABLE = re.compile(r"(?<=<!-- table -->\n).*(?=<!-- end of table -->)", re.DOTALL)
-OUTCOMES = ("passed", "refused", "random", "wrong", "crashed", "hung")
-RANDOM = re.compile("Bernoulli|Multinomial|Random")
+OUTCOMES = ("passed", "refused", "undecidable", "closer", "wrong", "crashed", "hung")
 
 
 def collect():
@@ -121,6 +122,7 @@ def assert_expected(actual, expected, rtol=1e-3, atol=1e-7):
 
 def judge(case, run=compiled_outputs):
     """The outcome, and what is behind it."""
+    outcome = "passed", ""
     for inputs, expected in case.data_sets:
         feeds = {info.name: plain(value) for info, value in zip(case.model.graph.input, inputs)}
         try:
@@ -131,14 +133,20 @@ def judge(case, run=compiled_outputs):
             return "refused", str(error)
         except Exception:
             return "crashed", traceback.format_exc(-3)
+        expected = plain(list(expected))
+        if onnx_mismatches.is_one_draw(case.model):  # even if the draws happen to agree
+            if not onnx_mismatches.is_possible_draw(outputs, expected):
+                return "wrong", "the draw has another type or shape, or is not all 0 and 1"
+            if not onnx_mismatches.has_right_odds(case.model, feeds, run):
+                return "wrong", "many draws do not have the given probabilities"
+            return "undecidable", "the test expects one particular draw; ours have the right odds"
         try:
-            assert_expected(outputs, plain(list(expected)), case.rtol, case.atol)
+            assert_expected(outputs, expected, case.rtol, case.atol)
         except AssertionError as error:
-            is_random = any(RANDOM.match(node.op_type) for node in case.model.graph.node)
-            if is_random and "Mismatched elements" in str(error):
-                return "random", "the test expects one particular draw"
-            return "wrong", str(error)
-    return "passed", ""
+            if not onnx_mismatches.is_closer(case, feeds, outputs, expected):
+                return "wrong", str(error)
+            outcome = "closer", "our answer is closer to the exact one than the test's is"
+    return outcome
 
 
 def serve(connection, run):
@@ -212,7 +220,7 @@ def table(cases, results):
 
 
 def reason_of(outcome, detail):
-    if outcome not in ("refused", "random"):
+    if outcome not in ("refused", "undecidable", "closer"):
         return outcome
     return "not supported" if "uses operators" in detail else detail.splitlines()[0]
 
@@ -229,7 +237,7 @@ def main():
     for name, outcome, detail in judge_all(names, run, options.jobs, options.seconds):
         results[name] = outcome, detail
         if outcome != "passed":
-            print(f"{outcome:8}{name}: {' '.join(detail.split())[:400]}", flush=True)
+            print(f"{outcome:12}{name}: {' '.join(detail.split())[:400]}", flush=True)
     counts = Counter(outcome for outcome, _ in results.values())
     print(", ".join(f"{counts[outcome]} {outcome}" for outcome in OUTCOMES))
     if not options.pattern and not options.evaluate:
