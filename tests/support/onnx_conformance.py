@@ -24,9 +24,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import platformdirs
-from support import onnx_mismatches
 
 import tensormill as tm
+from support import onnx_mismatches
 from tensormill import relax
 from tensormill.base.errors import ExecutionError
 from tensormill.frontend.onnx import OnnxSource
