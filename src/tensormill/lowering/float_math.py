@@ -87,7 +87,15 @@ def erf(x: PrimExpr) -> PrimExpr:
 
 def tanh(x: PrimExpr) -> PrimExpr:
     fraction, exponent = _reduced(op.min(2 * op.abs(x), 20.0), _BIAS)
-    tail = 1 - 2 / op.fma(fraction, _power_of_two(exponent), 1.0)
+    return _tanh(x, 1 - 2 / op.fma(fraction, _power_of_two(exponent), 1.0))
+
+
+def tanh_by_exp(x: PrimExpr) -> PrimExpr:
+    """For a target that has its own exp."""
+    return _tanh(x, 1 - 2 / (op.exp(op.min(2 * op.abs(x), 20.0)) + 1))
+
+
+def _tanh(x: PrimExpr, tail: PrimExpr) -> PrimExpr:
     return op.select(op.abs(x) < 0.5, x * _polynomial(x * x, _TANH), op.copysign(tail, x))
 
 

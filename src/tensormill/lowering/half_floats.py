@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from tensormill import tir
-from tensormill.base.dtype import FLOAT16, FLOAT32, FLOAT64, DataType
+from tensormill.base.dtype import FLOAT16, FLOAT32, DataType
 from tensormill.base.errors import UnsupportedError
 from tensormill.ir import Node, walk
 from tensormill.ir.transform import Pass
 from tensormill.lowering import float_formats
 from tensormill.lowering.common import function_pass
+from tensormill.lowering.intrinsics import runs_wgsl
 from tensormill.target import Target
 from tensormill.tir import Call, PrimExpr, PrimFunc, builtin, op
 
@@ -38,6 +39,8 @@ def _lower_half_floats(func: PrimFunc) -> PrimFunc:
 
 
 def _converts_float16(target: Target | None) -> bool:
+    if target is not None and target.gpu:
+        return not runs_wgsl(target)  # whose conversions need not round to nearest
     if target is None or target.kind.name != "llvm":
         return False
     return target.architecture == "aarch64" or "f16c" in target.features
@@ -145,11 +148,13 @@ def _as_float32(value: PrimExpr) -> PrimExpr:
     """
     if value.dtype.bits < 32 or value.dtype.scalar is FLOAT32:
         return value.astype(FLOAT32)
-    if value.dtype.is_integer and value.dtype.bits == 64:
-        shortened = (value >> 11 | (value & 0x7FF != 0)) << 11
-        value = op.select(op.abs(value.astype(FLOAT64)) < 2.0**53, value, shortened)
-    double = value.astype(FLOAT64)
-    nearest = double.astype(FLOAT32)
-    back = tir.Cast(double.dtype, nearest)
-    truncated = op.reinterpret("uint32", nearest) - (op.abs(back) > op.abs(double)).astype("uint32")
-    return op.reinterpret(FLOAT32, truncated | (back != double).astype("uint32"))
+    nearest = value.astype(FLOAT32)
+    if value.dtype.is_integer:  # from 13 to 24 bits are kept, and float16 has 11
+        kept = value
+        for cut in range(11, value.dtype.bits - 13, 11):
+            shortened = (value >> cut | (value & (1 << cut) - 1 != 0)) << cut
+            kept = op.select(op.abs(nearest) < 2.0 ** (13 + cut), kept, shortened)
+        return kept.astype(FLOAT32)
+    back = tir.Cast(value.dtype, nearest)
+    truncated = op.reinterpret("uint32", nearest) - (op.abs(back) > op.abs(value)).astype("uint32")
+    return op.reinterpret(FLOAT32, truncated | (back != value).astype("uint32"))

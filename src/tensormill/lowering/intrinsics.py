@@ -1,14 +1,14 @@
 """Express what machines lack in terms of what they have.
 
 Afterwards there is no floor division, no float minimum or maximum, and no intrinsic that
-`_FLOAT32_MATH` or `_DEFINITIONS` writes in terms of others.
+`_approximations` or `_DEFINITIONS` writes in terms of others.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tensormill import tir
@@ -18,6 +18,8 @@ from tensormill.ir.transform import Pass
 from tensormill.lowering import float_math
 from tensormill.lowering.common import function_pass
 from tensormill.lowering.dot_products import expand_dot
+from tensormill.target import Target
+from tensormill.target.gpus import WGSL_KINDS
 from tensormill.tir import Call, PrimExpr, PrimFunc, builtin, op
 from tensormill.tir.arith.analyzer import is_index
 from tensormill.tir.scope import Scope, rewrite_in_scope
@@ -29,6 +31,11 @@ _FLOAT32_MATH = {
     builtin.SIGMOID: float_math.sigmoid,
     builtin.ERF: float_math.erf,
     builtin.TANH: float_math.tanh,
+}
+# WGSL and Metal have only a rough log and tanh, and no erf or log1p.
+_FLOAT32_MATH_OF_WGSL = {
+    **{each: _FLOAT32_MATH[each] for each in (builtin.LOG, builtin.LOG1P, builtin.ERF)},
+    builtin.TANH: float_math.tanh_by_exp,
 }
 _DEFINITIONS: dict[Op, Callable[..., PrimExpr]] = {
     builtin.EXP10: lambda _, x: op.power(10.0, x),
@@ -51,6 +58,18 @@ _DEFINITIONS: dict[Op, Callable[..., PrimExpr]] = {
 
 def LowerIntrin() -> Pass:
     return function_pass("LowerIntrin", _lower_intrinsics)
+
+
+def runs_wgsl(target: Target) -> bool:
+    return target.kind.name in (*WGSL_KINDS, "metal")
+
+
+def _approximations() -> Mapping[Op, Callable[[PrimExpr], PrimExpr]]:
+    """Those that are written out for the current target. A GPU has its own, which are quicker."""
+    target = Target.current()
+    if target is None or not target.gpu:
+        return _FLOAT32_MATH
+    return _FLOAT32_MATH_OF_WGSL if runs_wgsl(target) else {}
 
 
 def _lower_intrinsics(func: PrimFunc) -> PrimFunc:
@@ -85,9 +104,9 @@ def expand_floor_division(division: tir.FloorDiv | tir.FloorMod) -> PrimExpr:
 
 @rule
 def expand_call(call: Call) -> PrimExpr | None:
-    if call.op in _FLOAT32_MATH and call.dtype.scalar is FLOAT32:
+    if call.dtype.scalar is FLOAT32 and (approximate := _approximations().get(call.op)):
         (x,) = call.args
-        return _FLOAT32_MATH[call.op](_without_division(x) if call.op is builtin.ERF else x)
+        return approximate(_without_division(x) if call.op is builtin.ERF else x)
     if call.op.has_attr("holds"):
         return expand_dot(call)
     if call.op in _DEFINITIONS:

@@ -61,6 +61,7 @@ class ArithmeticWriter(FunctionWriter):
             return Code(f"(void*){int(number)}", Binding.PREFIX)
         if not dtype.is_float:
             return integer_literal(self.dialect, dtype, int(number))
+        self.dialect.type_of(dtype)  # it may have none
         rounded, bits = dtype.numpy.type(number), DataType(f"uint{dtype.bits}")
         if not math.isfinite(number):
             pattern = Code(f"{int(rounded.view(bits.numpy)):#x}u")
@@ -77,7 +78,9 @@ class ArithmeticWriter(FunctionWriter):
 
     def math(self, name: str, dtype: DataType, *args: Code, of: list[str] | None = None) -> Code:
         """Call the math library. `of` gives the parameters' types if they are not `dtype`."""
-        result, symbol = self.dialect.type_of(dtype), name + self.dialect.math_suffixes[dtype]
+        if name in self.dialect.operations:
+            return self.operation(name, dtype, *args)
+        result, symbol = self.dialect.type_of(dtype), self.dialect.math_name(name, dtype)
         if self.dialect.declares_math:
             symbol = self.module.external(symbol, result, of or [result] * len(args))
         return applied(symbol, *args)

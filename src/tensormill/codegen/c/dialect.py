@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import UnsupportedError
+from tensormill.codegen.c.helpers import OPERATIONS, Operation
 from tensormill.runtime.abi import ALIGNMENT
 
 
@@ -26,12 +27,16 @@ class Dialect:
     exported_qualifier: str
     no_alias: str
     array_qualifier: str
+    unroll_hint: str = ""
+    math_names: Mapping[str, str] = field(default_factory=dict)  # where they are not C's
+    # Its own helpers, by their kind or by that and the operands' width: "clz" or "clz64".
+    operations: Mapping[str, Operation] = field(default_factory=dict)
 
-    def derive(self, name: str, preamble: str = "", **changes: Any) -> Dialect:
+    def derive(self, name: str, preamble: str = "", **changes: Any) -> Self:
         """A dialect whose `preamble` follows this one's, and whose tables extend this one's."""
-        for field, value in changes.items():
+        for key, value in changes.items():
             if isinstance(value, Mapping):
-                changes[field] = {**getattr(self, field), **value}
+                changes[key] = {**getattr(self, key), **value}
         return replace(self, name=name, preamble=self.preamble + preamble, **changes)
 
     def type_of(self, dtype: DataType, in_memory: bool = False) -> str:
@@ -40,6 +45,13 @@ class Dialect:
         if name not in self.types:
             raise UnsupportedError(f"{self.name} has no type for {dtype}")
         return self.types[name]
+
+    def math_name(self, name: str, dtype: str) -> str:
+        return self.math_names.get(name, name) + self.math_suffixes[dtype]
+
+    def operation(self, kind: str, operand: DataType) -> Operation:
+        own = self.operations
+        return own.get(f"{kind}{operand.bits}") or own.get(kind) or OPERATIONS[kind]
 
 
 # The words of C++ are here too, for the dialects that derive from it.

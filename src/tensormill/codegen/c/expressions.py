@@ -20,6 +20,8 @@ Lanes = list[Code]
 
 
 class ExpressionWriter(ArithmeticWriter):
+    offset_types: tuple[DataType, ...] = (INT64,)  # those that can hold every term of an offset
+
     def __init__(self, module: ModuleWriter, callees: Iterable[str]) -> None:
         super().__init__(module, callees)
         self.variables: dict[tir.Var, Lanes] = {}
@@ -117,8 +119,11 @@ class ExpressionWriter(ArithmeticWriter):
                 self._computed = before
                 return result
             case tir.Call():
-                return intrinsics.emit(self, expr)
+                return self._call(expr)
         raise UnsupportedError(f"the {self.dialect.name} back end cannot emit {expr}")
+
+    def _call(self, call: tir.Call) -> Lanes:
+        return intrinsics.emit(self, call)
 
     def _ramp(self, ramp: tir.Ramp) -> Lanes:
         dtype = ramp.dtype.scalar
@@ -144,7 +149,7 @@ class ExpressionWriter(ArithmeticWriter):
         outer = self.variables.pop(var, None), self.arrays.pop(var, None)
         if var in self.element_types:
             element = self.element_types[var]
-            pointer = f"{self.dialect.type_of(element, in_memory=True)}*"
+            pointer = self.pointer_type(var, element)
             self.name_array(
                 var, self.define(var.name, pointer, converted(pointer, value[0])), element
             )
@@ -165,24 +170,31 @@ class ExpressionWriter(ArithmeticWriter):
         self.arrays[var] = name, element.scalar
         self.variables[var] = [converted(self.dialect.type_of(HANDLE), name)]
 
+    def pointer_type(self, data: tir.Var, element: DataType) -> str:
+        return f"{self.dialect.type_of(element, in_memory=True)}*"
+
+    def array(self, buffer: tir.Buffer) -> Code:
+        """The address of the first element."""
+        base, element = self.arrays.get(buffer.data) or (self.value(buffer.data), None)
+        if element is buffer.dtype:
+            return base
+        return converted(self.pointer_type(buffer.data, buffer.dtype), base)
+
     def elements(self, access: tir.BufferLoad | tir.BufferStore) -> Lanes:
         """The place in memory of each lane."""
         if len(access.indices) != 1:
             raise UnsupportedError("tir.FlattenBuffer must run first", at=access.span)
-        (index,), buffer = access.indices, access.buffer
-        base, element = self.arrays.get(buffer.data) or (self.value(buffer.data), None)
-        if element is not buffer.dtype:
-            base = converted(f"{self.dialect.type_of(buffer.dtype, in_memory=True)}*", base)
-        offsets = self.lanes(index) if index.dtype.lanes > 1 else [self._offset(index)]
+        (index,), base = access.indices, self.array(access.buffer)
+        offsets = self.lanes(index) if index.dtype.lanes > 1 else [self.offset(index)]
         return [Code(f"{base.within(Binding.POSTFIX)}[{at}]", Binding.POSTFIX) for at in offsets]
 
-    def _offset(self, index: PrimExpr) -> Code:
+    def offset(self, index: PrimExpr) -> Code:
         """An offset that is used lies inside its buffer, so its terms need no wrapping."""
-        is_own = self._uses[index] <= 1 and index.dtype is INT64
+        is_own = self._uses[index] <= 1 and index.dtype in self.offset_types
         if not (is_own and isinstance(index, tir.Add | tir.Sub | tir.Mul)):
             return self.value(index)
-        a, b = self._offset(index.a), self._offset(index.b)
-        code = self.binary(type(index), INT64, a, b, is_offset=True)
+        a, b = self.offset(index.a), self.offset(index.b)
+        code = self.binary(type(index), index.dtype, a, b, is_offset=True)
         assert code is not None
         return code
 

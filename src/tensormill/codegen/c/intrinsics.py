@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tensormill.base.dtype import HANDLE, INT32, INT64
@@ -25,13 +25,15 @@ EXTERN_CALLS = (builtin.CALL_EXTERN, builtin.CALL_PURE_EXTERN)
 OWN_CALLS = (builtin.CALL_KERNEL, builtin.CALL_NESTED)
 WRITING = frozenset({*EXTERN_CALLS, *OWN_CALLS, builtin.STRUCT_SET, builtin.COPY_BYTES})
 
-_EMITTERS: dict[Op, Emitter] = {}
+EMITTERS: dict[Op, Emitter] = {}
 _FULL_WIDTH = (Field.KIND, Field.INTEGER, Field.POINTER, Field.DATA, Field.EXTENT, Field.STRIDE)
 _BITWISE = {builtin.BITWISE_AND: "&", builtin.BITWISE_OR: "|", builtin.BITWISE_XOR: "^"}
 
 
-def emit(writer: ExpressionWriter, call: Call) -> list[Code]:
-    emitter = _math if call.op.get_attr("libm") else _EMITTERS.get(call.op)
+def emit(
+    writer: ExpressionWriter, call: Call, table: Mapping[Op, Emitter] = EMITTERS
+) -> list[Code]:
+    emitter = _math if call.op.get_attr("libm") else table.get(call.op)
     if emitter is None:
         raise UnsupportedError(f"the {writer.dialect.name} back end cannot emit {call.op.name}")
     result = emitter(writer, call, *call.args)
@@ -44,9 +46,9 @@ def function_symbol(name: str) -> str:
     return f"tm_function_{mangled(name)}"
 
 
-def _emits(*intrinsics: Op) -> Callable[[Emitter], Emitter]:
+def emits(*intrinsics: Op, table: dict[Op, Emitter] = EMITTERS) -> Callable[[Emitter], Emitter]:
     def register(emitter: Emitter) -> Emitter:
-        _EMITTERS.update(dict.fromkeys(intrinsics, emitter))
+        table.update(dict.fromkeys(intrinsics, emitter))
         return emitter
 
     return register
@@ -57,20 +59,20 @@ def _math(w: ExpressionWriter, call: Call, *args: Any) -> list[Code]:
     return [w.math(name, call.dtype.scalar, *lane, of=types) for lane in w.columns(args)]
 
 
-@_emits(builtin.FMA)
+@emits(builtin.FMA)
 def _multiply_add(w: ExpressionWriter, call: Call, *args: Any) -> list[Code]:
     if w.module.has_fma:
         return [w.math("fma", call.dtype.scalar, *lane) for lane in w.columns(args)]
     return [infix(infix(a, "*", b), "+", c) for a, b, c in w.columns(args)]
 
 
-@_emits(*_BITWISE)
+@emits(*_BITWISE)
 def _bitwise(w: ExpressionWriter, call: Call, *args: Any) -> list[Code]:
     dtype, symbol = call.dtype.scalar, _BITWISE[call.op]
     return [infix(w.typed(dtype, a, b), symbol, b) for a, b in w.columns(args)]
 
 
-@_emits(builtin.SHIFT_LEFT, builtin.SHIFT_RIGHT, builtin.POPCOUNT, builtin.CLZ)
+@emits(builtin.SHIFT_LEFT, builtin.SHIFT_RIGHT, builtin.POPCOUNT, builtin.CLZ)
 def _bit_operation(w: ExpressionWriter, call: Call, *args: Any) -> list[Code]:
     dtype = args[0].dtype.scalar
     name = {
@@ -82,7 +84,7 @@ def _bit_operation(w: ExpressionWriter, call: Call, *args: Any) -> list[Code]:
     return [w.operation(name, dtype, *lane, result=call.dtype.scalar) for lane in w.columns(args)]
 
 
-@_emits(builtin.REINTERPRET)
+@emits(builtin.REINTERPRET)
 def _reinterpret(w: ExpressionWriter, call: Call, value: Any) -> list[Code]:
     source, dtype, codes = value.dtype, call.dtype, w.lanes(value)
     if source.is_bool or dtype.is_bool or source.lanes != dtype.lanes:
@@ -93,10 +95,12 @@ def _reinterpret(w: ExpressionWriter, call: Call, value: Any) -> list[Code]:
         )
         codes = [Code(f"{both}.to[{lane}]", Binding.POSTFIX) for lane in range(dtype.lanes)]
         return [infix(code, "!=", Code("0")) if dtype.is_bool else code for code in codes]
+    if w.dialect.type_of(source) == w.dialect.type_of(dtype):
+        return codes
     return [w.operation("reinterpret", source.scalar, code, result=dtype.scalar) for code in codes]
 
 
-@_emits(builtin.IF_THEN_ELSE)
+@emits(builtin.IF_THEN_ELSE)
 def _if_then_else(w: ExpressionWriter, call: Call, condition: Any, *sides: Any) -> list[Code]:
     dtype, holds = call.dtype.scalar, w.value(condition)
     # These are chosen first, so that no name inside a branch hides them.
@@ -116,7 +120,7 @@ def _if_then_else(w: ExpressionWriter, call: Call, condition: Any, *sides: Any) 
     return results
 
 
-@_emits(builtin.CHECKED)
+@emits(builtin.CHECKED)
 def _checked(
     w: ExpressionWriter, call: Call, value: Any, condition: Any, message: Any, *shown: Any
 ) -> list[Code]:
@@ -124,22 +128,22 @@ def _checked(
     return w.lanes(value)
 
 
-@_emits(builtin.PREFETCH)
+@emits(builtin.PREFETCH)
 def _prefetch(w: ExpressionWriter, call: Call, load: Any) -> None:
     """It is only a hint, and C may not even compute an address outside an array."""
 
 
-@_emits(builtin.ADDRESS_OF)
+@emits(builtin.ADDRESS_OF)
 def _address_of(w: ExpressionWriter, call: Call, load: Any) -> Code:
     return Code(f"(void*)&{w.elements(load)[0]}", Binding.PREFIX)
 
 
-@_emits(builtin.BYTE_OFFSET)
+@emits(builtin.BYTE_OFFSET)
 def _byte_offset(w: ExpressionWriter, call: Call, address: Any, offset: Any) -> Code:
     return converted("void*", infix(converted("char*", w.value(address)), "+", w.value(offset)))
 
 
-@_emits(builtin.IS_NULL)
+@emits(builtin.IS_NULL)
 def _is_null(w: ExpressionWriter, call: Call, address: Any) -> Code:
     return negated(w.value(address))
 
@@ -160,7 +164,7 @@ def _member(struct: Code, index: Code, field: Field) -> tuple[Code, str]:
     return Code(text, Binding.POSTFIX), held
 
 
-@_emits(builtin.STRUCT_GET)
+@emits(builtin.STRUCT_GET)
 def _struct_get(w: ExpressionWriter, call: Call, struct: Any, index: Any, field: Any) -> Code:
     member, held = _member(w.value(struct), w.value(index), Field(field.value))
     wanted = w.dialect.type_of(call.dtype)
@@ -168,7 +172,7 @@ def _struct_get(w: ExpressionWriter, call: Call, struct: Any, index: Any, field:
     return w.read(call.dtype, member if is_exact else converted(wanted, member))
 
 
-@_emits(builtin.STRUCT_SET)
+@emits(builtin.STRUCT_SET)
 def _struct_set(
     w: ExpressionWriter, call: Call, struct: Any, index: Any, field: Any, value: Any
 ) -> None:
@@ -177,14 +181,14 @@ def _struct_set(
     w.do(f"{member} = {code if w.dialect.type_of(value.dtype) == held else converted(held, code)};")
 
 
-@_emits(builtin.STACK_ALLOCA)
+@emits(builtin.STACK_ALLOCA)
 def _stack_alloca(w: ExpressionWriter, call: Call, byte_count: Any) -> Code:
     name = f"tm_frame_{len(w.prologue)}"
     w.prologue.append(f"int64_t {name}[{max(-(-byte_count.value // 8), 1)}];")
     return converted("void*", Code(name))
 
 
-@_emits(*EXTERN_CALLS)
+@emits(*EXTERN_CALLS)
 def _call_extern(w: ExpressionWriter, call: Call, *_: Any) -> Code | None:
     name, args, fixed = extern_call(call)
     if any(part.dtype.lanes > 1 for part in (call, *args)):
@@ -202,7 +206,7 @@ def _call_extern(w: ExpressionWriter, call: Call, *_: Any) -> Code | None:
     return None
 
 
-@_emits(*OWN_CALLS)
+@emits(*OWN_CALLS)
 def _call_kernel(w: ExpressionWriter, call: Call, symbol: Any, place: Any, *args: Any) -> None:
     name, values = symbol.value, [code for arg in args for code in w.lanes(arg)]
     if name in w.module.functions:
@@ -225,17 +229,17 @@ def _call_kernel(w: ExpressionWriter, call: Call, symbol: Any, place: Any, *args
         w.do(f"if ({status}) return 1;")
 
 
-@_emits(builtin.RET)
+@emits(builtin.RET)
 def _return(w: ExpressionWriter, call: Call, *_: Any) -> None:
     w.do("return 0;")
 
 
-@_emits(builtin.COPY_BYTES)
+@emits(builtin.COPY_BYTES)
 def _copy_bytes(w: ExpressionWriter, call: Call, *args: Any) -> None:
     w.do(f"{applied(w.module.support('tensormill_copy'), *map(w.value, args))};")
 
 
-@_emits(builtin.ALLOCATE_OUTPUT, builtin.RESERVE_ARENA, builtin.RESERVE_SCRATCH)
+@emits(builtin.ALLOCATE_OUTPUT, builtin.RESERVE_ARENA, builtin.RESERVE_SCRATCH)
 def _allocate(w: ExpressionWriter, call: Call, byte_count: Any) -> Code:
     size = w.pinned(INT64, w.value(byte_count))
     if call.op is builtin.ALLOCATE_OUTPUT:
@@ -248,11 +252,11 @@ def _allocate(w: ExpressionWriter, call: Call, byte_count: Any) -> Code:
     return memory
 
 
-@_emits(builtin.CONSTANTS)
+@emits(builtin.CONSTANTS)
 def _constants(w: ExpressionWriter, call: Call) -> Code:
     return Code("context->constants", Binding.POSTFIX)
 
 
-@_emits(builtin.WORKER_COUNT, builtin.WORKER_ID)
+@emits(builtin.WORKER_COUNT, builtin.WORKER_ID)
 def _only_worker(w: ExpressionWriter, call: Call) -> Code:
     return w.constant(call.dtype, int(call.op is builtin.WORKER_COUNT))

@@ -51,7 +51,7 @@ class Names:
 
     def fresh(self, hint: str) -> str:
         stem = readable(hint) or "v"
-        if stem[0].isdigit() or re.fullmatch(_OURS, f"{stem}_"):
+        if not is_free(f"{stem}_1", self._dialect):  # no number would help
             stem = f"v_{stem}"
         for number in itertools.count(self._next_number.get(stem, 0)):
             name = f"{stem}_{number}" if number else stem

@@ -74,7 +74,7 @@ class ModuleWriter:
         self.prototypes: list[str] = []
         self.definitions: list[str] = []
         self._externals: dict[str, str] = {}
-        self._helpers: dict[str, str] = {}
+        self.helpers: dict[str, str] = {}  # each comes after those that it uses
 
     def external(self, symbol: str, result: str, parameters: Sequence[str]) -> str:
         """Declare a function that lies outside, and give the identifier to call it by."""
@@ -92,24 +92,27 @@ class ModuleWriter:
         return name
 
     def support(self, name: str) -> str:
-        if name not in self._helpers:
+        if name not in self.helpers:
             text = helpers.SUPPORT[name]
             for callee in re.findall(r"(\w+)\(", text):
                 if callee in helpers.LIBC:
                     self._externals[callee] = helpers.LIBC[callee]
                 elif callee in helpers.SUPPORT and callee != name:
                     self.support(callee)
-            self._helpers[name] = f"{self.dialect.helper_qualifier} {text}"
+            self.helpers[name] = f"{self.dialect.helper_qualifier} {text}"
         return name
 
     def operation(self, kind: str, operand: DataType, result: DataType) -> str:
         """Define one of `helpers.OPERATIONS` for these dtypes, and give its identifier."""
         name = f"tm_{kind}_{operand}" + (f"_to_{result}" if result is not operand else "")
-        if name not in self._helpers:
-            type_of, (parameters, body) = self.dialect.type_of, helpers.OPERATIONS[kind]
+        if name not in self.helpers:
+            type_of, (parameters, body) = (
+                self.dialect.type_of,
+                self.dialect.operation(kind, operand),
+            )
             least, greatest = (integer_literal(self.dialect, result, n) for n in result.limits)
             text = f"{self.dialect.helper_qualifier} $R {name}({parameters}) {{\n  {body}\n}}"
-            self._helpers[name] = Template(text).substitute(
+            self.helpers[name] = Template(text).substitute(
                 T=type_of(operand), R=type_of(result), U=type_of(DataType(f"uint{operand.bits}")),
                 W=type_of(DataType(f"uint{max(operand.bits, 32)}")), bits=operand.bits,
                 least=least, greatest=greatest,
@@ -122,7 +125,7 @@ class ModuleWriter:
             self.imported,
             helpers.structures(),
             "\n".join(self._externals.values()),
-            *self._helpers.values(),
+            *self.helpers.values(),
             "\n".join(self.prototypes),
             *self.definitions,
         ]
