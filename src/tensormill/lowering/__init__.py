@@ -1,7 +1,9 @@
 """From TensorIR with blocks to flat code that a back end only has to translate."""
 
+from collections.abc import Callable
+
 from tensormill.base.aliases import lazy_names
-from tensormill.ir.transform import PassContext, Sequential
+from tensormill.ir.transform import Pass, PassContext, Sequential
 from tensormill.lowering.bound_checks import InstrumentBoundCheckers
 from tensormill.lowering.branches import HoistIfThenElse, LoopPartition
 from tensormill.lowering.canonical_loops import CanonicalizeLoop
@@ -18,6 +20,10 @@ from tensormill.lowering.cleanup import (
 from tensormill.lowering.compact_buffers import CompactBufferAllocation
 from tensormill.lowering.custom_datatypes import LowerCustomDatatypes
 from tensormill.lowering.flatten_buffers import FlattenBuffer
+from tensormill.lowering.gpu.canonical_threads import CanonicalizeThreads
+from tensormill.lowering.gpu.split_host_device import SplitHostDevice
+from tensormill.lowering.gpu.unify_threads import UnifyThreadBinding
+from tensormill.lowering.gpu.verify_memory import VerifyMemory
 from tensormill.lowering.half_floats import LowerHalfFloats
 from tensormill.lowering.imports import LiftImports
 from tensormill.lowering.intrinsics import LowerIntrin
@@ -36,18 +42,29 @@ from tensormill.lowering.transpose_tiles import TransposeTiles
 from tensormill.lowering.unroll import UnrollLoop
 from tensormill.lowering.user_passes import AddedPasses, PrimFuncPass, prim_func_pass
 from tensormill.lowering.vectorize import UnpackVectorBuffers, VectorizeLoop
+from tensormill.target import Target
 
 
 def default_lowering() -> Sequential:
     """Every lowering pass that the current context's options ask for, in order."""
     is_set = PassContext.current().config.get
+    target = Target.current()
+    is_gpu = target is not None and target.gpu is not None
+
+    def for_a_gpu(*makers: Callable[[], Pass]) -> list[Pass]:
+        return [make() for make in makers] if is_gpu else []
+
+    def for_a_cpu(*makers: Callable[[], Pass]) -> list[Pass]:
+        return [] if is_gpu else [make() for make in makers]
+
     passes = [
         AddedPasses(0),
         LiftImports(),
         *([SkipAssert()] if is_set("tir.disable_assert") else []),
         UnpackVectorBuffers(),
         CheckScratchSizes(),
-        CanonicalizeLoop(),
+        *for_a_gpu(VerifyMemory, CanonicalizeThreads),
+        *for_a_cpu(CanonicalizeLoop),
         *([InstrumentBoundCheckers()] if is_set("tir.instrument_bound_checkers") else []),
         LowerMatchBuffer(),
         LowerInitBlock(),
@@ -55,18 +72,20 @@ def default_lowering() -> Sequential:
         PlanAndUpdateBufferAllocationLocation(),
         ConvertBlocksToOpaque(),
         ClampTails(),
+        *for_a_gpu(UnifyThreadBinding),
         CompactBufferAllocation(),
         LowerOpaqueBlock(),
         FlattenBuffer(),
-        PeelTails(),
+        *for_a_cpu(PeelTails),
         Simplify(),
         AddedPasses(1),
-        InjectPrefetch(),
+        *for_a_cpu(InjectPrefetch),
         VectorizeLoop(not is_set("tir.disable_vectorize")),
-        TransposeTiles(),
+        *for_a_cpu(TransposeTiles),
         *([] if is_set("tir.disable_storage_rewrite") else [StorageRewrite()]),
         AddedPasses(2),
         AddedPasses(3),
+        *for_a_gpu(SplitHostDevice),
         PlanScratch(),
         MakePackedAPI(),
         LowerCustomDatatypes(),

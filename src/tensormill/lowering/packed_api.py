@@ -15,6 +15,7 @@ from tensormill.ir import IRModule, Node, rewrite, rule, walk
 from tensormill.ir.transform import Pass
 from tensormill.lowering.calls import HAS_RESULT, lower_calls, with_result
 from tensormill.lowering.effects import callee_name, callees, written_params
+from tensormill.lowering.gpu.device_function import is_device_function
 from tensormill.lowering.structures import check_fit, get, is_kind, put, quoted, read_argument
 from tensormill.lowering.tensor_arguments import TensorArgument
 from tensormill.runtime.abi import Kind
@@ -45,7 +46,7 @@ def MakePackedAPI() -> Pass:
 
 
 def _make_packed_api(mod: IRModule) -> IRModule:
-    given = mod.functions_of(PrimFunc)
+    given = {n: f for n, f in mod.functions_of(PrimFunc).items() if not is_device_function(f)}
     if any(func.attrs.get(_CONVENTION) == _PACKED for func in given.values()):
         return mod
     private = {name for name, func in given.items() if "global_symbol" not in func.attrs}

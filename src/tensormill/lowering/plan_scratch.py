@@ -17,6 +17,7 @@ from tensormill.base.dtype import HANDLE, INT64
 from tensormill.ir import Node, walk
 from tensormill.ir.transform import Pass
 from tensormill.lowering.common import function_pass
+from tensormill.lowering.gpu.device_function import is_device_function
 from tensormill.runtime.abi import ALIGNMENT
 from tensormill.tir import (
     Allocate,
@@ -51,7 +52,7 @@ def PlanScratch() -> Pass:
 
 
 def _plan_scratch(func: PrimFunc) -> PrimFunc:
-    if not any(walk_statements(func.body, Allocate)):
+    if is_device_function(func) or not any(walk_statements(func.body, Allocate)):
         return func
     scratch = Var("scratch", HANDLE)
     known_at_entry = {*func.params, *func.shape_vars}

@@ -94,7 +94,7 @@ class Prover:
     def _natural_interval(self, atom: Atom) -> Interval:
         if isinstance(atom, Leaf):
             match atom.expr:
-                case SizeVar() | Call(op=builtin.BROADCAST_EXTENT):
+                case SizeVar() | Call(op=builtin.BROADCAST_EXTENT | builtin.THREAD_INDEX):
                     return 0, math.inf
             return _EVERYTHING
         assert isinstance(atom, Compound)

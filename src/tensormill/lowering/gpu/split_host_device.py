@@ -1,0 +1,202 @@
+"""Make a function of the device out of each kernel, and leave a launch in its place.
+
+    for b in T.thread_binding(n, "blockIdx.x"):     ->     T.launch("f_kernel", n, 1, 1, A.data, 4 * n)
+        A[b] = 0
+
+`device_function` gives the form of both sides.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+from tensormill.base.dtype import HANDLE, INT32, INT64, DataType
+from tensormill.base.errors import UnsupportedError
+from tensormill.ir import IRModule, rewrite, rule, substitute, walk
+from tensormill.ir.transform import Pass
+from tensormill.lowering.common import bind_all
+from tensormill.lowering.gpu.device_function import CHECKS, THREADS, is_device_function
+from tensormill.lowering.gpu.threads import (
+    BLOCK_AXES,
+    THREAD_AXES,
+    map_kernels,
+    open_nest,
+    thread_index,
+)
+from tensormill.lowering.gpu.verify_memory import require_bound
+from tensormill.runtime.abi import SHOWN_VALUES
+from tensormill.tir import Buffer, PrimExpr, Var, builtin, op
+from tensormill.tir.arith import Analyzer
+from tensormill.tir.definitions import defined_in
+from tensormill.tir.expr import SizeVar
+from tensormill.tir.layout import reach_of
+from tensormill.tir.scope import Scope
+from tensormill.tir.stmt import (
+    Allocate,
+    AssertStmt,
+    BufferStore,
+    DeclBuffer,
+    Evaluate,
+    For,
+    PrimFunc,
+    Stmt,
+    sequence,
+    walk_statements,
+)
+
+_MOST_BLOCKS = dict(zip(BLOCK_AXES, (2**31 - 1, 2**16 - 1, 2**16 - 1)))
+
+
+def SplitHostDevice() -> Pass:
+    return Pass("tir.SplitHostDevice", _split_module)
+
+
+def _split_module(mod: IRModule) -> IRModule:
+    mod = mod.clone()
+    for name, func in mod.functions_of(PrimFunc).items():
+        if not is_device_function(func):
+            mod[name] = _split_function(name, func, mod)
+    return mod
+
+
+def _split_function(name: str, func: PrimFunc, mod: IRModule) -> PrimFunc:
+    require_bound(name, func.body, Scope(func))
+    storage = {b.data: b for b in func.buffers}
+    for each in walk_statements(func.body, Allocate):
+        storage[each.buffer_var] = Buffer(each.buffer_var, each.dtype, each.extents)
+
+    def split(kernel: For, scope: Scope) -> Stmt:
+        names = (f"{name}_kernel{f'_{n}' if n else ''}" for n in itertools.count())
+        symbol = next(each for each in names if each not in mod)
+        nest, body = open_nest(kernel)
+        mod[symbol], arguments = _device_function(nest, body, storage)
+        blocks = [op.int64(nest[axis].extent if axis in nest else 1) for axis in BLOCK_AXES]
+        launch = op.call(INT32, builtin.LAUNCH, symbol, *blocks, *arguments)
+        return sequence([*_check_grid(name, nest, scope.analyzer), Evaluate(launch)])
+
+    return map_kernels(func, split)
+
+
+def _check_grid(name: str, nest: Mapping[str, For], analyzer: Analyzer) -> list[Stmt]:
+    checks: list[Stmt] = []
+    for axis, most in _MOST_BLOCKS.items():
+        count = op.int64(nest[axis].extent if axis in nest else 1)
+        message = (
+            f"{op.literal(repr(name))} needs {{0}} blocks along {axis}, "
+            f"but a launch has at most {most}"
+        )
+        if op.is_const(count <= most, 0):
+            raise UnsupportedError(message.format(op.const_int(count)), at=nest[axis].span)
+        if not analyzer.can_prove(count <= most):
+            checks.append(AssertStmt(count <= most, message, shown=(count,)))
+    return checks
+
+
+def _device_function(
+    nest: Mapping[str, For], body: Stmt, storage: Mapping[Var, Buffer]
+) -> tuple[PrimFunc, list[PrimExpr]]:
+    """The function, and what the host gives for its parameters."""
+    indices = {
+        o.loop_var: op.cast(thread_index(axis), o.loop_var.dtype) for axis, o in nest.items()
+    }
+    body = bind_all(indices, _with_shared_memory_first(body))
+    own = defined_in(body)
+    body, tensors = _with_tensor_params(body, own, storage)
+    arguments = [value for passed in tensors.values() for value in passed]
+    body, rows, checks = _with_check_rows(body)
+    own |= {var for buffer in (*rows, *tensors) for var in walk(buffer, Var)}
+    scalars = {var: _scalar_param(var) for var in walk(body, Var) if var not in own}
+    body = substitute(body, {var: op.cast(param, var.dtype) for var, param in scalars.items()})
+    arguments += [op.cast(var, param.dtype) for var, param in scalars.items()]
+    threads = [op.const_int(nest[axis].extent) if axis in nest else 1 for axis in THREAD_AXES]
+    attrs = {THREADS: tuple(threads), **({CHECKS: checks} if checks else {})}
+    params: Any = (*rows, *tensors, *scalars.values())
+    span = next(iter(nest.values())).span
+    return PrimFunc(params, body, attrs=attrs, span=span), arguments
+
+
+def _with_shared_memory_first(body: Stmt) -> Stmt:
+    """There is one copy for the whole launch, however often its loop is unrolled."""
+    shared: dict[Var, Allocate] = {}
+
+    @rule
+    def lift(stmt: Allocate) -> Stmt | None:
+        if stmt.storage_scope != "shared":
+            return None
+        shared[stmt.buffer_var] = stmt
+        return stmt.body
+
+    body = rewrite(body, [lift])
+    for stmt in shared.values():
+        body = stmt.replace(body=body, condition=op.const(True))
+    return body
+
+
+def _with_tensor_params(
+    body: Stmt, own: set[Var], storage: Mapping[Var, Buffer]
+) -> tuple[Stmt, dict[Buffer, tuple[PrimExpr, PrimExpr]]]:
+    """One buffer for each address and dtype from outside; and its address and count of bytes."""
+
+    @rule
+    def undeclare(stmt: DeclBuffer) -> Stmt | None:
+        return None if stmt.buffer.data in own else stmt.body
+
+    body = rewrite(body, [undeclare])
+    views: dict[tuple[Var, DataType], list[Buffer]] = {}
+    for buffer in walk(body, Buffer):
+        if buffer.data not in own:
+            views.setdefault((buffer.data, buffer.dtype), []).append(buffer)
+    named = {data for data, _ in views}
+    for var in walk(body, Var):
+        if var in storage and var not in own and var not in named:  # only its address is used
+            views[var, storage[var].dtype] = [storage[var]]
+    tensors, renamed = {}, dict[Any, Any]()
+    for (data, dtype), buffers in views.items():
+        whole = storage.get(data)
+        if whole is None:
+            size = op.max(0, max_of(buffers))
+        else:
+            size = op.max(0, reach_of(whole)) * whole.dtype.itemsize // dtype.itemsize
+        size, name = Analyzer().simplify(size), buffers[0].name
+        length = size if op.const_int(size) is not None else SizeVar(f"{name}_size", INT64)
+        param = Buffer(Var(data.name, HANDLE), dtype, (length,), name)
+        tensors[param] = (data, size * dtype.itemsize)
+        renamed |= {data: renamed.get(data, param.data), **dict.fromkeys(buffers, param)}
+    return substitute(body, renamed), tensors
+
+
+def max_of(buffers: list[Buffer]) -> PrimExpr:
+    size = reach_of(buffers[0])
+    for buffer in buffers[1:]:
+        size = op.max(size, reach_of(buffer))
+    return size
+
+
+def _with_check_rows(body: Stmt) -> tuple[Stmt, list[Buffer], tuple[tuple[str, str], ...]]:
+    failures = dict.fromkeys(walk_statements(body, AssertStmt))
+    if not failures:
+        return body, [], ()
+    width = 1 + SHOWN_VALUES
+    rows = op.decl_buffer((len(failures) * width,), INT64, "checks")
+    records = {
+        failure: sequence(
+            BufferStore(rows, op.int64(value), (op.const(row * width + column),))
+            for column, value in enumerate((1, *failure.shown))
+        )
+        for row, failure in enumerate(failures)
+    }
+    checks = tuple((failure.message, str(failure.span or "")) for failure in failures)
+    return substitute(body, records), [rows], checks
+
+
+def _scalar_param(var: Var) -> Var:
+    dtype = var.dtype
+    if dtype is HANDLE or dtype.lanes > 1 or dtype.is_custom:
+        raise UnsupportedError(
+            f"a kernel takes tensors and numbers, and {var.name!r} is a {dtype}", at=var.span
+        )
+    if dtype.bits >= 32:
+        return var.replace()
+    return Var(var.name, "float32" if dtype.is_float else INT32)
