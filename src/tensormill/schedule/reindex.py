@@ -75,7 +75,19 @@ def transform_block_layout(
     sources = inverse.map_indices([axis.var for axis in new_axes])
     values = {axis.var: op.cast(index, axis.var.dtype) for axis, index in zip(old_axes, sources)}
     changed = substitute(block.block.replace(iter_vars=()), values).replace(iter_vars=new_axes)
-    return tree.edit({tree.own_nest(block): loop_nest(changed)})
+    return tree.edit({tree.own_nest(block): loop_nest(_without_idle_axes(changed))})
+
+
+def _without_idle_axes(block: Block) -> Block:
+    """`block`, with each index simplified that then loses an axis, as `(g * 4 + i) // 4` does."""
+    analyzer = Analyzer()
+    for axis in block.iter_vars:
+        if not op.is_const(axis.dom.extent, 1):
+            analyzer.bind(axis.var, axis.dom)
+    axes = {axis.var for axis in block.iter_vars}
+    indices = (index for load in distinct_loads(block) for index in load.indices)
+    idle = (i for i in indices if axes.intersection(walk(i, Var)) - analyzer.poly(i).variables)
+    return substitute(block, {i: analyzer.simplify(i) for i in idle if analyzer.is_pure(i)})
 
 
 def _volume(axes: Sequence[IterVar], of_reductions: bool) -> Poly:

@@ -270,6 +270,19 @@ def match_contraction(stage: Stage) -> Contraction | None:
     return Contraction(a, b, [axis for axis in others if stage.uses(b, axis)], m, n)
 
 
+def match_factors(stage: Stage) -> tuple[PrimExpr, PrimExpr] | None:
+    """The two values whose products it sums."""
+    reduction = match_reduction(stage.block) if stage.is_reduction else None
+    if reduction is None or reduction.combiner is not tir.Add:
+        return None
+    product = unconverted(reduction.source)
+    return (product.a, product.b) if isinstance(product, tir.Mul) else None
+
+
+def unconverted(value: PrimExpr) -> PrimExpr:
+    return unconverted(value.value) if isinstance(value, tir.Cast) else value
+
+
 @dataclass(frozen=True)
 class Depthwise:
     """A contraction that slides a window over an image, each channel by itself."""

@@ -1,0 +1,196 @@
+"""The rules for a few rows times a matrix, which take as long as it takes to read the matrix.
+
+Each element of the matrix is read once, as part of a vector, and neighbouring threads read
+neighbouring vectors. Whatever makes the operands, such as dequantisation, is computed in the sum.
+Several threads share the depth of each column; their totals meet in shared memory.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from tensormill.base.errors import InvalidValueError
+from tensormill.dlight.base import ScheduleRule
+from tensormill.dlight.gpu.product import (
+    Product,
+    inline_all_but,
+    match_product,
+    size,
+    sums_of_products,
+    usual_size,
+)
+from tensormill.dlight.gpu.sizes import WARP
+from tensormill.dlight.gpu.stages import schedule_stages
+from tensormill.dlight.inlining import loops_below, top_blocks
+from tensormill.dlight.product import epilogue_of
+from tensormill.schedule import BlockRV, Schedule
+from tensormill.target import Target
+from tensormill.target.gpus import Gpu
+from tensormill.tir import PrimFunc
+
+_MOST_ROWS = 8
+_THREADS = 128
+_VECTOR_BYTES, _MOST_LANES = 16, 8
+_BUSY_THREADS = 1 << 14
+
+
+class GEMV(ScheduleRule):
+    """For a number of rows that is known, and at most eight."""
+
+    def apply(self, func: PrimFunc, target: Target, tunable: bool) -> Schedule | None:
+        found = sums_of_products(func) if target.gpu is not None else None
+        if found is None or target.gpu is None:
+            return None
+        sch, sums = found
+        plans = []
+        for block in sums:
+            product = self._as_rows_times_matrix(match_product(sch, block))
+            shares = product and _shares(product, self._rows_at_once(product) or 1, target.gpu)
+            if product is None or shares is None:
+                return None
+            plans.append((block, product, shares))
+        inline_all_but(sch, [])
+        stores = [_with_epilogue(sch, block, product) for block, product, _ in plans]
+        others = [block for block in top_blocks(sch) if block not in [*sums, *stores]]
+        for store, (block, _, shares) in zip(stores, plans):
+            _share_out(sch, block, store, shares)
+        schedule_stages(sch, others, target)
+        return sch
+
+    def _rows_at_once(self, product: Product) -> int | None:
+        rows = size(product.rows)
+        return rows if rows is not None and rows <= _MOST_ROWS else None
+
+    def _as_rows_times_matrix(self, product: Product | None) -> Product | None:
+        if product is None or not product.columns:
+            return None
+        if usual_size(product.rows) > usual_size(product.columns):
+            turned = replace(
+                product, a=product.b, b=product.a, rows=product.columns, columns=product.rows
+            )
+            product = turned if self._rows_at_once(turned) else product
+        return product if self._rows_at_once(product) else None
+
+
+class LowBatchGEMV(GEMV):
+    """For an open number of rows that is expected to be small. It takes `bucket` at a time."""
+
+    def __init__(self, bucket: int = 4) -> None:
+        if not isinstance(bucket, int) or not 2 <= bucket <= 2 * _MOST_ROWS:
+            raise InvalidValueError(f"bucket must be from 2 to {2 * _MOST_ROWS}, not {bucket!r}")
+        self.bucket = bucket
+
+    def _rows_at_once(self, product: Product) -> int | None:
+        return self.bucket if size(product.rows) is None else None
+
+
+class _Shares(NamedTuple):
+    """How one block of threads divides its work."""
+
+    rows: int
+    is_along_depth: bool  # as the matrix lies
+    lanes: int
+    across: int  # threads, each with columns of its own
+    deep: int  # threads that share the depth of those columns
+
+    @property
+    def depth_lanes(self) -> int:
+        return self.lanes if self.is_along_depth else 1
+
+    @property
+    def column_lanes(self) -> int:
+        return 1 if self.is_along_depth else self.lanes
+
+
+def _shares(product: Product, rows: int, gpu: Gpu) -> _Shares | None:
+    """None if the GPU has no room for two threads that work together."""
+    matrix = product.b
+    is_along_depth = not product.lies_along(matrix, product.columns)
+    widest = min(_VECTOR_BYTES // matrix.source.dtype.itemsize, _MOST_LANES)
+    if matrix.source.dtype.is_integer:  # several weights may be packed in each
+        widest = _MOST_LANES
+    lanes = product.lanes(matrix, product.depth if is_along_depth else product.columns, widest)
+    columns, depth = usual_size(product.columns), usual_size(product.depth)
+    total_bytes = rows * product.stage.store.buffer.dtype.itemsize
+    lanes = min(lanes, _power_below(256 // total_bytes))
+    lanes = min(lanes, _power_below(depth // 2)) if is_along_depth else lanes
+    room = gpu.max_shared_bytes // (2 * total_bytes * (1 if is_along_depth else lanes))
+    threads = _power_below(min(_THREADS, gpu.max_threads, room))
+    if is_along_depth:
+        vectors, wanted = columns, max(WARP, _BUSY_THREADS // (columns * usual_size(product.batch)))
+        deep = min(threads, wanted, depth // lanes)
+    else:  # a run of 128 bytes is read at full speed, and short runs leave work for more blocks
+        vectors = -(-columns // lanes)
+        deep = min(threads // min(vectors, max(8, WARP // lanes)), depth // 4)
+    deep = max(_power_below(deep), 2)
+    across = min(threads // deep, vectors)
+    return _Shares(rows, is_along_depth, lanes, across, deep) if across else None
+
+
+def _power_below(limit: int) -> int:
+    return 1 << max(limit, 1).bit_length() - 1
+
+
+def _with_epilogue(sch: Schedule, block: BlockRV, product: Product) -> BlockRV:
+    """The block that stores the results, by the axes [batch, rows, columns] that there are."""
+    epilogue = epilogue_of(sch, block)
+    groups = filter(None, (product.batch, product.rows, product.columns, product.depth))
+    product.collapse(sch, block, *groups)
+    store = sch.reindex_cache_write(block, 0, "local", lambda *axes: axes[:-1])
+    if epilogue is not None:
+        sch.reverse_compute_inline(epilogue)
+    return store
+
+
+def _share_out(sch: Schedule, block: BlockRV, store: BlockRV, shares: _Shares) -> None:
+    *batch, n = sch.get_loops(store)
+    m = batch.pop() if shares.rows > 1 else sch.add_unit_loop(n)
+    row_tiles, rows = sch.split(m, [None, shares.rows])
+    column_tiles, columns = sch.split(n, [None, shares.across * shares.column_lanes])
+    sch.reorder(column_tiles, row_tiles, rows, columns)
+    in_lanes, in_threads = _partial_sums(sch, block, shares)
+    sch.compute_at(block, columns)
+    sch.compute_at(in_threads, row_tiles, preserve_unit_loops=True)
+
+    own = loops_below(sch, in_threads, row_tiles)
+    lanes = [own.pop()] if shares.depth_lanes > 1 else []
+    *own_rows, n, deep = own
+    across, column = sch.split(n, [None, shares.column_lanes])
+    threads = [across, deep] if shares.is_along_depth else [deep, across]
+    sch.reorder(*threads, *own_rows, column, *lanes)
+    sch.compute_at(in_lanes, threads[-1], preserve_unit_loops=True)
+    for loop in [*own_rows, column, *lanes]:
+        sch.unroll(loop)
+    if lanes:
+        sch.decompose_reduction(in_threads, lanes[0])
+
+    *own_rows, column, steps, lane = loops_below(sch, in_lanes, threads[-1])
+    *inner, vector = [*own_rows, *([column, lane] if shares.is_along_depth else [lane, column])]
+    sch.reorder(steps, *inner, vector)
+    for loop in inner:
+        sch.unroll(loop)
+    sch.vectorize(vector)
+    sch.decompose_reduction(in_lanes, steps)
+    sch.bind(sch.fuse(*threads), "threadIdx.x")
+
+    sch.decompose_reduction(block, sch.get_loops(block)[-1])
+    _, thread = sch.split(sch.fuse(rows, columns), [None, shares.across * shares.deep])
+    sch.bind(thread, "threadIdx.x")
+    sch.bind(sch.fuse(*batch, column_tiles, row_tiles), "blockIdx.x")
+
+
+def _partial_sums(sch: Schedule, block: BlockRV, shares: _Shares) -> tuple[BlockRV, BlockRV]:
+    """The block that sums in each lane of a thread, and that which shares each thread's total."""
+    _, place = sch.split(sch.get_loops(block)[-1], [None, shares.deep * shares.depth_lanes])
+    in_lanes = sch.rfactor(place, factor_axis=-1)
+    if shares.depth_lanes == 1:
+        in_threads = sch.cache_write(in_lanes, 0, "local")
+    else:
+        owner, _ = sch.split(sch.get_loops(block)[-1], [shares.deep, None])
+        in_threads = sch.rfactor(owner, factor_axis=-1)
+        sch.set_scope(in_lanes, 0, "local")
+    sch.set_scope(in_threads, 0, "shared")
+    # The totals of neighbouring columns then lie in different banks.
+    sch.storage_align(in_threads, 0, axis=-2, factor=2, offset=1)
+    return in_lanes, in_threads

@@ -1,0 +1,194 @@
+"""The rule for matrix products, and for convolutions, which it computes as such.
+
+A block of threads takes a tile of the result. Slice by slice of the depth it fetches both operands
+into shared memory, computing on the way whatever makes them: padding, conversion, dequantisation.
+Each thread keeps a small tile of sums in registers, and applies the epilogue as it stores them.
+What lies beyond the edge of an operand is fetched as zero, so the inner loop has no branch.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from tensormill.dlight.base import ScheduleRule
+from tensormill.dlight.gpu.matmul_tiles import ROW_PADDING, Shape, Tiles, choose_tiles
+from tensormill.dlight.gpu.product import (
+    Axes,
+    Factor,
+    Product,
+    inline_all_but,
+    match_product,
+    size,
+    sums_of_products,
+    usual_size,
+)
+from tensormill.dlight.gpu.stages import schedule_stages
+from tensormill.dlight.inlining import loops_below, top_blocks
+from tensormill.dlight.product import epilogue_of
+from tensormill.ir import walk
+from tensormill.schedule import BlockRV, LoopRV, Schedule
+from tensormill.schedule.structure import Stage, unconverted
+from tensormill.target import Target
+from tensormill.tir import BufferLoad, PrimFunc, Var, op
+
+_LANES = 4
+_THREADS_ABREAST = 4  # whose columns together span the 32 banks of shared memory
+
+
+class Matmul(ScheduleRule):
+    def apply(self, func: PrimFunc, target: Target, tunable: bool) -> Schedule | None:
+        found = sums_of_products(func) if target.gpu is not None else None
+        if found is None:
+            return None
+        sch, sums = found
+        plans = {block: plan for block in sums if (plan := _plan(sch, block, target))}
+        if not plans:
+            return None
+        matrices = [_as_matrices(sch, block, plan) for block, plan in plans.items()]
+        tiled = [block for each in matrices for block in each.blocks]
+        inline_all_but(sch, tiled)
+        others = [block for block in top_blocks(sch) if block not in tiled]
+        for each, plan in zip(matrices, plans.values()):
+            _tile(sch, each, plan)
+        schedule_stages(sch, others, target)
+        return sch
+
+
+@dataclass(frozen=True)
+class _Fetch:
+    is_along_depth: bool  # in the operand's memory
+    lanes: int
+
+
+@dataclass(frozen=True)
+class _Plan:
+    product: Product
+    tiles: Tiles
+    fetches: tuple[_Fetch, _Fetch]
+
+
+@dataclass(frozen=True)
+class _Matrices:
+    """The blocks of C[batch, m, n] += A[batch, k, m] * B[batch, k, n], padded to whole tiles."""
+
+    fetches: tuple[BlockRV, BlockRV]
+    sums: BlockRV
+    store: BlockRV
+
+    @property
+    def blocks(self) -> list[BlockRV]:
+        return [*self.fetches, self.sums, self.store]
+
+
+def _plan(sch: Schedule, block: BlockRV, target: Target) -> _Plan | None:
+    product = match_product(sch, block)
+    if product is None or not product.rows or target.gpu is None:
+        return None
+    for factor in (product.a, product.b):
+        uses = set(walk(factor.value, Var))
+        is_whole = all(axis.var in uses for axis in [*product.batch, *product.depth])
+        if not is_whole or not isinstance(unconverted(factor.value), BufferLoad):
+            return None
+    batch = math.prod(size([axis]) or 1 for axis in product.batch)
+    shape = Shape(batch, *map(usual_size, (product.rows, product.columns, product.depth)))
+    itemsize = max(product.stage.store.buffer.dtype.itemsize, 4)
+    tiles = choose_tiles(shape, itemsize, target.gpu, size(product.stage.axes) is not None)
+
+    def fetch(factor: Factor, own: Axes) -> _Fetch:
+        is_along_depth = not product.lies_along(factor, own)
+        axes = product.depth if is_along_depth else own
+        return _Fetch(is_along_depth, product.lanes(factor, axes, _LANES))
+
+    fetches = fetch(product.a, product.rows), fetch(product.b, product.columns)
+    return tiles and _Plan(product, tiles, fetches)
+
+
+def _as_matrices(sch: Schedule, block: BlockRV, plan: _Plan) -> _Matrices:
+    product, tiles = plan.product, plan.tiles
+    batch = [product.batch] if product.batch else []
+    product.collapse(sch, block, *batch, product.rows, product.columns, product.depth)
+    if tiles.parts > 1:
+        *spatial, depth = sch.get_loops(block)
+        part, _ = sch.split(depth, [tiles.parts, None])
+        sch.reorder(part, *spatial)
+        block = sch.rfactor(part, factor_axis=0)
+        sch.reorder(*spatial, part)
+        sch.transform_block_layout(block, lambda *axes: (axes[-2], *axes[:-2], axes[-1]))
+    epilogue = epilogue_of(sch, block) if tiles.parts == 1 else None
+    outer = sch.get(block).iter_vars[:-3]
+    store = sch.reindex_cache_write(block, 0, "local", lambda *axes: axes[:-1])
+    if epilogue is not None:
+        sch.reverse_compute_inline(epilogue)
+    staged = []
+    for own in (-3, -2):
+        stage = Stage(sch.get(block))
+        var = stage.block.iter_vars[own].var
+        at = next(at for at, load in enumerate(stage.loads) if var in set(walk(load, Var)))
+        staged.append(sch.reindex(block, ("read", at)))
+    sch.pad_einsum(block, [*(1 for _ in outer), tiles.rows, tiles.columns, tiles.depth])
+    fetches = []
+    for copy in staged:
+        (reader,) = sch.get_consumers(copy)
+        if reader != block:
+            sch.compute_inline(copy)
+        fetches.append(copy if reader == block else reader)
+    (reader,) = sch.get_consumers(block)
+    if reader != store:
+        sch.reverse_compute_inline(store)
+        sch.set_scope(block, 0, "local")
+    return _Matrices((fetches[0], fetches[1]), block, reader)
+
+
+def _tile(sch: Schedule, matrices: _Matrices, plan: _Plan) -> None:
+    block, tiles = matrices.sums, plan.tiles
+    *batch, m, n, k = sch.get_loops(block)
+    across = tiles.columns // tiles.thread_columns
+    abreast = min(across, _THREADS_ABREAST)
+    down = tiles.rows // tiles.thread_rows
+    m_tile, m_thread, rows = sch.split(m, [None, down, tiles.thread_rows])
+    n_tile, n_band, n_thread, columns = sch.split(
+        n, [None, across // abreast, abreast, tiles.thread_columns]
+    )
+    slices, steps = sch.split(k, [None, tiles.depth])
+    # A warp covers eight threads down and four across: it reads few words, from different banks.
+    threads = [n_band, m_thread, n_thread]
+    sch.reorder(m_tile, n_tile, *threads, slices, steps, rows, columns)
+    sch.reverse_compute_at(matrices.store, n_thread, preserve_unit_loops=True)
+    thread = sch.fuse(*threads)
+    sch.bind(thread, "threadIdx.x")
+    for fetch in matrices.fetches:
+        sch.set_scope(fetch, 0, "shared")
+        sch.transform_layout(fetch, ("write", 0), lambda *at: (*at[:-2], at[-1], at[-2]))
+        sch.compute_at(fetch, slices, preserve_unit_loops=True)
+    for fetch, how in zip(matrices.fetches, plan.fetches):
+        _fetch_together(sch, fetch, how, tiles.threads)
+    *_, row, column = loops_below(sch, matrices.store, thread)
+    _in_registers(sch, row, column, _LANES)
+    _in_registers(sch, rows, columns, tiles.thread_columns)
+    sch.unroll(steps)
+    sch.decompose_reduction(block, slices)
+    sch.bind(sch.fuse(*batch, m_tile, n_tile), "blockIdx.x")
+
+
+def _fetch_together(sch: Schedule, fetch: BlockRV, how: _Fetch, threads: int) -> None:
+    """Neighbouring threads read neighbouring vectors."""
+    loops = sch.get_loops(fetch)[-2:]
+    if not how.is_along_depth:
+        sch.reorder(*(loops := loops[::-1]))
+    slow, fast = (op.const_int(sch.get(loop).extent) or 1 for loop in loops)
+    lanes = min(how.lanes, fast, max(slow * fast // threads, 1))
+    rounds, thread, lane = sch.split(sch.fuse(*loops), [None, threads, lanes])
+    sch.bind(thread, "threadIdx.x")
+    sch.unroll(rounds)
+    sch.vectorize(lane)
+    if how.is_along_depth:
+        sch.storage_align(fetch, 0, axis=-2, factor=2 * ROW_PADDING, offset=ROW_PADDING)
+
+
+def _in_registers(sch: Schedule, rows: LoopRV, columns: LoopRV, lanes: int) -> None:
+    """An array stays in registers only if every index into it is a constant."""
+    vectors, lane = sch.split(columns, [None, lanes])
+    sch.unroll(rows)
+    sch.unroll(vectors)
+    sch.vectorize(lane)
