@@ -72,6 +72,7 @@ NAMES: dict[str, dict[str, str]] = {
         "opencl rocm vpi vulkan webgpu",
     },
     "ir": {"runtime.container": "Array Map", "tir.expr": "PrimExpr", "tir.ranges": "Range"},
+    "lowering": {"dlight.gpu.general": "DefaultGPUSchedule"},
     "relax": {
         "driver.py_module": "BasePyModule",
         "driver.graphs": "build",

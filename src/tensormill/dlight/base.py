@@ -27,13 +27,17 @@ class ScheduleRule(ABC):
 def ApplyDefaultSchedule(*rules: ScheduleRule, target: Target | None = None) -> Pass:
     """Schedule each kernel by the first rule that takes it, unless it is `tir.is_scheduled`.
 
-    Without `target`, the one in force serves, or else this machine.
+    Without `target`, the function's own serves, or the one in force, or else this machine.
     """
 
     def schedule(func: PrimFunc) -> PrimFunc:
-        return schedule_by_rules(func, rules, target or Target.current() or Target("llvm"))
+        return schedule_by_rules(func, rules, target or target_of(func) or Target("llvm"))
 
     return each_function(PrimFunc, "ApplyDefaultSchedule", schedule)
+
+
+def target_of(func: PrimFunc) -> Target | None:
+    return Target(func.attrs["target"]) if "target" in func.attrs else Target.current()
 
 
 def schedule_by_rules(func: PrimFunc, rules: Iterable[ScheduleRule], target: Target) -> PrimFunc:

@@ -41,6 +41,12 @@ def readers(sch: Schedule, block: BlockRV) -> list[tuple[Stage, BufferLoad]]:
     return [(stage, load) for stage in consumers for load in stage.loads if load.buffer is buffer]
 
 
+def matching_axes(stage: Stage, load: BufferLoad) -> int:
+    """How many of the leading indices of `load` are the leading axes of `stage`."""
+    indices = [i for i, n in zip(load.indices, load.buffer.shape) if not op.is_const(n, 1)]
+    return [*(index is axis.var for index, axis in zip(indices, stage.spatial)), False].index(False)
+
+
 def _should_inline(sch: Schedule, block: BlockRV) -> bool:
     stage = Stage(sch.get(block))
     store = stage.store

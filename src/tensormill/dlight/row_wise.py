@@ -11,7 +11,13 @@ from collections.abc import Mapping, Sequence
 
 from tensormill import tir
 from tensormill.dlight.base import ScheduleRule
-from tensormill.dlight.inlining import inlined_schedule, loops_below, readers, top_blocks
+from tensormill.dlight.inlining import (
+    inlined_schedule,
+    loops_below,
+    matching_axes,
+    readers,
+    top_blocks,
+)
 from tensormill.ir import walk
 from tensormill.schedule import BlockRV, LoopRV, Schedule
 from tensormill.schedule.structure import Element, Stage
@@ -88,10 +94,7 @@ def shared_depth(sch: Schedule, blocks: Sequence[BlockRV]) -> int:
             or any(r.block.uid not in uids for r, _ in reads)
         ):
             return 0
-        for reader, load in reads:
-            indices = [i for i, n in zip(load.indices, load.buffer.shape) if not op.is_const(n, 1)]
-            matching = [index is axis.var for index, axis in zip(indices, reader.spatial)]
-            depth = min(depth, [*matching, False].index(False))
+        depth = min(depth, *(matching_axes(*read) for read in reads))
     return max(depth, 0)
 
 

@@ -56,9 +56,13 @@ def bind(tree: Tree, loop: For, thread_axis: str) -> PrimFunc:
             loop=loop, axis=repr(thread_axis),
         )  # fmt: skip
     _require_independent(tree, loop, "bind", may_reduce=thread_axis.startswith("threadIdx"))
+    return tree.edit({loop: bound_to(loop, thread_axis)})
+
+
+def bound_to(loop: For, thread_axis: str) -> For:
     var = Var(thread_axis, loop.loop_var.dtype)
     axis = IterVar(Range(loop.min, loop.extent), var, IterVar.ThreadIndex, thread_axis)
-    return tree.edit({loop: loop.replace(kind=ForKind.THREAD_BINDING, thread_binding=axis)})
+    return loop.replace(kind=ForKind.THREAD_BINDING, thread_binding=axis)
 
 
 def annotate(

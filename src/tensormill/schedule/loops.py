@@ -72,7 +72,7 @@ def split(
 
     body = substitute(loop.body, {loop.loop_var: index + loop.min})
     if not analyzer.can_prove_equal(op.product(extents), loop.extent):
-        body = _guarded(body, index < loop.extent)
+        body = guarded(body, index < loop.extent)
     for var, extent in reversed(list(zip(variables, extents))):
         body = serial_loop(var, extent, body)
         if tail != "guard" and var is variables[-1]:
@@ -216,15 +216,15 @@ def _require_fixed_range(loop: For, others: Sequence[For], action: str) -> None:
         )  # fmt: skip
 
 
-def _guarded(stmt: Stmt, condition: PrimExpr) -> Stmt:
+def guarded(stmt: Stmt, condition: PrimExpr) -> Stmt:
     """`stmt` under `condition`, which goes into block predicates so that nests stay perfect."""
     match stmt:
         case BlockRealize():
             return stmt.replace(predicate=op.all(stmt.predicate, condition))
         case SeqStmt():
-            return stmt.map_children(lambda part: _guarded(part, condition))
+            return stmt.map_children(lambda part: guarded(part, condition))
         case For() if not _has_loaded_range(stmt):
-            return stmt.replace(body=_guarded(stmt.body, condition))
+            return stmt.replace(body=guarded(stmt.body, condition))
     return IfThenElse(condition, stmt)
 
 

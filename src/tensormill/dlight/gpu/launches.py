@@ -1,0 +1,196 @@
+"""Launches for code that is not a sequence of stages, such as a sort or a hand-written kernel.
+
+    for t in range(steps):                  for t in range(steps):                  # on the host
+        for i in T.parallel(n): ...    ->       for i in blocks × threads: ...
+    total[0] = ...                          for _ in one thread: total[0] = ...
+
+A loop goes to threads if its iterations are shown to be independent, or are declared so by
+`T.parallel`. No primitive takes such a declaration on trust, so the statements are edited here.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from tensormill import tir
+from tensormill.dlight.gpu.sizes import block_size, estimate
+from tensormill.dlight.gpu.thread_memory import in_global_memory, is_small, with_own_slices
+from tensormill.ir import rewrite, rule, substitute, walk
+from tensormill.schedule import ScheduleError
+from tensormill.schedule.hazards import has_step
+from tensormill.schedule.loop_kinds import bound_to, require_transparent, shared_buffers
+from tensormill.schedule.loops import guarded
+from tensormill.schedule.tree import WRAPPERS, Tree
+from tensormill.target import Target
+from tensormill.tir import For, ForKind, PrimExpr, PrimFunc, Stmt, Var, builtin, op
+from tensormill.tir.arith import Analyzer
+from tensormill.tir.definitions import match_thread_launch
+from tensormill.tir.dependence import carrying_loops, reduction_vars, touches_distinct_elements
+from tensormill.tir.stmt import sequence, serial_loop, walk_statements
+
+# One thread does about this many steps in the time that a launch takes.
+_WORTH_A_LAUNCH = 256
+_HOST_CALLS = (builtin.CALL_FUNCTION, builtin.CALL_EXTERN, builtin.CALL_PACKED, builtin.RET)
+
+
+def with_launches(func: PrimFunc, target: Target) -> PrimFunc:
+    """`func` with each load and store in some thread. What is bound already stays as it is."""
+    func = in_global_memory(func, [s for s in walk_statements(func.body, Stmt) if _is_launch(s)])
+    return func.with_body(_Launcher(func, target).place(func.body))
+
+
+class _Launcher:
+    def __init__(self, func: PrimFunc, target: Target) -> None:
+        self._tree, self._target = Tree(func), target
+        self._free: dict[For, list[For]] = {}
+
+    def place(self, stmt: Stmt) -> Stmt:
+        if _is_launch(stmt) or not _touches_memory(stmt):
+            return stmt
+        if isinstance(stmt, For) and self._free_loops(stmt) and not _needs_host(stmt):
+            return self._spread(stmt)
+        if not self._stays_on_host(stmt):
+            return self._launch([], stmt)
+        if isinstance(stmt, tir.SeqStmt):  # neighbours that need one thread share a launch
+            runs = itertools.groupby(stmt.seq, self._needs_one_thread)
+            return sequence(
+                self._launch([], sequence(run)) if is_serial else sequence(map(self.place, run))
+                for is_serial, run in runs
+            )
+        return _serial(stmt).map_children(lambda c: self.place(c) if isinstance(c, Stmt) else c)
+
+    def _needs_one_thread(self, stmt: Stmt) -> bool:
+        return _touches_memory(stmt) and not (_needs_host(stmt) or self._has_threads(stmt))
+
+    def _stays_on_host(self, stmt: Stmt) -> bool:
+        is_root = stmt is self._tree.func.body or stmt is getattr(self._tree.root, "block", None)
+        if is_root and isinstance(stmt, tir.BlockRealize | tir.Block | tir.SeqStmt):
+            return _is_plain_control(stmt) or _needs_host(stmt)
+        return _needs_host(stmt) or self._has_threads(stmt)
+
+    def _has_threads(self, stmt: Stmt, repeats: bool = False) -> bool:
+        """Whether the host can get from `stmt` to a loop that is worth a launch."""
+        if isinstance(stmt, For) and (free := self._free_loops(stmt)):
+            is_large = estimate(loop.extent for loop in free) >= _WORTH_A_LAUNCH
+            return not repeats or is_large or any(o.kind is ForKind.PARALLEL for o in free)
+        repeats |= isinstance(stmt, For) and not op.is_const(stmt.extent, 1)
+        inner = (child for child in stmt.children() if isinstance(child, Stmt))
+        return _is_plain_control(stmt) and any(self._has_threads(each, repeats) for each in inner)
+
+    def _free_loops(self, outermost: For) -> list[For]:
+        """Those loops of a nest whose iterations may all run at once, round the others."""
+        if outermost not in self._free:
+            nest = _rectangular_nest(outermost)
+            free = self._independent(nest) if nest else []
+            declared = list(itertools.takewhile(self._is_declared_parallel, nest))
+            if not set(declared) <= set(free):
+                free = declared
+            self._free[outermost] = [loop for loop in free if not op.is_const(loop.extent, 1)]
+        return self._free[outermost]
+
+    def _independent(self, nest: Sequence[For]) -> list[For]:
+        tree, blocks = self._tree, walk_statements(nest[-1], tir.BlockRealize)
+        tied = set().union(*(reduction_vars(tree.inside(block)) for block in blocks))
+        try:
+            used = require_transparent(tree, nest[-1], "bind")
+        except ScheduleError:
+            return []
+        shared = shared_buffers(tree, nest[-1], "bind")
+        for buffer, uses in used.items():
+            if any(use.is_write for use in uses) and (buffer in shared or not is_small(buffer)):
+                tied.update(loop.loop_var for loop in carrying_loops(uses, nest))
+        return [loop for loop in nest if loop.loop_var not in tied]
+
+    def _is_declared_parallel(self, loop: For) -> bool:
+        """Not if it alone uses a scratch buffer, which may be meant as one for each iteration."""
+        return loop.kind is ForKind.PARALLEL and all(
+            touches_distinct_elements(uses, loop, set())
+            for buffer, uses in self._tree.accesses.items()
+            if self._tree.is_scratch(buffer)
+            and all(use.is_under(loop) for use in uses)
+            and not any(buffer in b.alloc_buffers for b in walk_statements(loop, tir.Block))
+        )
+
+    def _spread(self, outermost: For) -> Stmt:
+        nest, free = _rectangular_nest(outermost), self._free_loops(outermost)
+        body = nest[-1].body
+        for loop in reversed(nest):
+            body = body if loop in free else loop.replace(body=body)
+        return self._launch(free, body)
+
+    def _launch(self, loops: Sequence[For], body: Stmt) -> Stmt:
+        """`body` in one thread for each iteration of `loops`."""
+        analyzer = (self._tree.around(loops[0]) if loops else self._tree).analyzer
+        extents = [analyzer.simplify(op.max(op.int64(loop.extent), 0)) for loop in loops]
+        count = analyzer.simplify(op.product(extents))
+        threads = block_size(self._target, count)
+        block, thread = Var("block", "int64"), Var("thread", "int64")
+        number = block * threads + thread
+        # An extent of 0 launches nothing, but must not be left as a divisor.
+        places = op.unflatten_index(
+            number, [op.int64(1) if op.is_const(n, 0) else n for n in extents]
+        )
+        values = {o.loop_var: op.cast(at, o.loop_var.dtype) + o.min for o, at in zip(loops, places)}
+
+        def over_threads(inner: Stmt) -> Stmt:
+            inner = substitute(inner, values)
+            if not analyzer.can_prove(count % threads == 0):
+                inner = guarded(inner, number < count)
+            inner = bound_to(serial_loop(thread, op.int64(threads), inner), "threadIdx.x")
+            blocks = analyzer.simplify(op.ceildiv(count, threads))
+            return bound_to(serial_loop(block, blocks, inner), "blockIdx.x")
+
+        body = rewrite(body, [_without_parallel])
+        return with_own_slices(body, number, count, set(values), over_threads)
+
+
+@rule
+def _without_parallel(loop: For) -> For | None:
+    return loop.replace(kind=ForKind.SERIAL) if loop.kind is ForKind.PARALLEL else None
+
+
+def _serial(stmt: Stmt) -> Stmt:
+    return stmt.replace(kind=ForKind.SERIAL) if isinstance(stmt, For) else stmt
+
+
+def _rectangular_nest(stmt: Stmt) -> list[For]:
+    """The directly nested loops from `stmt` on whose ranges the host can work out."""
+    nest: list[For] = []
+    while isinstance(stmt, For) and _is_plain_control(stmt) and not has_step(stmt):
+        bounds: set[PrimExpr] = {*walk(stmt.min, Var), *walk(stmt.extent, Var)}
+        if any(outer.loop_var in bounds for outer in nest):
+            break
+        nest.append(stmt)
+        stmt = stmt.body
+    return nest
+
+
+def _is_plain_control(stmt: Stmt) -> bool:
+    """Whether it only leads to the statements inside it, and reads no memory to do so."""
+    if isinstance(stmt, tir.Block):
+        return stmt.init is None and all(
+            map(Analyzer().is_pure, stmt.match_buffers + stmt.alloc_buffers)
+        )
+    own = (child for child in stmt.children() if not isinstance(child, Stmt))
+    kinds = (*WRAPPERS, For, tir.SeqStmt, tir.IfThenElse, tir.BlockRealize)
+    return isinstance(stmt, kinds) and not any(map(_touches_memory, own))
+
+
+def _touches_memory(root: tir.Stmt | PrimExpr) -> bool:
+    return any(True for _ in walk(root, (tir.BufferLoad, tir.BufferStore)))
+
+
+def _is_launch(stmt: Stmt) -> bool:
+    if isinstance(stmt, tir.AttrStmt):
+        return match_thread_launch(stmt) is not None
+    return isinstance(stmt, For) and stmt.kind is ForKind.THREAD_BINDING
+
+
+def _needs_host(root: Stmt) -> bool:
+    """Whether it has a launch, or a statement that no thread can run."""
+    return any(
+        _is_launch(stmt)
+        or (isinstance(stmt, tir.Evaluate) and getattr(stmt.value, "op", None) in _HOST_CALLS)
+        for stmt in walk_statements(root, Stmt)
+    )
