@@ -111,7 +111,7 @@ def test_other_operators_stay_in_pytorch(builds):
         return torch.fft.rfft(y.erfinv() + y).abs().sum(0) * 2, y
 
     x = torch.randn(3, 4)
-    with pytest.warns(FallbackWarning, match=r"(?s)aten\.rand.*aten\.erfinv.*fft"):
+    with pytest.warns(FallbackWarning, match=r"(?s)aten\.erfinv.*fft.*aten\.rand"):
         assert_close(compiled(function)(x), function(x))
     assert len(builds) > 1
 
@@ -240,3 +240,28 @@ def test_relax_dynamo_and_options():
     assert_close(torch.compile(lambda x: x * x, backend=relax_dynamo("zero"))(x), x * x)
     with pytest.raises(RuntimeError, match="did you mean 'freeze'"):
         compiled(lambda x: x + 1, options={"freez": True})(x)
+
+
+def test_random_numbers_follow_the_seed(builds):
+    def function(x):
+        noise = torch.randn_like(x) + torch.rand(4) + x.sigmoid().bernoulli()
+        return F.dropout(x.tanh() + noise, 0.5)[torch.randperm(3)] * 2
+
+    x, results = torch.randn(3, 4), []
+    with pytest.warns(FallbackWarning, match="manual_seed"):
+        for each in (compiled(function), function):
+            torch.manual_seed(1)
+            results.append(each(x))
+    assert_close(*results)
+    assert builds
+
+
+def test_a_branch_stays_in_pytorch(builds):
+    def function(x):
+        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x * 2,)) + 1
+
+    with pytest.warns(FallbackWarning, match="cond"):
+        fast = compiled(function)
+        for x in (torch.ones(3), -torch.ones(3)):
+            assert_close(fast(x), (torch.sin if x[0] > 0 else torch.cos)(x * 2) + 1)
+    assert builds

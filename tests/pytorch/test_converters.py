@@ -7,16 +7,14 @@ from torch import nn
 
 import tensormill as tm
 from tensormill.frontend.torch import decompositions
+from tensormill.frontend.torch.complex_numbers import COMPLEX_CONVERTERS
 from tensormill.frontend.torch.node import CONVERTERS
 from tensormill.frontend.torch.tensors import as_array, as_tensor
 
 pytestmark = pytest.mark.torch
 
-# Random numbers, complex numbers, gradients of windows, and what tracing leaves in no graph.
-LEFT_TO_PYTORCH = """
-    rand randn randperm _fft_c2r _fft_r2c _adaptive_avg_pool2d_backward avg_pool2d_backward
-    convolution_backward max_pool2d_with_indices_backward resize_
-"""
+# These change a tensor in place, so a traced graph has `resize` and `atan2.default` for them.
+NOT_CONVERTED = {"resize_", "atan2.out"}
 
 
 def run(model, *tensors):
@@ -33,14 +31,15 @@ def test_a_family_matches_eager(family):
 
 
 def test_the_core_operators_are_covered():
-    table, missing = decompositions.for_export(), set()
+    known, missing = {*decompositions.for_export(), *CONVERTERS, *COMPLEX_CONVERTERS}, set()
     for name in torch._C._dispatch_get_all_op_names():
         family, _, overload = name.removeprefix("aten::").partition(".")
-        if name.startswith("aten::") and not family.startswith("sym_") and overload != "out":
+        # The trace has the formula of each size, so `sym_size` and its kin need no converter.
+        if name.startswith("aten::") and not family.startswith("sym_"):
             target = getattr(getattr(torch.ops.aten, family), overload or "default")
-            if torch.Tag.core in target.tags and target not in CONVERTERS and target not in table:
-                missing.add(family)
-    assert missing == set(LEFT_TO_PYTORCH.split())
+            if torch.Tag.core in target.tags and target not in known:
+                missing.add(name.removeprefix("aten::"))
+    assert missing == NOT_CONVERTED
 
 
 class Recurrent(nn.Module):

@@ -101,8 +101,13 @@ def test_a_pt2_file_on_the_command_line(network, tmp_path):
 
 def test_what_cannot_be_compiled_is_named(network, tmp_path):
     x = torch.ones(2, 4)
-    with pytest.raises(tm.TVMError, match=r"(?s)aten\.rand.*aten\.erfinv"):
-        tm.compile_model(Function(lambda x: torch.rand(4) + x.erfinv()), example_inputs=x)
+    with pytest.raises(tm.TVMError, match=r"(?s)aten\.poisson.*aten\.erfinv"):
+        tm.compile_model(Function(lambda x: torch.poisson(x) + x.erfinv()), example_inputs=x)
+    with pytest.raises(tm.TVMError, match=r"aten\.sin.*not converted for complex"):
+        tm.compile_model(Function(lambda x: torch.fft.fft(x).sin().abs()), example_inputs=x)
+    for function, example in ((torch.fft.fft, x), (torch.abs, x * 1j)):
+        with pytest.raises(tm.TVMError, match=r"(?s)cannot be a complex.*view_as_real"):
+            tm.compile_model(Function(function), example_inputs=example)
     with pytest.raises(tm.TVMError, match="changes 'x' in place"):
         tm.compile_model(Function(lambda x: x.add_(1) * 2), example_inputs=x)
     with pytest.raises(tm.TVMError, match=r"changes '1\.running_mean' in place"):

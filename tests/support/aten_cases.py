@@ -5,7 +5,7 @@ import math
 
 import torch
 import torch.nn.functional as F
-from torch import nn
+from torch import fft, nn
 
 aten = torch.ops.aten
 
@@ -123,6 +123,7 @@ REDUCTIONS = {
 }
 
 SHAPES = {
+    "resized": lambda x: (aten.resize(x + 1, [2, 4]), aten.resize(x + 1, [4, 5])[:3]),
     "views": lambda cube: (cube.transpose(0, 2).reshape(6, -1), cube[None].squeeze().flatten(1)),
     "expand": lambda row, x: (row.expand(2, -1) * 2, x.repeat(2, 1, 2), x.repeat_interleave(2, 1)),
     "slices": lambda cube: (cube[:, 1:-1, ::4], cube[-1, :, 2], cube[:, 9:], cube[..., -9:3]),
@@ -207,7 +208,80 @@ LAYERS = {
     "sampling": lambda image, q: F.grid_sample(image, q[..., :2], align_corners=False),
 }  # fmt: skip
 
+
+def _real(*spectra):
+    return [torch.view_as_real(z.resolve_conj()) for z in spectra]
+
+
+def _round_trip(x):
+    window = torch.hann_window(8)
+    spectra = torch.stft(x.flatten(1), 8, 2, window=window, return_complex=True)
+    louder = torch.polar(spectra.abs() + 1, spectra.real)
+    return spectra.abs() ** 2, torch.istft(louder, 8, 2, window=window)
+
+
+_TURNS = torch.tensor([1 + 2j, -1j, 3, 0.5 - 1j, 2j])
+
+SIGNALS = {
+    "from_reals": lambda x, cube: _real(
+        fft.rfft(x, 8, norm="ortho"), fft.rfft2(cube, norm="forward"), fft.ihfft(x),
+        fft.fftshift(fft.fft(x, 4, 0)),
+    ),
+    "between": lambda x, y: _real(fft.ifft(torch.complex(x, y), 4, norm="ortho")),
+    "to_reals": lambda image: (
+        fft.irfft(z := torch.complex(image, image.flip(0)), norm="forward"),
+        fft.irfftn(z, (4, 5), (1, 2)), fft.hfft(z, 7, 1),
+    ),
+    "spectrogram": lambda cube: _round_trip(cube),
+    "arithmetic": lambda x, y, row: (
+        (z := torch.complex(x, y)).angle(), z.conj().imag, (z * 1e-30).abs() * 1e30, z.bool(),
+        *_real(
+            z * _TURNS.conj() + row - 2j, (1j * x).exp(), 2 / z, z * 1e25 / (_TURNS * 1e25),
+            z @ z.mH, torch.cat([z, x]).sum(0), F.pad(z[:, 1:], (1, 2)), torch.where(x > 0, z, y),
+        ),
+    ),
+    "rotary": lambda q: _real(torch.view_as_complex(q.unflatten(-1, (4, 2))) * _TURNS[:4]),
+    "windows": lambda x: (
+        torch.hamming_window(5), torch.hamming_window(1), torch.blackman_window(6, False),
+        fft.fftfreq(5, 0.1), fft.fftfreq(4), fft.rfftfreq(6),
+    ),
+}  # fmt: skip
+
+
+def _convolution_gradients(x, weight, *settings):
+    grad = aten.convolution(x, weight, None, *settings).sin()
+    return aten.convolution_backward(grad, x, weight, [grad.shape[1]], *settings, [True] * 3)
+
+
+def _max_pool_gradient(x, *window):
+    grad, places = aten.max_pool2d_with_indices(x, *window)
+    return aten.max_pool2d_with_indices_backward(grad, x, *window, places)
+
+
+def _mean_gradient(x, *window):
+    return aten.avg_pool2d_backward(aten.avg_pool2d(x, *window), x, *window)
+
+
+GRADIENTS = {
+    "convolution": lambda image, w: _convolution_gradients(
+        image, w, [3, 2], [1, 0], [1, 2], False, [0, 0], 2
+    ),
+    "transposed": lambda cube, w: _convolution_gradients(
+        cube, w[..., 0], [2], [1], [3], True, [2], 2
+    ),
+    "max_pool": lambda image: _max_pool_gradient(image, [3, 3], [2, 1], [1, 1], [1, 1], True),
+    "means": lambda image, cube: (
+        _mean_gradient(image, [3, 2], [2, 2], [1, 1], True, False, None),
+        _mean_gradient(image, [4, 4], [2, 2], [1, 1], True, True, None),
+        _mean_gradient(cube, [3], [], [0], False, True, 5),
+    ),
+    "adaptive": lambda image: aten._adaptive_avg_pool2d_backward(image[..., :4, :].cos(), image),
+    "enlarging": lambda image: aten._adaptive_avg_pool2d_backward(image, image[..., :3, :5]),
+}  # fmt: skip
+
 FAMILIES = {
+    "signals": SIGNALS,
+    "gradients": GRADIENTS,
     "elementwise": ELEMENTWISE,
     "reductions": REDUCTIONS,
     "shapes": SHAPES,

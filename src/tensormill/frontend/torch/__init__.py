@@ -4,9 +4,11 @@ from tensormill.frontend.torch import (
     elementwise,
     indexing,
     layers,
+    random_numbers,
     recurrent,
     reductions,
     shapes,
+    signals,
     windows,
 )
 from tensormill.frontend.torch.dynamo import FallbackWarning, relax_dynamo

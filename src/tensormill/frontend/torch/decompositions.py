@@ -10,7 +10,7 @@ import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch.export.exported_program import _override_composite_implicit_decomp
 
-from tensormill.frontend.torch import fast_paths
+from tensormill.frontend.torch import fast_paths, gradients
 from tensormill.frontend.torch.node import CONVERTERS, overloads
 
 Table = dict[Any, Callable[..., Any]]
@@ -39,7 +39,8 @@ def _table(usual: Table, kept: Collection[str]) -> Table:
 
 def for_export(kept: Collection[str] = ()) -> Table:
     """`kept` names the operators that the user converts."""
-    return _table(torch.export.default_decompositions().materialize(), kept)
+    usual = torch.export.default_decompositions().materialize()
+    return _table(usual | gradients.DECOMPOSITIONS, kept)
 
 
 def for_compile() -> Table:

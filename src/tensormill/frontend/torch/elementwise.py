@@ -9,7 +9,6 @@ from typing import Any
 import torch
 
 from tensormill import topi
-from tensormill.base.errors import UnsupportedError
 from tensormill.frontend.torch.node import Node, converts, dtype_of
 from tensormill.frontend.torch.symbols import SYMBOLIC
 from tensormill.frontend.torch.tensors import dtype_from
@@ -63,6 +62,7 @@ _register(
     _promoting, "bitwise_right_shift:right_shift __rshift__:right_shift __lshift__:left_shift"
 )
 _register(_promoting, "bitwise_right_shift.Tensor_Scalar:right_shift")
+_register(_promoting, "_neg_view:negative")
 _register(_promoting, "relu silu", ops.nn)
 _register(_comparing, "eq:equal ne:not_equal lt:less le:less_equal gt:greater ge:greater_equal")
 _register(_classifying, "isnan isinf")
@@ -187,10 +187,3 @@ def elu(node: Node, x: Expr, alpha: Any, scale: Any, input_scale: Any) -> Expr:
 @converts("softplus")
 def softplus(node: Node, x: Expr, beta: float, threshold: float) -> Expr:
     return ops.nn.softplus(node.tensor(x), float(beta), float(threshold))
-
-
-@converts("native_dropout")
-def dropout(node: Node, x: Expr, rate: float, is_training: bool | None) -> list[Expr]:
-    if rate and is_training is not False:
-        raise UnsupportedError("dropout in training mode is random", hint="call eval() first")
-    return [x, node.broadcast(node.tensor(True, "bool"), node.shape)]

@@ -15,14 +15,17 @@ from tensormill import tir
 from tensormill.base.errors import InvalidTypeError, UnsupportedError
 from tensormill.frontend.common import PARAMS
 from tensormill.frontend.torch import decompositions
+from tensormill.frontend.torch.complex_numbers import Complex, constant_of
+from tensormill.frontend.torch.control_flow import CONTROL_FLOW
 from tensormill.frontend.torch.importer import CustomConverters, Importer, listing
 from tensormill.frontend.torch.node import require_at_run_time
-from tensormill.frontend.torch.tensors import as_array
+from tensormill.frontend.torch.tensors import NO_COMPLEX_BORDER
 from tensormill.ir import IRModule
 from tensormill.relax import Constant, Expr, PrimStructInfo, Tuple, Var
 from tensormill.relax import op as ops
 from tensormill.relax.analysis.calls import NUM_INPUT
 from tensormill.relax.op.create import as_tensor
+from tensormill.relax.transform.dataflow import in_dataflow_blocks
 from tensormill.tir import PrimExpr, op
 
 _LEAST_TRACED_SIZE = 2  # PyTorch traces an open size as at least this, and runs smaller ones too
@@ -63,7 +66,11 @@ class ProgramImporter(Importer):
         super().__init__(custom)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code
-            self.program = program.run_decompositions(decompositions.for_export(custom or ()))
+            table = decompositions.for_export(custom or ())
+            try:
+                self.program = program.run_decompositions(table)
+            except Exception as error:  # the tracer's errors have no common base
+                raise UnsupportedError(f"PyTorch cannot decompose the model: {error}") from error
         graph, self.signature = self.program.graph, self.program.graph_signature
         self.sources = list(zip(graph.find_nodes(op="placeholder"), self.signature.input_specs))
         self.results: Sequence[Any] = graph.output_node().args[0]
@@ -103,12 +110,15 @@ class ProgramImporter(Importer):
         if keeps_weights:
             attrs |= {NUM_INPUT: len(params), PARAMS: tuple(weights.values())}
         builder = self.block_builder
+        calls = [node for node in self.program.graph.nodes if node.op == "call_function"]
+        # A dataflow block holds no branch or loop, so the blocks are then made at the end.
+        is_straight = not any(call.target in CONTROL_FLOW for call in calls)
         with builder.function(name, [*params, *weights], attrs):
+            if not is_straight:
+                self._convert_all(calls)
             with builder.dataflow():
-                self._require_as_traced()
-                self.convert(n for n in self.program.graph.nodes if n.op == "call_function")
-                if self.refused:
-                    raise UnsupportedError(f"cannot convert the model:\n{listing(self.refused)}")
+                if is_straight:
+                    self._convert_all(calls)
                 values = [_as_result(value) for value in self.values(list(results))]
                 if unwraps and len(values) == 1:
                     result: Expr = builder.emit_output(values[0])
@@ -117,7 +127,15 @@ class ProgramImporter(Importer):
                 else:
                     result = Tuple(tuple(map(builder.emit_output, values)))
             builder.emit_func_output(result)
+        if not is_straight:
+            builder.update_func(name, in_dataflow_blocks(builder.mod[name]))
         return builder.get()
+
+    def _convert_all(self, calls: Sequence[fx.Node]) -> None:
+        self._require_as_traced()
+        self.convert(calls)
+        if self.refused:
+            raise UnsupportedError(f"cannot convert the model:\n{listing(self.refused)}")
 
     def _parameter(self, name: str, source: fx.Node) -> Var:
         traced = source.meta["val"]
@@ -132,15 +150,16 @@ class ProgramImporter(Importer):
     def _bind_weights(self, keeps_weights: bool) -> dict[Var, Constant]:
         """The parameters that stay parameters, with their data."""
         held, kept = {**self.program.constants, **self.program.state_dict}, {}
-        shared: dict[int, Expr] = {}
+        shared: dict[int, Expr | Complex] = {}
         for source, spec in self.sources:
             tensor = held.get(spec.target) if spec.kind is not InputKind.USER_INPUT else None
             if not isinstance(tensor, torch.Tensor):
                 continue
             if id(tensor) not in shared:
-                # A copy, so that what PyTorch does to its weights later changes nothing here.
-                shared[id(tensor)] = data = Constant(as_array(tensor).copy())
+                shared[id(tensor)] = data = constant_of(tensor)
                 if keeps_weights and spec.kind is InputKind.PARAMETER:
+                    if isinstance(data, Complex):
+                        raise UnsupportedError(f"{spec.target!r} is complex, so cannot be an input")
                     shared[id(tensor)] = param = Var(source.name, data.struct_info)
                     kept[param] = data
             self.env[source] = shared[id(tensor)]
@@ -201,4 +220,6 @@ class ProgramImporter(Importer):
 def _as_result(value: Any) -> Expr:
     if value is None:
         return ops.null_value()
+    if isinstance(value, Complex):
+        raise UnsupportedError(NO_COMPLEX_BORDER, hint="return torch.view_as_real of it")
     return as_tensor(value, {int: "int64", float: "float64"}.get(type(value)))

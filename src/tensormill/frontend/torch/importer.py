@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,11 @@ import torch
 from torch import fx
 
 from tensormill.base.errors import TVMError, UnsupportedError, located
-from tensormill.frontend.torch.node import CONVERTERS, Node, rank_of, shape_of
+from tensormill.frontend.torch.complex_numbers import COMPLEX_CONVERTERS, Complex, constant_of
+from tensormill.frontend.torch.control_flow import CONTROL_FLOW
+from tensormill.frontend.torch.node import CONVERTERS, Converter, Node, rank_of, shape_of
 from tensormill.frontend.torch.symbols import SYMBOLIC, Symbols, formula_of
-from tensormill.frontend.torch.tensors import as_array, dtype_from
+from tensormill.frontend.torch.tensors import dtype_from
 from tensormill.ir import Span
 from tensormill.relax import BlockBuilder, Constant, Expr, TensorStructInfo, Var
 from tensormill.tir import PrimExpr, op
@@ -37,8 +39,15 @@ def tensors_in(traced: Any) -> list[torch.Tensor]:
     return [each for each in listed if isinstance(each, torch.Tensor)]
 
 
+def tensors_around(call: fx.Node) -> list[torch.Tensor]:
+    """Its results and its operands."""
+    return [x for node in (call, *call.all_input_nodes) for x in tensors_in(node.meta.get("val"))]
+
+
 class Importer:
     """`env`, `block_builder`, `retrieve_args` and `shape_of` are for TVM's custom converters."""
+
+    may_draw = True  # whether random numbers may come from a generator of ours
 
     def __init__(self, custom: CustomConverters | None = None) -> None:
         self.block_builder = BlockBuilder()
@@ -64,7 +73,8 @@ class Importer:
             return self.env[source]
         if source.op == "get_attr":
             held = operator.attrgetter(source.target)(source.graph.owning_module)
-            return self.env.setdefault(source, Constant(as_array(held)))
+            is_graph = isinstance(held, fx.GraphModule)
+            return self.env.setdefault(source, held if is_graph else constant_of(held))
         if not is_number(source):
             raise UnsupportedError(f"the value {source.name!r} is no tensor and no number")
         number = self.symbols[source.meta["val"]]
@@ -74,6 +84,7 @@ class Importer:
 
     def convert(self, calls: Iterable[fx.Node]) -> None:
         """A call that cannot be converted goes into `refused`, so that one pass finds them all."""
+        outer = self.block_builder.span
         for call in calls:
             self.block_builder.span = span = Span(_describe(call))
             try:
@@ -82,15 +93,26 @@ class Importer:
             except TVMError as error:
                 self.refused[call] = error
                 self.env[call] = self._stand_in(call.meta.get("val"))
-        self.block_builder.span = None
+        self.block_builder.span = outer
+
+    def inline(self, module: fx.GraphModule, operands: Sequence[Any]) -> list[Any]:
+        """Convert the graph of a branch or of a loop, and give its results."""
+        graph = module.graph
+        self.env.update(zip(graph.find_nodes(op="placeholder"), operands))
+        self.convert(call for call in graph.nodes if call.op == "call_function")
+        results = self.values(graph.output_node().args[0])
+        return list(results) if isinstance(results, list | tuple) else [results]
 
     def _convert(self, call: fx.Node) -> None:
         if custom := self._custom.get(call.target.__name__):
             self.env[call] = self.block_builder.leaf(custom(call, self))
         elif call.target is operator.getitem:
             self._select(call)
-        elif call.target in CONVERTERS:
-            self._apply(call)
+        elif call.target in CONTROL_FLOW:
+            operands = self.values(call.args)
+            self.env[call] = CONTROL_FLOW[call.target](self, self._node(call), *operands)
+        elif converter := _converter_for(call):
+            self._apply(converter, call)
         elif not is_number(call):
             raise UnsupportedError("there is no converter for this operator")
 
@@ -99,16 +121,17 @@ class Importer:
             results, position = self.values(call.args)
             self.env[call] = results[position]
 
-    def _apply(self, call: fx.Node) -> None:
-        traced = call.meta.get("val")
-        for source in (call, *call.all_input_nodes):
-            for tensor in tensors_in(source.meta.get("val")):
-                dtype_from(tensor.dtype)
-                if tensor.layout != torch.strided:
-                    raise UnsupportedError("sparse tensors are not supported")
-        node = Node(call, self.block_builder, self.symbols)
+    def _node(self, call: fx.Node) -> Node:
+        return Node(call, self.block_builder, self.symbols, self.may_draw)
+
+    def _apply(self, converter: Converter, call: fx.Node) -> None:
+        for tensor in tensors_around(call):
+            dtype_from(tensor.dtype.to_real())
+            if tensor.layout != torch.strided:
+                raise UnsupportedError("sparse tensors are not supported")
+        node, traced = self._node(call), call.meta.get("val")
         args, options = self._arguments(call)
-        result = CONVERTERS[call.target](node, *args, **options)
+        result = converter(node, *args, **options)
         if isinstance(traced, torch.Tensor):
             result = self._as_traced(node, result, traced)
         elif isinstance(traced, list | tuple):
@@ -132,9 +155,11 @@ class Importer:
                 options[parameter.name] = value
         return args, options
 
-    def _as_traced(self, node: Node, result: Expr, traced: torch.Tensor) -> Expr:
+    def _as_traced(self, node: Node, result: Any, traced: torch.Tensor) -> Any:
         """`result` in PyTorch's dtype. Its sizes name the symbols that depend on data."""
-        result = node.tensor(result, dtype_from(traced.dtype))
+        if isinstance(result, Complex):
+            return Complex(*(self._as_traced(node, x, traced) for x in (result.real, result.imag)))
+        result = node.tensor(result, dtype_from(traced.dtype.to_real()))
         sizes = list(zip(map(formula_of, traced.shape), shape_of(result)))
         differs = (size.is_Integer and op.const_int(own) not in (None, size) for size, own in sizes)
         if rank_of(result) != traced.ndim or any(differs):
@@ -153,9 +178,18 @@ class Importer:
         for size in traced.shape:
             self.symbols.define(size)
         try:
-            return Var("refused", self.symbols.struct_info(traced))
+            part = Var("refused", self.symbols.struct_info(traced, traced.dtype.to_real()))
         except UnsupportedError:
-            return Var("refused", TensorStructInfo([1] * traced.ndim, "float32"))
+            part = Var("refused", TensorStructInfo([1] * traced.ndim, "float32"))
+        return Complex(part, part) if traced.is_complex() else part
+
+
+def _converter_for(call: fx.Node) -> Converter | None:
+    if not any(tensor.is_complex() for tensor in tensors_around(call)):
+        return CONVERTERS.get(call.target)
+    if call.target in CONVERTERS and call.target not in COMPLEX_CONVERTERS:
+        raise UnsupportedError("this operator is not converted for complex tensors")
+    return COMPLEX_CONVERTERS.get(call.target)
 
 
 def _describe(call: fx.Node) -> str:

@@ -46,9 +46,11 @@ def overloads(*names: str) -> list[Any]:
     return [target for target in found if torch._C._dispatch_has_kernel(target.name())]
 
 
-def converts(*names: str) -> Callable[[Converter], Converter]:
+def converts(
+    *names: str, table: dict[Any, Converter] = CONVERTERS
+) -> Callable[[Converter], Converter]:
     def register(converter: Converter) -> Converter:
-        CONVERTERS.update(dict.fromkeys(overloads(*names), converter))
+        table.update(dict.fromkeys(overloads(*names), converter))
         return converter
 
     return register
@@ -84,10 +86,13 @@ def constant(number: Any, what: str) -> int:
 
 
 class Node:
-    def __init__(self, call: fx.Node, builder: BlockBuilder, symbols: Symbols) -> None:
+    def __init__(
+        self, call: fx.Node, builder: BlockBuilder, symbols: Symbols, may_draw: bool = False
+    ) -> None:
         self.call = call
         self.builder = builder
         self.symbols = symbols
+        self.may_draw = may_draw  # whether random numbers may come from a generator of ours
 
     @property
     def examples(self) -> Sequence[Any]:
@@ -100,8 +105,8 @@ class Node:
 
     @property
     def dtype(self) -> DataType:
-        """That of the first result."""
-        return dtype_from(self.result().dtype)
+        """That of the first result, or of its parts if it is complex."""
+        return dtype_from(self.result().dtype.to_real())
 
     @property
     def shape(self) -> tuple[PrimExpr, ...]:
@@ -129,7 +134,7 @@ class Node:
         if isinstance(value, PrimExpr):
             return self.emit(tensor_of([op.cast(value, wanted)], (), wanted))
         if isinstance(value, complex):
-            raise UnsupportedError("complex numbers are not supported")
+            raise UnsupportedError("a complex number is not supported here")
         with np.errstate(all="ignore"):
             return Constant(np.asarray(value).astype(wanted.numpy))
 

@@ -17,7 +17,8 @@ import torch
 from torch import fx
 
 from tensormill.base.errors import TVMError, UnsupportedError
-from tensormill.frontend.torch.importer import is_number, tensors_in
+from tensormill.frontend.torch.control_flow import CONTROL_FLOW
+from tensormill.frontend.torch.importer import is_number, tensors_around, tensors_in
 from tensormill.frontend.torch.node import CONVERTERS
 from tensormill.frontend.torch.symbols import formula_of
 from tensormill.frontend.torch.tensors import memory_order
@@ -78,10 +79,14 @@ class Partition:
             return node.args[0] in self._ours
         if node.op != "call_function" or node in self._refused:
             return False
-        tensors = [x for n in (node, *node.all_input_nodes) for x in tensors_in(n.meta.get("val"))]
+        tensors = tensors_around(node)
         if is_number(node) or (node.target in CONVERTERS and not tensors_in(node.meta.get("val"))):
             return False  # arithmetic on numbers and assertions are nothing to speak of
-        if node.target not in CONVERTERS:
+        if any(tensor.is_complex() for tensor in tensors):
+            reason = "it has complex tensors"
+        elif node.target in CONTROL_FLOW:
+            reason = "only an exported program has its branches and loops compiled"
+        elif node.target not in CONVERTERS:
             reason = "there is no converter for this operator"
         elif any(tensor.device.type != "cpu" for tensor in tensors):
             reason = "its tensors are not the CPU's"
@@ -150,7 +155,7 @@ def _is_view(node: fx.Node) -> bool:
 
 
 def _size_symbols(node: fx.Node) -> set[sympy.Symbol]:
-    tensors = (x for n in (node, *node.all_input_nodes) for x in tensors_in(n.meta.get("val")))
+    tensors = tensors_around(node)
     sizes = (size for tensor in tensors for size in tensor.shape if not isinstance(size, int))
     return {symbol for size in sizes for symbol in formula_of(size).free_symbols}
 

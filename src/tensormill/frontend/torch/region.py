@@ -37,6 +37,8 @@ _WATCHED_BYTES = 64
 class RegionImporter(Importer):
     """Each tensor crosses the border with its axes in the order in which they lie in memory."""
 
+    may_draw = False
+
     def __init__(self, region: Region, constants: Mapping[fx.Node, torch.Tensor]) -> None:
         super().__init__()
         builder, sources = self.block_builder, [x for x in region.inputs if x not in constants]

@@ -228,6 +228,18 @@ def as_strided(node: Node, x: Expr, sizes: Sequence[Any], strides: Any, offset: 
     return ops.take(node.permute(x, order), places)
 
 
+@converts("resize")
+def resize(node: Node, x: Expr, size: Sequence[Any]) -> Expr:
+    """The elements as they lie in memory. PyTorch leaves any further ones undefined."""
+    order = memory_order(node.examples[0])
+    if order is None or not node.result().is_contiguous():
+        raise UnsupportedError("only a tensor without gaps can be resized, to a contiguous one")
+    flat = node.emit(ops.flatten(node.permute(x, order)))
+    return node.reshape(
+        ops.nn.pad(flat, (0, op.product(node.shape) - shape_of(flat)[0])), node.shape
+    )
+
+
 def _pad(mode: str, node: Node, x: Expr, counts: Sequence[Any], value: Any = 0) -> Expr:
     """`counts` are pairs, from the last axis backwards."""
     pairs = list(zip(counts[::2], counts[1::2]))[::-1]
@@ -247,8 +259,12 @@ def _as_number(node: Node, x: Expr, name: str) -> PrimExpr:
 
 @converts("_local_scalar_dense")
 def item(node: Node, x: Expr) -> Expr | PrimExpr:
-    """An integer may become a size. Any other number stays in a tensor."""
-    symbol = formula_of(node.result())
+    return bind_number(node, x, node.result())
+
+
+def bind_number(node: Node, x: Expr, traced: Any) -> Expr | PrimExpr:
+    """The only element of `x`. An integer may become a size; any other stays in a tensor."""
+    symbol = formula_of(traced)
     if not dtype_of(x).is_integer or not symbol.is_Symbol:
         return node.reshape(x, ())
     if symbol not in node.symbols.known:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import sympy
@@ -85,16 +86,24 @@ class Symbols:
             kind = SizeVar if limits is not None and limits.lower >= 0 else Var
             self.known[symbol] = kind(name if name and formula.is_Symbol else str(symbol), INT64)
 
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """The symbols that get a meaning inside lose it at the end."""
+        outer = dict(self.known), dict(self._translated)
+        try:
+            yield
+        finally:
+            self.known, self._translated = outer
+
     def __getitem__(self, number: Any) -> PrimExpr:
         formula = formula_of(number)
         if formula not in self._translated:
             self._translated[formula] = self._simplify(self._expression(formula))
         return self._translated[formula]
 
-    def struct_info(self, tensor: torch.Tensor) -> TensorStructInfo:
-        return TensorStructInfo(
-            tuple(self[size] for size in tensor.shape), dtype_from(tensor.dtype)
-        )
+    def struct_info(self, tensor: torch.Tensor, dtype: Any = None) -> TensorStructInfo:
+        shape = tuple(self[size] for size in tensor.shape)
+        return TensorStructInfo(shape, dtype_from(dtype or tensor.dtype))
 
     def _expression(self, formula: sympy.Basic) -> PrimExpr:
         if formula in self.known:

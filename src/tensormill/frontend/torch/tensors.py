@@ -15,9 +15,13 @@ from tensormill.base.errors import UnsupportedError
 _NAMES = "bool uint8 int8 int16 int32 int64 uint16 uint32 uint64 float16 bfloat16 float32 float64"
 _DTYPES = {getattr(torch, name): DataType(name) for name in _NAMES.split()}
 
+NO_COMPLEX_BORDER = "an input or an output cannot be a complex tensor"
+
 
 def dtype_from(dtype: torch.dtype) -> DataType:
     if dtype not in _DTYPES:
+        if dtype.is_complex:
+            raise UnsupportedError(NO_COMPLEX_BORDER, hint="pass torch.view_as_real of it")
         raise UnsupportedError(f"tensors of {dtype} are not supported")
     return _DTYPES[dtype]
 
