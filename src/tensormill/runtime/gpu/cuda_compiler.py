@@ -125,14 +125,15 @@ def _compiler_for(arch: str) -> tuple[Library, str]:
 
 
 def _options(source: str, arch: str) -> list[str]:
+    """Lowering has written each fused multiply-add that it wants, so no others are made."""
     options = [f"--gpu-architecture={arch}", "-std=c++17"]
     if arch.startswith("gfx"):
-        return [*options, "-O3"]
+        return [*options, "-O3", "-ffp-contract=off"]
     if _nvrtc()("Version") >= (12, 9):
         options.append("--no-cache")  # its own cache starts the driver, and keeps no log
     if "#include" in source:
         options += [f"--include-path={folder}" for folder in _header_folders()]
-    return [*options, "--ptxas-options=--verbose"]
+    return [*options, "--fmad=false", "--ptxas-options=--verbose"]
 
 
 @functools.cache

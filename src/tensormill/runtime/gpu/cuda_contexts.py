@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from tensormill.base.errors import TVMError
 from tensormill.runtime.gpu import cuda_compiler
 from tensormill.runtime.gpu.cuda_api import AmdLibrary, CallFailed, Library, NvidiaLibrary
 from tensormill.runtime.gpu.driver import NoDevice, Properties
 
 _NOT_INITIALIZED = 3
-_AFTER_A_FORK = 'start the process with multiprocessing.get_context("spawn")'
 # CUDA's name for each, and HIP's number.
 _ATTRIBUTES = {
     "MAX_THREADS_PER_BLOCK": 56,
@@ -36,27 +33,22 @@ class Context(ABC):
     capture_mode: Any = None  # of graphs, if there are any
 
     def __init__(self, vendor: str, call: Library, index: int) -> None:
-        self.call, self._process = call, os.getpid()
+        self.call = call
         try:
             call("Init", 0)
             count = call("DeviceGetCount")
         except CallFailed as error:
             hint = f"install {vendor}'s driver, and see that this process may use the GPU"
             if error.status == _NOT_INITIALIZED:
-                hint = f"a GPU does not survive a fork: {_AFTER_A_FORK}"
+                hint = 'a GPU does not survive a fork: use multiprocessing.get_context("spawn")'
             raise NoDevice(f"no GPU of {vendor} can be used: {error}", hint=hint) from None
         if not 0 <= index < count:
             raise NoDevice(f"there is no GPU number {index}: {vendor}'s driver counts {count}")
         self._device = call("DeviceGet", index)
 
+    @abstractmethod
     def current(self) -> AbstractContextManager[None]:
         """The thread's calls go to this device, and afterwards to where they went before."""
-        if os.getpid() != self._process:
-            raise TVMError("this GPU was opened before the process forked", hint=_AFTER_A_FORK)
-        return self._entered()
-
-    @abstractmethod
-    def _entered(self) -> AbstractContextManager[None]: ...
 
     @abstractmethod
     def _attribute(self, name: str) -> int: ...
@@ -95,7 +87,7 @@ class CudaContext(Context):
         self._context = call("DevicePrimaryCtxRetain", self._device)
 
     @contextmanager
-    def _entered(self) -> Iterator[None]:
+    def current(self) -> Iterator[None]:
         self.call("CtxPushCurrent", self._context)
         try:
             yield
@@ -121,7 +113,7 @@ class HipContext(Context):
         self.properties = self._describe(bytes(record[:256]), self.arch, str(version))
 
     @contextmanager
-    def _entered(self) -> Iterator[None]:
+    def current(self) -> Iterator[None]:
         before = self.call("GetDevice")
         self.call("SetDevice", self._device)
         try:
