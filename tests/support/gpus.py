@@ -4,11 +4,14 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import tensormill as tm
+from tensormill.runtime.gpu import accelerator
 
 RUNNING = ["opencl", "vulkan"]  # CI installs their software drivers
 
@@ -21,6 +24,13 @@ def require(kind):
     except tm.TVMError as error:
         pytest.skip(str(error))
     return device
+
+
+@contextmanager
+def played_by(kind, driver):
+    """Let `driver` be the first device of this kind."""
+    with mock.patch.dict(accelerator.opened, {(kind, 0): accelerator.Accelerator(kind, 0, driver)}):
+        yield tm.device(kind)
 
 
 def run_on(kind, func, *args):

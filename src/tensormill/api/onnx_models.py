@@ -23,6 +23,7 @@ from tensormill.frontend.onnx import OnnxSource
 from tensormill.frontend.onnx.builder import Need, NeedsInputs
 from tensormill.frontend.onnx.graph import import_model
 from tensormill.frontend.onnx.signature import Declared, Shapes, declared_inputs
+from tensormill.runtime.devices import Device
 from tensormill.runtime.model import Model, read_model
 from tensormill.target import Target
 
@@ -96,4 +97,5 @@ def _specializing(job: _Job, needs: list[Need]) -> Model:
 
     outputs = {info.name: Declared.of(info).spec for info in graph.output}
     specs = [each.spec for each in inputs], list(outputs.values())
-    return SpecializingModel(compile_variant, needs, *specs, job.threads)
+    device = Device(job.target.kind.default_device_type)
+    return SpecializingModel(compile_variant, needs, *specs, job.threads, device)

@@ -13,6 +13,7 @@ from tensormill.base.errors import InvalidValueError, UnsupportedError
 from tensormill.base.files import PathLike
 from tensormill.frontend.onnx.builder import Need, NeedsInputs, how_to_fix
 from tensormill.runtime.containers import ANY_RANK, TensorSpec
+from tensormill.runtime.devices import Device
 from tensormill.runtime.model import Model, as_array, made_up_inputs, require_inputs
 from tensormill.runtime.profile import Profile
 
@@ -32,17 +33,28 @@ class SpecializingModel(Model):
         inputs: Sequence[TensorSpec],
         outputs: Sequence[TensorSpec],
         threads: int,
+        device: Device,
     ) -> None:
         self.inputs, self.outputs = list(inputs), list(outputs)
         self.kernels = []  # of the variant that ran last
         self.needs = tuple(needs)
-        self._compile, self._threads = compile_variant, threads
+        self._compile, self._threads, self._device = compile_variant, threads, device
         self._variants: OrderedDict[Hashable, Model] = OrderedDict()
         self._table_lock, self._compile_lock = threading.Lock(), threading.Lock()
 
     @property
     def threads(self) -> int:
         return self._threads
+
+    @property
+    def device(self) -> Device:
+        return self._device
+
+    def get_source(self) -> str:
+        raise UnsupportedError(
+            f"the model has no one source, since its code depends on {self.dependence}",
+            hint=how_to_fix(self.needs) + " to compile_model",
+        )
 
     def run(self, feeds: Mapping[str, Any], out: Any = None) -> dict[str, Any]:
         variant, rest = self._variant(feeds)

@@ -69,7 +69,7 @@ NAMES: dict[str, dict[str, str]] = {
         "tir.op": "const convert",
         "te": "compute placeholder reduce_axis thread_axis var",
         "runtime": "Model cl cpu cuda device ext_dev from_dlpack gpu hexagon load_model metal mtl "
-        "opencl rocm vpi vulkan webgpu",
+        "opencl opengl rocm vpi vulkan webgpu",
     },
     "ir": {"runtime.container": "Array Map", "tir.expr": "PrimExpr", "tir.ranges": "Range"},
     "lowering": {"dlight.gpu.general": "DefaultGPUSchedule"},

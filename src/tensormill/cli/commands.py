@@ -36,7 +36,9 @@ ModelName = Annotated[
 ]
 TargetName = Annotated[
     str | None,
-    typer.Option("--target", help='Such as "llvm -mcpu=haswell". The default is this CPU.'),
+    typer.Option(
+        "--target", help='Such as "cuda" or "llvm -mcpu=haswell". The default is this CPU.'
+    ),
 ]
 ShapeOptions = Annotated[
     list[str] | None,
@@ -210,6 +212,15 @@ def profile(
 
 
 @app.command()
+def targets() -> None:
+    """List the targets, whether each can run on this machine, and what to install if not."""
+    from tensormill.cli.targets import describe_targets
+
+    for line in describe_targets():
+        _say(line)
+
+
+@app.command()
 def demo() -> None:
     """Build a small network, compile it, check it against the reference, and time it."""
     from tensormill import relax
@@ -306,7 +317,8 @@ def _timing(model: Model, feeds: Mapping[str, np.ndarray], seconds: float) -> st
         started = time.perf_counter()
         model.run(feeds)
         times.append((time.perf_counter() - started) * 1e3)
+    place = f"threads: {model.threads}" if model.device.type == "cpu" else f"on {model.device}"
     return (
         f"median {statistics.median(times):.3f} ms, best {min(times):.3f} ms "
-        f"({len(times)} runs, threads: {model.threads})"
+        f"({len(times)} runs, {place})"
     )

@@ -3,4 +3,5 @@
 from tensormill.codegen.backends import Backend, CBackend, LLVMBackend, backend_for
 from tensormill.codegen.c import C, Dialect
 from tensormill.codegen.native import native_code
+from tensormill.codegen.object_code import ObjectCode
 from tensormill.target import register_backend

@@ -1,4 +1,4 @@
-"""What a back end is, our own two, and which one serves a target."""
+"""What a back end is, our own, and which one serves a target."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ from types import MappingProxyType
 from tensormill import dlight
 from tensormill.codegen import c, llvm
 from tensormill.codegen.llvm import foreign
+from tensormill.codegen.object_code import ObjectCode
 from tensormill.ir import IRModule, Op, rewrite, rule
 from tensormill.ir.transform import map_functions
 from tensormill.lowering.imports import IMPORT_C, IMPORT_LLVM, imported_code
+from tensormill.runtime.gpu.driver import DeviceKernel
 from tensormill.target import Target, kinds
 from tensormill.tir import Call, PrimExpr, PrimFunc, op
 
@@ -63,6 +65,14 @@ class Backend(ABC):
     @abstractmethod
     def imported_objects(self, mod: IRModule, target: Target) -> list[bytes]:
         """The code that `mod` imports in another language than this back end's."""
+
+    def device_kernels(self, mod: IRModule, target: Target) -> tuple[DeviceKernel, ...]:
+        """The functions of a lowered module that run on a GPU."""
+        return ()
+
+    def compile(self, mod: IRModule, target: Target) -> ObjectCode:
+        image = self.object_code(self.module_text(mod, target), target, True)
+        return ObjectCode(image, self.device_kernels(mod, target))
 
 
 class LLVMBackend(Backend):
@@ -125,4 +135,8 @@ def backend_for(target: Target) -> Backend:
     registered = kinds.registered_backend(target.kind.name)
     if isinstance(registered, Backend):
         return registered
+    if target.gpu is not None:
+        from tensormill.codegen.gpu import GpuBackend  # a build for a CPU need not import it
+
+        return GpuBackend()
     return _BUILT_IN.get(target.kind.name, _BUILT_IN["llvm"])

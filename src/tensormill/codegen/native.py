@@ -10,14 +10,16 @@ from typing import Any
 from tensormill.base.errors import InvalidValueError
 from tensormill.codegen import llvm
 from tensormill.codegen.backends import Backend, backend_for
+from tensormill.codegen.object_code import ObjectCode
 from tensormill.ir import IRModule
+from tensormill.runtime.gpu.device_code import DeviceCode
 from tensormill.runtime.native_code import NativeCode
 from tensormill.target import Target
 from tensormill.tir import PrimFunc
 
 
 def native_code(
-    lowered: IRModule, target: Target, kernels: Sequence[bytes] = (), optimize: bool = True
+    lowered: IRModule, target: Target, kernels: Sequence[ObjectCode] = (), optimize: bool = True
 ) -> NativeCode:
     """The code of a lowered module, with the objects of the `kernels` that it calls."""
     if target.host is not None and target.host.architecture != target.architecture:
@@ -31,11 +33,19 @@ def native_code(
         for name, func in lowered.functions_of(PrimFunc).items()
         if "global_symbol" in func.attrs
     }
-    others = tuple(dict.fromkeys([*kernels, *backend.imported_objects(lowered, target)]))
+    images = (each.image for each in kernels)
+    others = tuple(dict.fromkeys([*images, *backend.imported_objects(lowered, target)]))
     source = _Source(backend, backend.module_text(lowered, target), target, optimize, others)
     objects = _Objects(source) if backend.needs_toolchain else source.objects
     support = llvm.support_object(target)
-    return NativeCode(target.triple, target.features, support, objects, entries, source)
+    launched = (
+        *backend.device_kernels(lowered, target),
+        *(k for x in kernels for k in x.device_kernels),
+    )
+    device = DeviceCode(target.kind.name, launched) if target.gpu else None
+    return NativeCode(
+        target.triple, target.features, support, objects, entries, source, device=device
+    )
 
 
 @dataclass

@@ -10,7 +10,7 @@ from typing import Any
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from tensormill.driver import graphs
 from tensormill.driver.generators import generated_module, generator_for
-from tensormill.driver.linking import choose_target, link
+from tensormill.driver.linking import choose_target, link, lower_for
 from tensormill.ir import IRModule
 from tensormill.ir.transform import Pass
 from tensormill.lowering.effects import callees
@@ -77,7 +77,7 @@ def _build(
         exported, aliases = _exported(kernels)
         if generator := generator_for(chosen):
             return generated_module(generator, exported, chosen, aliases, threads)
-        code = link(exported, [], chosen, optimize=True)
+        code = link(lower_for(exported, chosen), [], chosen, optimize=True)
     for alias, symbol in aliases.items():
         code.entries.setdefault(alias, code.entries[symbol])
     return Module(code, threads=threads)

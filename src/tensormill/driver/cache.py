@@ -9,17 +9,12 @@ from __future__ import annotations
 import functools
 import hashlib
 import os
-import warnings
-import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
-import platformdirs
-
-from tensormill.base.errors import FileError
-from tensormill.base.files import writing
+from tensormill.base import cache_folder
 from tensormill.driver.generators import generator_for
 from tensormill.ir.transform import PassContext
 from tensormill.target import Target
@@ -48,40 +43,16 @@ def _compiler_digest() -> str:
     return digest.hexdigest()
 
 
-def _root() -> Path:
-    return Path(os.environ.get("TENSORMILL_CACHE_DIR") or platformdirs.user_cache_dir("tensormill"))
-
-
-def read_kernel(name: str) -> bytes | None:
-    with suppress(OSError):
-        content = (_root() / "kernels" / name).read_bytes()
-        if len(content) > 4 and content[:4] == _checksum(content[4:]):
-            return content[4:]
-    return None
-
-
-def write_kernel(name: str, image: bytes) -> None:
-    def write(path: Path) -> None:
-        with writing(path) as file:
-            file.write(_checksum(image) + image)
-
-    _store(_root() / "kernels" / name, write)
-
-
-def _checksum(image: bytes) -> bytes:
-    return zlib.crc32(image).to_bytes(4)
-
-
 def find_model(name: str) -> Path | None:
-    path = _root() / "models" / f"{name}.mill"
+    path = cache_folder.root() / "models" / f"{name}.mill"
     with suppress(OSError):
         os.utime(path)
     return path if os.path.isfile(path) else None
 
 
 def write_model(name: str, save: Callable[[Path], None]) -> None:
-    folder = _root() / "models"
-    _store(folder / f"{name}.mill", save)
+    folder = cache_folder.root() / "models"
+    cache_folder.store(folder / f"{name}.mill", save)
     with suppress(OSError):  # another process may be trimming too
         room = _CAPACITY
         entries = [(path.stat(), path) for path in folder.glob("*.mill")]
@@ -89,14 +60,3 @@ def write_model(name: str, save: Callable[[Path], None]) -> None:
             room -= status.st_size
             if room < 0:
                 path.unlink()
-
-
-def _store(path: Path, write: Callable[[Path], None]) -> None:
-    try:
-        for folder in (_root(), path.parent):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write(path)
-    except (OSError, FileError):
-        warnings.warn(
-            f"cannot write to the compile cache in {_root()}; going on without", stacklevel=1
-        )

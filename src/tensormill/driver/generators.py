@@ -102,7 +102,8 @@ def _build_as(kind: str, mod: IRModule, target: Any) -> Module:
     from tensormill.driver.builder import build
 
     given = Target(target).export()
-    usual = {k: v for k, v in given.items() if k not in kinds.own_options(given["kind"])}
+    foreign = kinds.own_options(given["kind"]).keys() - kinds.own_options(kind).keys()
+    usual = {k: v for k, v in given.items() if k not in foreign}
     return build(mod, target={**usual, "kind": kind})
 
 

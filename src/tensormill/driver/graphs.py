@@ -8,11 +8,11 @@ from typing import Any
 
 from tensormill import dlight, tir
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, UnsupportedError
-from tensormill.codegen import backend_for
+from tensormill.codegen import ObjectCode, backend_for
 from tensormill.driver.generators import delegated, generator_for
 from tensormill.driver.kernels import Progress, compile_kernels, start_workers, with_callees
-from tensormill.driver.linking import choose_target, link
-from tensormill.driver.pipeline import graph_pipeline, lower_for_backend
+from tensormill.driver.linking import choose_target, link, lower_for
+from tensormill.driver.pipeline import graph_pipeline
 from tensormill.driver.workers import Workers
 from tensormill.ir import GlobalVar, IRModule, rewrite, rule, walk
 from tensormill.ir.transform import Pass, map_functions
@@ -72,7 +72,7 @@ def build(
         if not names and not public:
             raise InvalidValueError("the module has no public function to build")
         fused = graph_pipeline(chosen)(mod)
-        host = lower_to_host(fused, names)
+        host = lower_to_host(fused, names, chosen.kind.default_device_type)
         kernels = with_callees(fused, host.description["kernels"])
         if callable(tir_pipeline):
             kernels, library = tir_pipeline(kernels), tir_pipeline(library)
@@ -136,13 +136,14 @@ def _module(
     )
     entries, public_objects = _compile_library(library, target) if library else ({}, [])
     optimize = host.repeats and len(host.kernels) <= _MOST_SITES_TO_OPTIMIZE
-    code = link(host.calling(symbols), [*objects, *public_objects], target, optimize)
+    lowered = lower_for(host.calling(symbols), target.launcher)
+    code = link(lowered, [*objects, *public_objects], target, optimize)
     entries |= {name: code.entries[symbol] for name, symbol in host.symbols.items()}
     code = replace(code, entries={**entries, **code.entries}, graphs=host.description)
     return Module(code, host.constants, threads)
 
 
-def _compile_library(mod: IRModule, target: Target) -> tuple[dict[str, str], Sequence[bytes]]:
+def _compile_library(mod: IRModule, target: Target) -> tuple[dict[str, str], Sequence[ObjectCode]]:
     """The symbol of each entry point, and the objects."""
     backend = backend_for(target)
     mod = dlight.ApplyDefaultSchedule(*backend.rules, target=target)(mod)
@@ -154,11 +155,10 @@ def _compile_library(mod: IRModule, target: Target) -> tuple[dict[str, str], Seq
     if generator := generator_for(target):
         calls = {n: delegated(generator, n, with_callees(mod, [n]), target) for n in public}
         mod = IRModule({n: f.with_attr("global_symbol", public[n]) for n, f in calls.items()})
-    with target:
-        lowered = lower_for_backend(backend.before_lowering(mod))
+    lowered = lower_for(mod, target)
     entries = {symbol: backend.symbol_of(name, lowered[name]) for name, symbol in public.items()}
-    image = backend.object_code(backend.module_text(lowered, target), target, True)
-    return entries, [image, *backend.imported_objects(lowered, target)]
+    imported = map(ObjectCode, backend.imported_objects(lowered, target))
+    return entries, [backend.compile(lowered, target), *imported]
 
 
 def build_model(
@@ -170,7 +170,7 @@ def build_model(
         calls = sum(1 for _ in mod["main"].bindings())
         start_workers(workers, min(calls // _CALLS_PER_KERNEL, _MOST_KERNELS_GUESSED), target)
         fused = graph_pipeline(target)(_with_symbols(mod))
-        host = lower_to_host(fused)
+        host = lower_to_host(fused, device_type=target.kind.default_device_type)
         named = set(fused["main"].dimensions())
         inputs = [_spec(each.name_hint, each.struct_info, named) for each in fused["main"].params]
         outputs = [_spec(name, info, named) for name, info in host.results["main"]]

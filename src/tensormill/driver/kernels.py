@@ -7,11 +7,12 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from tensormill import dlight
+from tensormill.base import cache_folder
 from tensormill.base.host import llvm, usable_cores
-from tensormill.codegen import backend_for
+from tensormill.codegen import ObjectCode, backend_for
 from tensormill.driver import cache
 from tensormill.driver.generators import delegated, generator_for
-from tensormill.driver.pipeline import lower_for_backend
+from tensormill.driver.linking import lower_for
 from tensormill.driver.workers import Workers
 from tensormill.ir import IRModule, Node, digest, rewrite, rule, walk
 from tensormill.ir.serial import Table, from_table, to_table
@@ -70,7 +71,7 @@ def compile_kernels(
     target: Target,
     progress: Progress | None = None,
     workers: Workers | None = None,
-) -> tuple[dict[str, str], list[bytes]]:
+) -> tuple[dict[str, str], list[ObjectCode]]:
     """The symbol of each of these kernels, and the objects that define those symbols."""
     units = {name: _unit(mod, name, target) for name in names}
     symbols = {name: symbol for name, (symbol, _) in units.items()}
@@ -78,15 +79,15 @@ def compile_kernels(
     helpers = {symbol: unit for symbol, unit in units.values() if len(unit) > 1}
     portable = {symbol for symbol, func in distinct.items() if _is_portable(func, target)}
     portable -= helpers.keys()
-    found = {symbol: cache.read_kernel(symbol) for symbol in portable}
-    images = {symbol: image for symbol, image in found.items() if image is not None}
+    found = {symbol: cache_folder.read_kernel(symbol) for symbol in portable}
+    images = {symbol: ObjectCode.from_bytes(entry) for symbol, entry in found.items() if entry}
     report = progress or (lambda done, total: None)
     report(len(images), len(distinct))
     missing = {s: func for s, func in distinct.items() if s in portable and s not in images}
     with Workers() if workers is None else contextlib.nullcontext(workers) as pool:
         for symbol, image in _compile_all(missing, target, pool):
             images[symbol] = image
-            cache.write_kernel(symbol, image)
+            cache_folder.write_kernel(symbol, image.to_bytes())
             report(len(images), len(distinct))
     local = {symbol: func for symbol, func in distinct.items() if symbol not in portable}
     for symbol, func in local.items():
@@ -94,7 +95,7 @@ def compile_kernels(
         report(len(images), len(distinct))
     local |= {name: func for unit in helpers.values() for name, func in unit.items()}
     imported = backend_for(target).imported_objects(IRModule(local), target)
-    return symbols, [*(images[symbol] for symbol in distinct), *imported]
+    return symbols, [*(images[symbol] for symbol in distinct), *map(ObjectCode, imported)]
 
 
 def _is_portable(func: PrimFunc, target: Target) -> bool:
@@ -102,15 +103,15 @@ def _is_portable(func: PrimFunc, target: Target) -> bool:
     return cache.is_usable(target) and not has_custom_types(func) and not has_imports(func)
 
 
-def compile_kernel(symbol: str, func: PrimFunc, target: Target, unit: Unit | None = None) -> bytes:
+def compile_kernel(
+    symbol: str, func: PrimFunc, target: Target, unit: Unit | None = None
+) -> ObjectCode:
     """`unit` has the functions that `func` calls."""
     backend, mod = backend_for(target), IRModule(unit or {symbol: func})
     mod = dlight.ApplyDefaultSchedule(*backend.rules, target=target)(mod)
     if generator := generator_for(target):
         mod = IRModule({symbol: delegated(generator, symbol, mod, target)})
-    with target:
-        lowered = lower_for_backend(backend.before_lowering(mod))
-    return backend.object_code(backend.module_text(lowered, target), target, True)
+    return backend.compile(lower_for(mod, target), target)
 
 
 def start_workers(workers: Workers, kernels: int, target: Target) -> None:
@@ -126,7 +127,7 @@ def _prepare_worker() -> None:
 
 def _compile_all(
     kernels: Mapping[str, PrimFunc], target: Target, workers: Workers
-) -> Iterator[tuple[str, bytes]]:
+) -> Iterator[tuple[str, ObjectCode]]:
     """The largest go first, so that all processes end at about the same time."""
     start_workers(workers, len(kernels), target)
     options = PassContext.current().options
@@ -137,7 +138,7 @@ def _compile_all(
     )
 
 
-def _compile_remotely(symbol: str, table: Table, target: Target, options: tuple) -> bytes:
+def _compile_remotely(symbol: str, table: Table, target: Target, options: tuple) -> ObjectCode:
     """A job that fails is done again by the caller, whose user then sees the warning."""
     with (
         PassContext(*options),

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from tensormill.codegen import backend_for, native_code
+from tensormill.codegen import ObjectCode, backend_for, native_code
 from tensormill.driver.pipeline import lower_for_backend
 from tensormill.ir import IRModule
 from tensormill.lowering.effects import externs
@@ -22,8 +22,13 @@ def choose_target(target: Any, host: Any, mod: IRModule) -> Target:
     return Target(target, host)
 
 
-def link(mod: IRModule, objects: Sequence[bytes], target: Target, optimize: bool) -> NativeCode:
-    """The code of `mod`, with the `objects` that it calls."""
+def lower_for(mod: IRModule, target: Target) -> IRModule:
     with target:
-        lowered = lower_for_backend(backend_for(target).before_lowering(mod))
+        return lower_for_backend(backend_for(target).before_lowering(mod))
+
+
+def link(
+    lowered: IRModule, objects: Sequence[ObjectCode], target: Target, optimize: bool
+) -> NativeCode:
+    """The code of a lowered module, with the `objects` that it calls."""
     return replace(native_code(lowered, target, objects, optimize), externs=externs(lowered))

@@ -16,7 +16,7 @@ from tensormill.tir import PrimFunc, verify_well_formed
 # These change what a function takes or how it gets memory, so they can run only once.
 _FOR_A_BACK_END = (
     "tir.PlanScratch", "tir.MakePackedAPI", "tir.LowerCustomDatatypes", "tir.LowerHalfFloats",
-    "tir.LowerIntrin",
+    "tir.LowerIntrin", "tir.SplitHostDevice", "tir.NarrowDeviceIndices", "tir.LowerDeviceCalls",
 )  # fmt: skip
 # These change how a result is rounded by more than the order of a sum does.
 INEXACT_PASSES = ("FoldScaleAxis", "UseIntegerProducts", "UseWinograd")

@@ -24,6 +24,7 @@ from tensormill.relax.matching import leaves_of
 from tensormill.runtime import Device, Tensor, cpu, tensor
 from tensormill.runtime.boxes import as_dense_tensor
 from tensormill.runtime.container import ShapeTuple
+from tensormill.runtime.ndarray import memory_of
 from tensormill.runtime.vm import VirtualMachine
 from tensormill.target import Target
 from tensormill.tir.arith import Analyzer
@@ -33,7 +34,8 @@ class BasePyModule:
     """A module, compiled. Each of its functions is an attribute.
 
     Python sees tensors as `tensor_format` says: "torch" or "numpy". By default that is "torch" in
-    a program that has imported PyTorch. Either shares its memory with the compiled code.
+    a program that has imported PyTorch. Either shares its memory with the compiled code, or is a
+    copy if it cannot reach the device.
     """
 
     tensor_format: str | None = None
@@ -98,7 +100,12 @@ class BasePyModule:
             raise InvalidTypeError(f"{name!r} still needs {rest}, but is given {list(named)}")
         given = (*args, *(named[key] for key in rest if named))
         symbol = func.attrs.get("global_symbol", name)
-        return self._for_python(self.relax_vm[symbol](*_each(given, _detached)))
+        return self._for_python(self.relax_vm[symbol](*_each(given, self._for_graph)))
+
+    def _for_graph(self, value: Any) -> Any:
+        """A GPU's graph copies NumPy's arrays over, so PyTorch's on the CPU go as those."""
+        is_copied = self.device.type != "cpu" and getattr(value, "is_cpu", False)
+        return memory_of(_detached(value)) if is_copied else _detached(value)
 
     def called_by_graph(self, name: str, /, *args: Any) -> Any:
         return _each(self.pyfuncs[name](*self._for_python(args)), _detached)
@@ -108,13 +115,26 @@ class BasePyModule:
         if kind not in ("torch", "numpy"):
             raise InvalidValueError(f'tensor_format is "torch" or "numpy", not {kind!r}')
         convert = importlib.import_module("torch").from_dlpack if kind == "torch" else np.asarray
-        return _each(value, lambda leaf: convert(leaf) if isinstance(leaf, Tensor) else leaf)
+        reached = ("cpu", "cuda", "rocm") if kind == "torch" else ("cpu",)
+
+        def shown(leaf: Any) -> Any:
+            if not isinstance(leaf, Tensor):
+                return leaf
+            return convert(leaf if leaf.device.type in reached else leaf.copyto(cpu()))
+
+        return _each(value, shown)
 
     # TVM's own examples call these two, private though they look.
     _convert_tvm_to_pytorch = _for_python
 
     def _convert_pytorch_to_tvm(self, tensors: Any) -> Any:
-        return _inputs(tensors) if isinstance(tensors, list | tuple) else _inputs(tensors)[0]
+        inputs = self._inputs(tensors)
+        return inputs if isinstance(tensors, list | tuple) else inputs[0]
+
+    def _inputs(self, args: Any) -> list[Any]:
+        given = map(_detached, args if isinstance(args, list | tuple) else [args])
+        place = self.device.accelerator()
+        return [as_dense_tensor(arg, place) if hasattr(arg, "__dlpack__") else arg for arg in given]
 
     def call_tir(self, tir_func: Any, args: Any, out_sinfo: Any) -> Any:
         """Call a kernel, or the one of that name, with `args` and then new tensors for results."""
@@ -122,7 +142,7 @@ class BasePyModule:
         if name not in self.tir_func_names:
             hint = did_you_mean(str(name), self.tir_func_names)
             raise InvalidValueError(f"the module has no kernel {name!r}", hint=hint)
-        inputs = _inputs(args)
+        inputs = self._inputs(args)
         shapes = _result_shapes(self.ir_mod[name], inputs)
         return self._call_into(self._kernels[name], inputs, out_sinfo, shapes)
 
@@ -132,7 +152,7 @@ class BasePyModule:
             if func_name in self.tir_func_names:
                 return self.call_tir(func_name, args, out_sinfo)
             return method(*args) if isinstance(args, list | tuple) else method(args)
-        return self._call_into(get_global_func(func_name), _inputs(args), out_sinfo, [])
+        return self._call_into(get_global_func(func_name), self._inputs(args), out_sinfo, [])
 
     def call_py_func(self, func_name: str, args: Sequence[Any]) -> Any:
         if func_name not in self.pyfuncs:
@@ -201,11 +221,6 @@ def _each(value: Any, change: Callable[[Any], Any]) -> Any:
 def _detached(value: Any) -> Any:
     """PyTorch lends no tensor that records gradients."""
     return value.detach() if hasattr(value, "detach") else value
-
-
-def _inputs(args: Any) -> list[Any]:
-    given = map(_detached, args if isinstance(args, list | tuple) else [args])
-    return [as_dense_tensor(arg) if hasattr(arg, "__dlpack__") else arg for arg in given]
 
 
 def _result_infos(out_sinfo: Any) -> list[Any]:

@@ -19,6 +19,7 @@ from tensormill.lowering.cleanup import (
 )
 from tensormill.lowering.compact_buffers import CompactBufferAllocation
 from tensormill.lowering.custom_datatypes import LowerCustomDatatypes
+from tensormill.lowering.device_calls import LowerDeviceCalls
 from tensormill.lowering.flatten_buffers import FlattenBuffer
 from tensormill.lowering.gpu.canonical_threads import CanonicalizeThreads
 from tensormill.lowering.gpu.split_host_device import SplitHostDevice
@@ -85,7 +86,7 @@ def default_lowering() -> Sequential:
         *([] if is_set("tir.disable_storage_rewrite") else [StorageRewrite()]),
         AddedPasses(2),
         AddedPasses(3),
-        *for_a_gpu(SplitHostDevice),
+        *for_a_gpu(SplitHostDevice, LowerDeviceCalls),
         PlanScratch(),
         MakePackedAPI(),
         LowerCustomDatatypes(),

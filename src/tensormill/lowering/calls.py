@@ -21,9 +21,10 @@ from tensormill.base.errors import (
 )
 from tensormill.ir import Node, rewrite, rule, substitute, walk
 from tensormill.lowering.effects import callee_name, callees
+from tensormill.lowering.placement import Placement
 from tensormill.lowering.structures import put, quoted, read_argument, write_argument
 from tensormill.lowering.tensor_arguments import dense_strides
-from tensormill.runtime.abi import CPU, Argument, DLTensor, Kind
+from tensormill.runtime.abi import Argument, DLTensor, Kind
 from tensormill.tir import (
     Allocate,
     Block,
@@ -128,7 +129,7 @@ def _packed_call(call: Call, caller: PrimFunc, is_used: bool) -> PrimExpr:
         if isinstance(arg, Var) and arg in caller.buffer_map:
             arg = as_tensor(caller.buffer_map[arg])
         if isinstance(arg, Call) and arg.op is builtin.MAKE_ARRAY:
-            steps += write_argument(slots, at, _tensor(*arg.args), Kind.TENSOR)
+            steps += write_argument(slots, at, _tensor(arg, Placement.of(caller)), Kind.TENSOR)
         else:
             steps += write_argument(slots, at, arg)
     result, count = op.byte_offset(slots, len(args) * _SLOT), op.int64(len(args))
@@ -151,10 +152,9 @@ def _listed(sizes: PrimExpr) -> Sequence[PrimExpr]:
     raise UnsupportedError("a tensor's shape and strides must come from tvm_stack_make_shape")
 
 
-def _tensor(
-    data: PrimExpr, shape: PrimExpr, strides: PrimExpr, _: PrimExpr, like: PrimExpr, skip: PrimExpr
-) -> PrimExpr:
+def _tensor(array: Call, placement: Placement) -> PrimExpr:
     """The address of a new DLTensor. Its extents and strides lie behind it."""
+    data, shape, strides, _, like, skip = array.args
     extents, steps = _listed(shape), _listed(strides)
     steps = steps or dense_strides(extents)
     if len(steps) != len(extents):
@@ -162,8 +162,8 @@ def _tensor(
     tensor, start, size = Var("tensor", HANDLE), ctypes.sizeof(DLTensor), 8 * len(extents)
     fields = {
         Field.DATA: data,
-        Field.DEVICE_TYPE: CPU,
-        Field.DEVICE_ID: 0,
+        Field.DEVICE_TYPE: placement.device_type,
+        Field.DEVICE_ID: placement.device_id,
         Field.NDIM: len(extents),
         Field.DTYPE: like.dtype.dlpack,
         Field.SHAPE: op.byte_offset(tensor, start),

@@ -14,10 +14,10 @@ from tensormill.tir.stmt import LetStmt
 ONLY_READ = "only_read_params"
 
 _WRITE_MASK = 2
-_EXTERN_CALLS = (builtin.CALL_EXTERN, builtin.CALL_PURE_EXTERN)
+EXTERN_CALLS = (builtin.CALL_EXTERN, builtin.CALL_PURE_EXTERN)
 # What is given to these may be written: by code that we cannot see, or through an integer.
 _ESCAPES = (
-    *_EXTERN_CALLS, builtin.CALL_LLVM_INTRIN, builtin.CALL_PACKED, builtin.REINTERPRET, builtin.RET
+    *EXTERN_CALLS, builtin.CALL_LLVM_INTRIN, builtin.CALL_PACKED, builtin.REINTERPRET, builtin.RET
 )  # fmt: skip
 
 
@@ -34,7 +34,7 @@ def callees(func: PrimFunc) -> set[str]:
 def externs(mod: IRModule) -> tuple[str, ...]:
     """The C functions that `mod` calls by name."""
     calls = (call for func in mod.functions_of(PrimFunc).values() for call in walk(func.body, Call))
-    return tuple(sorted({callee_name(call) for call in calls if call.op in _EXTERN_CALLS}))
+    return tuple(sorted({callee_name(call) for call in calls if call.op in EXTERN_CALLS}))
 
 
 def written_params(functions: Mapping[str, PrimFunc]) -> dict[str, set[int]]:
@@ -43,13 +43,20 @@ def written_params(functions: Mapping[str, PrimFunc]) -> dict[str, set[int]]:
     pending = list(functions)
     while pending:
         before = dict(written)
-        written.update({name: _written(functions[name], written) for name in pending})
+        written.update({name: _written(functions[name], functions, written) for name in pending})
         grown = {name for name in pending if written[name] != before[name]}
-        pending = [name for name, func in functions.items() if grown & callees(func)]
+        pending = [name for name, func in functions.items() if grown & _started_by(func)]
     return written
 
 
-def _written(func: PrimFunc, by_callee: Mapping[str, set[int]]) -> set[int]:
+def _started_by(func: PrimFunc) -> set[str]:
+    starts = (builtin.CALL_FUNCTION, builtin.LAUNCH)
+    return {callee_name(call) for call in walk(func.body, Call) if call.op in starts}
+
+
+def _written(
+    func: PrimFunc, functions: Mapping[str, PrimFunc], by_callee: Mapping[str, set[int]]
+) -> set[int]:
     bound: dict[Var, PrimExpr] = {}
     addresses: list[PrimExpr] = []
     kinds: tuple[type[BufferStore | Call | Let | LetStmt], ...] = (BufferStore, Call, Let, LetStmt)
@@ -61,6 +68,10 @@ def _written(func: PrimFunc, by_callee: Mapping[str, set[int]]) -> set[int]:
         elif node.op is builtin.CALL_FUNCTION:
             positions = by_callee.get(callee_name(node), ())
             addresses += [arg for at, arg in enumerate(node.args[1:]) if at in positions]
+        elif node.op is builtin.LAUNCH:
+            kernel, tensors = callee_name(node), [x for x in node.args[1:] if x.dtype is HANDLE]
+            first = len(functions[kernel].buffer_map) - len(tensors)  # behind the record of checks
+            addresses += [arg for at, arg in enumerate(tensors, first) if at in by_callee[kernel]]
         elif node.op in _ESCAPES:
             addresses += node.args
     reached = set(_origins(addresses, bound))

@@ -16,6 +16,7 @@ from tensormill.ir.transform import Pass
 from tensormill.lowering.calls import HAS_RESULT, lower_calls, with_result
 from tensormill.lowering.effects import callee_name, callees, written_params
 from tensormill.lowering.gpu.device_function import is_device_function
+from tensormill.lowering.placement import Placement
 from tensormill.lowering.structures import check_fit, get, is_kind, put, quoted, read_argument
 from tensormill.lowering.tensor_arguments import TensorArgument
 from tensormill.runtime.abi import Kind
@@ -121,7 +122,7 @@ def _wrapper(func: PrimFunc, callee: str, written: Set[int]) -> PrimFunc:
             is_tensor = is_kind(args, position, Kind.TENSOR, Kind.READ_ONLY_TENSOR)
             checks += [
                 AssertStmt(is_tensor, f"{tensor.label} must be a tensor"),
-                *tensor.check_type(),
+                *tensor.check_type(Placement.of(func)),
             ]
         else:
             values[param], own = _scalar(func, args, position, pointers)

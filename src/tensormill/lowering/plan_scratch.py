@@ -47,6 +47,14 @@ def allocated_bytes(stmt: Allocate) -> PrimExpr:
     return Analyzer().simplify(op.max(op.product(stmt.extents), 0) * stmt.dtype.itemsize)
 
 
+def aligned(size: PrimExpr) -> PrimExpr:
+    return op.truncdiv(size + ALIGNMENT - 1, ALIGNMENT) * ALIGNMENT
+
+
+def is_known_at_entry(size: PrimExpr, func: PrimFunc) -> bool:
+    return {*func.params, *func.shape_vars}.issuperset(walk(size, Var)) and Analyzer().is_pure(size)
+
+
 def PlanScratch() -> Pass:
     return function_pass("PlanScratch", _plan_scratch)
 
@@ -55,7 +63,6 @@ def _plan_scratch(func: PrimFunc) -> PrimFunc:
     if is_device_function(func) or not any(walk_statements(func.body, Allocate)):
         return func
     scratch = Var("scratch", HANDLE)
-    known_at_entry = {*func.params, *func.shape_vars}
     total = op.int64(0)
     stack_left = {False: _STACK_BUDGET, True: _STACK_BUDGET}
 
@@ -70,9 +77,9 @@ def _plan_scratch(func: PrimFunc) -> PrimFunc:
         if constant is not None and constant <= stack_left[constant <= _REGISTER_FILE]:
             stack_left[constant <= _REGISTER_FILE] -= constant
             return stmt.replace(extents=[op.int64(constant // copies // stmt.dtype.itemsize)])
-        if not known_at_entry.issuperset(walk(size, Var)) or not Analyzer().is_pure(size):
+        if not is_known_at_entry(size, func):
             return stmt.replace(annotations={**stmt.annotations, ON_HEAP: 1})
-        size = op.truncdiv(size + ALIGNMENT - 1, ALIGNMENT) * ALIGNMENT
+        size = aligned(size)
         offset: PrimExpr = total
         if any(loop.kind is ForKind.PARALLEL for loop in scope.loops):
             offset = offset + size * op.call(INT64, builtin.WORKER_ID)

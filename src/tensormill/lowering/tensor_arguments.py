@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from tensormill.base.dtype import BOOL, HANDLE, INT64, DataType
 from tensormill.ir import substitute
+from tensormill.lowering.placement import Placement
 from tensormill.lowering.structures import get, put, quoted
-from tensormill.runtime.abi import CPU
 from tensormill.tir import (
     AssertStmt,
     Buffer,
@@ -79,11 +79,11 @@ class TensorArgument:
             given = op.truncdiv(self._byte_offset, self.buffer.dtype.itemsize)
             yield self.buffer.elem_offset, given, f"the element offset of {self.label}"
 
-    def check_type(self) -> list[Stmt]:
-        device, size = get(INT64, self.tensor, Field.DEVICE_TYPE), self.buffer.dtype.scalar.itemsize
+    def check_type(self, placement: Placement) -> list[Stmt]:
+        size = self.buffer.dtype.scalar.itemsize
         checks = [
             *_check_type(self.tensor, self.label, self.buffer.dtype, len(self.buffer.shape)),
-            AssertStmt(device == CPU, f"{self.label} must be on the CPU"),
+            *placement.check(self.tensor, self.label, self.data),
         ]
         if size > 1:
             message = f"{self.label} must be aligned to the size of its elements"
@@ -156,13 +156,15 @@ def data_of(tensor: PrimExpr) -> PrimExpr:
     return get(HANDLE, tensor, Field.DATA)
 
 
-def bind_output(tensor: PrimExpr, name: str, dtype: DataType, shape: Sequence[PrimExpr]) -> Stmt:
+def bind_output(
+    tensor: PrimExpr, name: str, dtype: DataType, shape: Sequence[PrimExpr], placement: Placement
+) -> Stmt:
     """Check a result that the caller has given dense memory for, or else allocate and describe it.
 
     A caller that gives no memory still gives the dtype, the rank and room for the shape.
     """
     label, sizes = f"the output {quoted(name)}", [op.int64(extent) for extent in shape]
-    memory = op.call(HANDLE, builtin.ALLOCATE_OUTPUT, op.product(shape) * dtype.itemsize)
+    memory = placement.allocate(op.product(shape) * dtype.itemsize)
     describe = [put(tensor, Field.EXTENT, axis, size) for axis, size in enumerate(sizes)]
     message = "dimension {} of {} must have size {{1}}, not {{0}}"
     agree = (
@@ -174,7 +176,7 @@ def bind_output(tensor: PrimExpr, name: str, dtype: DataType, shape: Sequence[Pr
         IfThenElse(
             op.call(BOOL, builtin.IS_NULL, data_of(tensor)),
             sequence(map(Evaluate, [put(tensor, Field.DATA, 0, memory), *describe])),
-            sequence(agree),
+            sequence([*placement.check(tensor, label, data_of(tensor)), *agree]),
         ),
     ])  # fmt: skip
 

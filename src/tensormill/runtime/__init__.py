@@ -19,6 +19,7 @@ from tensormill.runtime.devices import (
     mtl,
     num_threads,
     opencl,
+    opengl,
     rocm,
     vpi,
     vulkan,

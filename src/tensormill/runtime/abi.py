@@ -29,8 +29,8 @@ import ctypes
 from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_uint32, c_uint64, c_void_p
 from enum import IntEnum
 
-# Raised when a structure here or in `graph_abi`, or a function of the support library, changes.
-ABI_VERSION = 4
+# Raised when a structure here, in `graph_abi` or in `queue_abi`, or the support library, changes.
+ABI_VERSION = 5
 ALIGNMENT = 64
 DEVICE_ALIGNMENT = 16  # of any tensor that a GPU is given: its widest load
 SHOWN_VALUES = 4
@@ -56,6 +56,7 @@ class Context(ctypes.Structure):
         ("constants", c_void_p),
         ("callback", c_void_p),  # a `Callback`, or null where there are no packed functions
         ("caller", c_void_p),  # for `callback`, to tell one call in progress from another
+        ("queue", c_void_p),  # of code for a GPU; see `gpu.queue_abi`
         ("depth", c_int64),  # how many contexts this one is nested in
         ("arena", c_void_p),
         ("arena_size", c_int64),

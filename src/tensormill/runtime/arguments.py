@@ -13,8 +13,9 @@ import numpy as np
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.runtime import dlpack
 from tensormill.runtime.abi import Argument, DLTensor, Kind
+from tensormill.runtime.gpu.arrays import DeviceArray
 from tensormill.runtime.ndarray import Tensor
-from tensormill.runtime.tensors import Result
+from tensormill.runtime.tensors import DeviceResult, Result
 
 # A packer appends to its second argument whatever must stay alive while the bytes are in use.
 Packer = Callable[[Any, list[Any]], bytes]
@@ -73,7 +74,8 @@ def _pack_address(kind: Kind, memory: Any, keep: list[Any]) -> bytes:
 
 PACKERS: dict[type, Packer] = {
     Tensor: _pack_tensor,
-    Result: lambda value, keep: value.packed,
+    **dict.fromkeys((Result, DeviceResult), lambda value, keep: value.packed),
+    DeviceArray: lambda value, keep: _pack_tensor(Tensor(value), keep),
     np.ndarray: _pack_array,
     int: _pack_integer,
     float: lambda value, keep: _real(_REAL, value),

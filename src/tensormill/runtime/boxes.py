@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +13,13 @@ import numpy as np
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidValueError, UnsupportedError
 from tensormill.runtime import dlpack, tensors
-from tensormill.runtime.abi import CPU, Argument, DLTensor
+from tensormill.runtime.abi import Argument, DLTensor
 from tensormill.runtime.arguments import pack, unpack
 from tensormill.runtime.container import ShapeTuple
+from tensormill.runtime.gpu.accelerator import Accelerator
+from tensormill.runtime.gpu.arrays import address_of, is_writable
 from tensormill.runtime.graph_abi import WORD, Box, Holds, Run, Source
-from tensormill.runtime.ndarray import Tensor, tensor
+from tensormill.runtime.ndarray import Tensor, memory_of
 
 _HEADER = ctypes.sizeof(Box)
 _LAYOUT = "QiiiIQQQ8q"  # the fields of a `Box`
@@ -36,22 +38,11 @@ class Closure:
         return self.program.invoke(self, args)
 
 
-class _Memory:
-    """The memory of a tensor, which Python has taken over."""
-
-    def __init__(self, address: int) -> None:
-        self._address = address
-
-    def __del__(self, free: Callable[[int], None] = tensors.free) -> None:
-        free(self._address)
-
-
-def as_dense_tensor(value: Any) -> Tensor:
+def as_dense_tensor(value: Any, accelerator: Accelerator | None = None) -> Tensor:
     """`value` itself if generated code can use it; or else a view of it, or at worst a copy."""
-    array = np.asarray(value) if isinstance(value, Tensor | np.generic) else dlpack.borrow(value)
-    if isinstance(value, Tensor) and tensors.is_dense(array):
-        return value
-    return Tensor(tensors.densified(array))
+    array = np.asarray(value) if isinstance(value, np.generic) else memory_of(value)
+    dense = tensors.placed(array, accelerator)
+    return value if isinstance(value, Tensor) and dense is array else Tensor(dense)
 
 
 def _is_number(value: Any) -> bool:
@@ -82,7 +73,7 @@ class Boxes:
         while address != self.address:
             box = Box.from_address(address)
             if box.source == Source.OWN:
-                tensors.free(box.tensor.data)
+                tensors.take_over(box.tensor.data, self.program.accelerator)  # and drop it
             address, done = box.next, address
             tensors.free(done)
         self._known.clear()
@@ -111,22 +102,25 @@ class Boxes:
             return self._new(value, *struct.unpack("qq", pack(value, [])))
         elif hasattr(value, "__dlpack__"):
             try:
-                dense = as_dense_tensor(value)
+                dense = as_dense_tensor(value, self.program.accelerator)
             except UnsupportedError:  # of a dtype or a device that only Python can use
                 return self._new(value, Holds.OBJECT)
-            return self._new(dense, Holds.TENSOR, items=dense.shape)
+            if dense.device.accelerator() is self.program.accelerator:
+                return self._new(dense, Holds.TENSOR, items=dense.shape)
         return self._new(value, Holds.OBJECT)
 
     def _new(self, value: Any, holds: Holds, payload: int = 0, items: Sequence[int] = ()) -> int:
         memory = (ctypes.c_int64 * (_HEADER // WORD + len(items)))()
         address, data, dtype, is_read_only = ctypes.addressof(memory), 0, 0, False
+        device = self.program.device
         if holds is Holds.TENSOR:
-            data, is_read_only = np.asarray(value).__array_interface__["data"]
+            data, is_read_only = address_of(value.memory), not is_writable(value.memory)
             dtype = value.dtype.dlpack
         try:
             struct.pack_into(
                 f"{_LAYOUT}{len(items)}q", memory, 0,
-                data, CPU, 0, len(items), dtype, address + _HEADER, 0, 0,
+                data, device.device_type, device.device_id,
+                len(items), dtype, address + _HEADER, 0, 0,
                 1, holds, payload, Source.PYTHON, is_read_only, address, address, len(items),
                 *items,
             )  # fmt: skip
@@ -183,15 +177,18 @@ class Boxes:
     def _tensor(self, address: int, copies_constants: bool) -> Tensor:
         box, description = Box.from_address(address), DLTensor.from_address(address)
         if box.source == Source.OWN:
-            memory, box.source = _Memory(description.data), Source.PYTHON
+            memory = tensors.take_over(description.data, self.program.accelerator)
+            box.source = Source.PYTHON
             self._known[address] = (taken := Tensor(dlpack.view(description, memory))), None
             return taken
         if box.source == Source.CONSTANT:
-            shared = dlpack.view(description, self.program.module.constants, read_only=True)
-            return tensor(shared) if copies_constants else Tensor(shared)
+            shared = dlpack.view(description, self.program.constants, read_only=True)
+            return (
+                Tensor(shared).copyto(self.program.device) if copies_constants else Tensor(shared)
+            )
         if box.source == Source.VIEW:
             whole = self.value(box.payload, copies_constants)
         else:
             whole = as_dense_tensor(self.arguments[box.payload])
         shape = tuple(self.items(address))
-        return whole if whole.shape == shape else Tensor(np.asarray(whole).reshape(shape))
+        return whole if whole.shape == shape else Tensor(whole.memory.reshape(shape))

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import weakref
-from typing import Any
-
-import numpy as np
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import ExecutionError, TVMError, located
@@ -14,11 +13,15 @@ from tensormill.base.registry import PackedFunc, get_global_func
 from tensormill.runtime import tensors
 from tensormill.runtime.abi import Argument, Callback, Context, Entry, Kind
 from tensormill.runtime.arguments import PACKERS, pack, pack_any, unpack
+from tensormill.runtime.devices import describe_device
+from tensormill.runtime.gpu.arrays import Array
 from tensormill.runtime.ndarray import Tensor
 
 
 class Frame:
     """The state of one call in progress. It keeps its memory for the next call that it serves."""
+
+    finish: Callable[[], None] | None = None  # what is left to do when the code has returned
 
     def __init__(self, threads: int, constants: int) -> None:
         self.context = Context(threads, constants, _CALLBACK_ADDRESS, id(self))
@@ -29,6 +32,9 @@ class Frame:
         self.raised: BaseException | None = None
         # Not at exit, when a daemon thread may still be running.
         weakref.finalize(self, _release, self.context).atexit = False
+
+    def packed_function(self, name: str) -> Callable[..., Any]:
+        return get_global_func(name)
 
     def take_failure(self, function: str | None) -> BaseException:
         """The error that ended the call. The frame is then fit for another."""
@@ -42,9 +48,18 @@ class Frame:
         return error
 
 
+class Frames(NamedTuple):
+    """What the functions of a module share, on one device."""
+
+    constants: Array
+    new: Callable[[], Frame]
+    idle: list[Frame]
+
+
 class _Shown(int):
     def __format__(self, spec: str) -> str:
-        return DataType.describe_dlpack(self) if spec == "dtype" else str(int(self))
+        describe = {"dtype": DataType.describe_dlpack, "device": describe_device}.get(spec, str)
+        return describe(int(self))
 
 
 def _release(context: Context) -> None:
@@ -55,27 +70,18 @@ def _release(context: Context) -> None:
 class NativeFunction(PackedFunc):
     """An entry point of a module. It checks its arguments, and returns what `T.ret` gives."""
 
-    def __init__(
-        self,
-        name: str,
-        address: int,
-        library: object,
-        idle: list[Frame],
-        threads: int,
-        constants: np.ndarray,
-    ) -> None:
+    def __init__(self, name: str, address: int, library: object, frames: Frames) -> None:
         self._name = name
         self._entry = Entry(address)
         self._library = library  # keeps the code in memory
-        self._idle = idle  # shared by the functions of a module
-        self._threads = threads
-        self._constants = constants
+        self._idle, self._new_frame = frames.idle, frames.new
+        self._constants = frames.constants  # likewise
 
     def __call__(self, *args: Any) -> Any:
         try:
             frame = self._idle.pop()
         except IndexError:
-            frame = Frame(self._threads, self._constants.ctypes.data)
+            frame = self._new_frame()
         kept, packed = frame.kept, b""
         try:
             try:
@@ -87,8 +93,12 @@ class NativeFunction(PackedFunc):
             except TVMError as error:
                 error.at = f"argument {len(packed) // ctypes.sizeof(Argument)} of {self._name!r}"
                 raise
-            if self._entry(frame.context_address, packed, len(args), frame.result_address):
-                raise frame.take_failure(self._place)
+            try:
+                if self._entry(frame.context_address, packed, len(args), frame.result_address):
+                    raise frame.take_failure(self._place)
+            finally:
+                if frame.finish is not None:
+                    frame.finish()
             return unpack(frame.result) if frame.result.kind else None
         finally:
             if frame.context.failed:  # an interrupt came before the failure was read
@@ -112,7 +122,7 @@ def _call_registered(caller: int, name: bytes, arguments: int, count: int, resul
         return 1
     args: list[Any] = []
     try:
-        function = get_global_func(name.decode())
+        function = frame.packed_function(name.decode())
         args.extend(map(unpack, (Argument * count).from_address(arguments)))
         value = function(*args)
         if Argument.from_address(result).kind != Kind.NONE:  # the caller uses the result

@@ -1,20 +1,17 @@
-"""Devices. Every kind that TVM has can be named, but only the CPU exists."""
+"""Devices. Every kind that TVM has can be named; `exist` tells whether it can be used here."""
 
 from __future__ import annotations
 
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any
 
-from tensormill.base.errors import (
-    InvalidTypeError,
-    InvalidValueError,
-    UnsupportedError,
-    did_you_mean,
-)
+from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
 from tensormill.base.host import thread_count
 from tensormill.runtime.abi import CPU
+from tensormill.runtime.gpu.accelerator import Accelerator, open_accelerator
+from tensormill.runtime.gpu.driver import NoDevice, Properties
 
 _NAMES = {
     CPU: "cpu", 2: "cuda", 3: "cuda_host", 4: "opencl", 7: "vulkan", 8: "metal", 9: "vpi",
@@ -68,21 +65,38 @@ class Device:
 
     @property
     def exist(self) -> bool:
-        return self.device_type == CPU
+        try:
+            self.require_present()
+        except NoDevice:
+            return False
+        return True
 
     def require_present(self) -> None:
-        if not self.exist:
-            raise UnsupportedError(
-                f"the device {self} does not exist: tensormill runs on the CPU only",
-                hint="use cpu(); a device's `exist` tells whether it can be used",
-            )
+        """The error says what is missing."""
+        self.accelerator()
 
-    def sync(self) -> None:
+    def accelerator(self) -> Accelerator | None:
+        """The GPU, opened; or None for the CPU."""
+        return None if self.device_type == CPU else open_accelerator(self.type, self.device_id)
+
+    def sync(self, stream: None = None) -> None:
         """Wait for the device's work. The CPU's is done when a call returns."""
-        self.require_present()
+        if accelerator := self.accelerator():
+            accelerator.wait()
+
+    def __getattr__(self, name: str) -> Any:
+        """The fields of `Properties`. As in TVM, they are None for the CPU."""
+        if name not in (field.name for field in fields(Properties)):
+            raise AttributeError(f"a device has no attribute {name!r}")
+        accelerator = self.accelerator()
+        return accelerator and getattr(accelerator.properties, name)
 
     def __repr__(self) -> str:
         return f"{self.type}:{self.device_id}"
+
+
+def describe_device(number: int) -> str:
+    return _NAMES.get(number, f"a device of DLPack's kind {number}")
 
 
 def _parse(description: object) -> tuple[int, int]:

@@ -12,9 +12,13 @@ import numpy as np
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from tensormill.runtime.abi import CPU, DLTensor
+from tensormill.runtime.devices import Device, describe_device
+from tensormill.runtime.gpu.arrays import Array, DeviceArray
 
 _PADDED = 4  # a flag: each element of under 8 bits has a byte of its own
 _READ_ONLY = 1
+# Only on these are the addresses real, so that another library can use them.
+_SHARED_DEVICES = (CPU, Device.kDLCUDA, Device.kDLROCM)
 # Generated code takes no lock, but a deleter may touch Python objects.
 _Deleter = ctypes.PYFUNCTYPE(None, c_void_p)
 
@@ -51,9 +55,13 @@ _capsule_name = _python_api("PyCapsule_GetName", c_char_p, py_object)
 _rename_capsule = _python_api("PyCapsule_SetName", c_int, py_object, c_char_p)
 
 
-def describe(array: np.ndarray, byte_offset: int = 0) -> DLTensor:
+def describe(array: Array, byte_offset: int = 0) -> DLTensor:
     """The description of an array, which must outlive it."""
     dtype, strides = DataType(array.dtype), None
+    if isinstance(array, DeviceArray):
+        tensor = describe_memory(array.address - byte_offset, dtype, array.shape, array.device)
+        tensor.byte_offset = byte_offset
+        return tensor
     if not array.dtype.isnative:
         raise InvalidValueError("an array must be in this machine's byte order")
     if not array.flags.c_contiguous:
@@ -65,8 +73,11 @@ def describe(array: np.ndarray, byte_offset: int = 0) -> DLTensor:
     return tensor
 
 
-def describe_memory(address: int | None, dtype: DataType, shape: Sequence[int]) -> DLTensor:
-    return DLTensor(address, CPU, 0, len(shape), dtype.dlpack, _integers(shape))
+def describe_memory(
+    address: int | None, dtype: DataType, shape: Sequence[int], device: Device | None = None
+) -> DLTensor:
+    place = (CPU, 0) if device is None else (device.device_type, device.device_id)
+    return DLTensor(address, *place, len(shape), dtype.dlpack, _integers(shape))
 
 
 def _integers(values: Sequence[int]) -> Any:
@@ -89,22 +100,26 @@ class _Memory:
         }
 
 
-def view(tensor: DLTensor, owner: object = None, read_only: bool = False) -> np.ndarray:
+def view(tensor: DLTensor, owner: object = None, read_only: bool = False) -> Array:
     """An array over the memory of `tensor`, which `owner` keeps valid."""
-    if tensor.device_type != CPU:
-        raise UnsupportedError(
-            f"the tensor is not on the CPU, but on a device of DLPack's kind {tensor.device_type}",
-            hint="copy it to the CPU first",
-        )
     name = DataType.describe_dlpack(tensor.dtype)
     if tensor.dtype >> 16 != 1 or name in ("handle", "an unknown type"):
         raise UnsupportedError("the tensor's dtype is not supported")
     dtype = DataType(name).numpy
-    if not tensor.data:  # PyTorch gives an empty tensor no address
-        if 0 not in (shape := tensor.shape[: tensor.ndim]):
-            raise InvalidValueError("the tensor has no memory")
-        return np.empty(shape, dtype)
-    return np.asarray(_Memory(tensor, dtype, read_only, owner)).view(dtype)
+    shape = tuple(tensor.shape[: tensor.ndim])
+    if not tensor.data and 0 not in shape:  # PyTorch gives an empty tensor no address
+        raise InvalidValueError("the tensor has no memory")
+    if not tensor.data:
+        array = np.empty(shape, dtype)
+    else:  # for a GPU, NumPy only keeps the layout, and touches no element
+        array = np.asarray(_Memory(tensor, dtype, read_only, owner)).view(dtype)
+    if tensor.device_type == CPU:
+        return array
+    device = Device(tensor.device_type, tensor.device_id)
+    if not array.flags.c_contiguous:
+        raise UnsupportedError(f"a tensor on {device} must be contiguous")
+    address = (tensor.data or 0) + tensor.byte_offset
+    return DeviceArray(device.accelerator(), address, shape, dtype, owner, read_only)
 
 
 class _Loan:
@@ -135,10 +150,19 @@ def _received(capsule: Any) -> tuple[Any, bytes]:
     managed, used_name = _opened(capsule)
     if _is_packed(managed):
         raise UnsupportedError("elements of under 8 bits must lie one to a byte, and not be packed")
+    _require_shared(managed.tensor.device_type)
     return managed, used_name
 
 
-def borrow(source: Any) -> np.ndarray:
+def _require_shared(device_type: int) -> None:
+    if device_type not in _SHARED_DEVICES:
+        raise UnsupportedError(
+            f"DLPack cannot share a tensor that is on {describe_device(device_type)}",
+            hint="copy it to the CPU first",
+        )
+
+
+def borrow(source: Any) -> Array:
     """An array that shares the memory of a DLPack capsule, or of an object that gives one."""
     if isinstance(source, np.ndarray):
         return source.view(np.ndarray)
@@ -159,18 +183,46 @@ def _capsule_of(source: Any) -> Any:
         return source
     if not hasattr(source, "__dlpack__"):
         raise InvalidTypeError(f"a {type(source).__name__} is not a tensor that supports DLPack")
+    options = _stream_for(source)
     try:
         try:
-            return source.__dlpack__(max_version=(1, 0))
+            return source.__dlpack__(max_version=(1, 0), **options)
         except TypeError:  # a library from before DLPack had versions
-            return source.__dlpack__()
+            return source.__dlpack__(**options)
     except (BufferError, RuntimeError, ValueError, TypeError) as error:
         raise InvalidValueError(f"the {type(source).__name__} cannot be shared: {error}") from error
 
 
-def lend(array: np.ndarray, **options: Any) -> Any:
+def _stream_for(source: Any) -> dict[str, Any]:
+    """The maker of a GPU's tensor has our stream wait for the work on it."""
+    kind, index = getattr(source, "__dlpack_device__", lambda: (CPU, 0))()
+    if kind == CPU or kind not in _SHARED_DEVICES:
+        return {}
+    with Device(int(kind), index).accelerator() as driver:
+        return {"stream": driver.stream}
+
+
+def _capsule_on_gpu(array: DeviceArray, **options: Any) -> Any:
+    """It waits for the device, and so serves any stream."""
+    place = array.device.device_type, array.device.device_id
+    _require_shared(place[0])
+    if options.get("dl_device") not in (None, place):
+        raise BufferError(f"the tensor is on {array.device}, and is not shared with another device")
+    array = array.copy() if options.get("copy") else array
+    array.accelerator.wait()
+    layout = np.asarray(_Memory(describe(array), array.dtype, array.is_read_only, array))
+    capsule = layout.view(f"u{array.itemsize}").__dlpack__(max_version=options.get("max_version"))
+    tensor = _opened(capsule)[0].tensor
+    tensor.device_type, tensor.device_id = place
+    return capsule
+
+
+def lend(array: Array, **options: Any) -> Any:
     """A capsule over `array`. NumPy makes it for plain bits, since it refuses bfloat16."""
-    capsule = array.view(f"u{array.itemsize}").__dlpack__(**options)
+    if isinstance(array, DeviceArray):
+        capsule = _capsule_on_gpu(array, **options)
+    else:
+        capsule = array.view(f"u{array.itemsize}").__dlpack__(**options)
     managed, _ = _opened(capsule)
     managed.tensor.dtype = DataType(array.dtype).dlpack
     if _is_packed(managed):

@@ -14,9 +14,7 @@ import numpy as np
 from tensormill.base import toolchain
 from tensormill.base.errors import FileError, InvalidValueError, UnsupportedError
 from tensormill.base.files import PathLike, reading, writing
-from tensormill.base.version import __version__
 from tensormill.runtime import library_file
-from tensormill.runtime.abi import ABI_VERSION
 from tensormill.runtime.native_code import NativeCode, Source
 
 _SPELLINGS = {"asm": "s", "obj": "o", "cc": "c", "cpp": "c"}
@@ -38,7 +36,12 @@ class Exportable:
     type_key = kind
 
     def get_source(self, fmt: str = "") -> str:
-        """The code as "ll" (LLVM IR), "c" or "asm". The default is the target's own language."""
+        """The code as "ll" (LLVM IR), "c" or "asm". The default is the target's own language.
+
+        For a GPU that is the host's. The kernels are in `imports[0]`, and have a format too.
+        """
+        if self.code.device is not None and fmt == self.code.device.language:
+            return self.code.device.source
         source = self._source()
         return source.text(_chosen(fmt or source.language, [source.language, "s"]))
 
@@ -101,20 +104,13 @@ class Exportable:
         return self.code.source
 
     def _description(self) -> bytes:
-        if self.imports:
+        if len(self.imports) > (self.code.device is not None):  # the manifest has the device's
             raise UnsupportedError(
                 "a module that imports others cannot be written out",
                 hint="build their functions as one IRModule, or export each by itself",
             )
-        manifest = {
-            "written_by": __version__,
-            "abi_version": ABI_VERSION,
-            "triple": self.code.triple,
-            "cpu_features": self.code.features,
-            "entries": self.code.entries,
-            "graphs": self.code.graphs,
-        }
-        return library_file.description(manifest, [self.constants.tobytes(), self.code.support])
+        sections = [self.constants.tobytes(), self.code.support]
+        return library_file.description(self.code.manifest(), sections)
 
 
 def _chosen(fmt: str, available: Sequence[str]) -> str:

@@ -22,8 +22,10 @@ from tensormill.base.registry import PackedFunc, get_global_func, register_globa
 from tensormill.runtime import graph_abi, tensors
 from tensormill.runtime.boxes import Boxes, Closure, as_dense_tensor
 from tensormill.runtime.container import ShapeTuple
+from tensormill.runtime.devices import Device
+from tensormill.runtime.gpu.arrays import Array, is_writable
 from tensormill.runtime.graph_abi import Box, Holds, Lookup, Passing, Run
-from tensormill.runtime.ndarray import Tensor, tensor
+from tensormill.runtime.ndarray import Tensor, memory_of
 from tensormill.runtime.watching import Clock, Instrument, Watchers, lent_arguments
 
 if TYPE_CHECKING:
@@ -54,8 +56,14 @@ _stack = _Stack()
 class GraphProgram:
     """The graphs of a module. `functions` are those that `R.call_py_func` may name."""
 
-    def __init__(self, module: Module, functions: Mapping[str, Any] | None = None) -> None:
-        self.module = module
+    def __init__(
+        self,
+        module: Module,
+        functions: Mapping[str, Any] | None = None,
+        device: Device | None = None,
+    ) -> None:
+        self.module, self.device = module, device or module.device
+        self.accelerator = self.device.accelerator()
         self.description = module.code.graphs
         self.functions = {**module.pyfuncs, **(functions or {})}
         self.instrument: Instrument | None = None
@@ -65,6 +73,10 @@ class GraphProgram:
         if name not in self._graphs:
             self._graphs[name] = GraphFunction(self, name)
         return self._graphs[name]
+
+    @property
+    def constants(self) -> Array:
+        return self.module.frames_on(self.device).constants
 
     def packed_function(self, name: str) -> Any:
         """A function of the module, or of one that it imports, or else of the global registry."""
@@ -84,7 +96,7 @@ class GraphProgram:
 
     def invoke(self, closure: Closure, args: Sequence[Any]) -> Any:
         with _Call(self, None) as call:
-            entry = self.module.native_function(graph_abi.INVOKE)
+            entry = self.module.native_function(graph_abi.INVOKE, self.device)
             entry(call.address, call.box(closure), call.box(tuple(args)))
             return call.value(call.run.result)
 
@@ -109,7 +121,7 @@ class GraphFunction(PackedFunc):
     def __init__(self, program: GraphProgram, name: str) -> None:
         signature = program.description["functions"][name]
         self._program, self._name = program, name
-        self._entry = program.module.native_function(name)
+        self._entry = program.module.native_function(name, program.device)
         self._params, self._result = signature["params"], signature["result"]
         self._needs_boxes = signature["needs_boxes"]
         self.param_names: list[str] = signature["names"]
@@ -118,7 +130,7 @@ class GraphFunction(PackedFunc):
             leaf["as"] == Passing.TENSOR and not leaf["is_written"] for leaf in self.leaves
         )
         self._result_makers = [
-            tensors.result_maker(DataType(leaf["dtype"]), leaf["ndim"])
+            tensors.result_maker(DataType(leaf["dtype"]), leaf["ndim"], program.accelerator)
             if leaf["as"] == Passing.TENSOR
             else None
             for leaf in _leaves([self._result])
@@ -131,7 +143,7 @@ class GraphFunction(PackedFunc):
         if len(args) != len(self._params) and (other := self._unbound_for(args)):
             return other.call(args, clock)
         results = self.call_flat(self.flattened(args), clock=clock)
-        values = [Tensor(x.array()) if type(x) is tensors.Result else x for x in results]
+        values = [Tensor(x.array()) if isinstance(x, tensors.Result) else x for x in results]
         return values[0] if type(self._result) is dict else _nested(self._result, iter(values))
 
     def _unbound_for(self, args: Sequence[Any]) -> GraphFunction | None:
@@ -149,7 +161,7 @@ class GraphFunction(PackedFunc):
         if self._is_flat and all(type(arg) is Tensor for arg in args):
             return args
         named = zip(self._params, args, self.param_names)
-        return [leaf for param, arg, name in named for leaf in _prepared(param, arg, name)]
+        return [leaf for each in named for leaf in _prepared(*each, self._program)]
 
     def call_flat(
         self, args: Sequence[Any], into: Sequence[Any] = (), clock: Clock | None = None
@@ -186,28 +198,44 @@ def _nested(tree: Any, leaves: Iterator[Any]) -> Any:
     return next(leaves) if isinstance(tree, dict) else tuple(_nested(x, leaves) for x in tree)
 
 
-def _prepared(param: Any, arg: Any, name: str) -> Iterator[Any]:
+def _prepared(param: Any, arg: Any, name: str, program: GraphProgram) -> Iterator[Any]:
     if not isinstance(param, dict):
         if not isinstance(arg, tuple | list) or len(arg) != len(param):
             given = f"of {len(arg)}" if isinstance(arg, tuple | list) else type(arg).__name__
             raise InvalidTypeError(f"{name!r} must be a tuple of {len(param)}, not {given}")
         for at, (field, value) in enumerate(zip(param, arg)):
-            yield from _prepared(field, value, f"{name}[{at}]")
+            yield from _prepared(field, value, f"{name}[{at}]", program)
         return
     try:
         if param["as"] == Passing.SHAPE and isinstance(arg, tuple | list):
             arg = ShapeTuple(arg)
-        elif param["as"] == Passing.TENSOR and (
-            isinstance(arg, np.generic) or hasattr(arg, "__dlpack__")
-        ):
+        elif program.accelerator is not None and _is_tensor(arg) and param["as"] != Passing.SCALAR:
+            arg = _on_gpu(arg, param.get("is_written", False), program)
+        elif param["as"] == Passing.TENSOR and _is_tensor(arg):
             if type(arg) is not Tensor and not (type(arg) is np.ndarray and tensors.is_dense(arg)):
                 arg = as_dense_tensor(arg)
-            if param["is_written"] and not np.asarray(arg).flags.writeable:
-                arg = tensor(arg)
+            if param["is_written"] and not is_writable(memory := memory_of(arg)):
+                arg = Tensor(memory.copy())
     except TVMError as error:
         error.at = f"the argument {name!r}"
         raise
     yield arg
+
+
+def _is_tensor(arg: Any) -> bool:
+    return isinstance(arg, np.generic) or hasattr(arg, "__dlpack__")
+
+
+def _on_gpu(arg: Any, is_written: bool, program: GraphProgram) -> Tensor:
+    """NumPy has no devices, so its arrays are copied over. Any other tensor must be there."""
+    is_copied = isinstance(arg, np.ndarray | np.generic) and not is_written
+    dense = as_dense_tensor(arg, program.accelerator if is_copied else None)
+    if dense.device != program.device:
+        raise InvalidValueError(
+            f"the tensor must be on {program.device}, and is on {dense.device}",
+            hint="copy it there with runtime.tensor(data, device)",
+        )
+    return Tensor(dense.memory.copy()) if is_written and not is_writable(dense.memory) else dense
 
 
 def _call_python(run: int, lookup: int, callee: int, arguments: int) -> None:
@@ -236,7 +264,7 @@ def _watch_kernel(run: int, site: int, words: int, is_before: int) -> None:
     call = _Call.of(run)
     description = call.program.description
     name = description["sites"][site]
-    with lent_arguments(description["kernels"][name], words) as args:
+    with lent_arguments(description["kernels"][name], words, call.program.device) as args:
         call.run.skips = call.watchers.tell_of_kernel(name, bool(is_before), args)
 
 

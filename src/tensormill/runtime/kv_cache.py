@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from tensormill.base.errors import ExecutionError
 from tensormill.base.registry import get_global_func, register_global_func
-from tensormill.runtime.ndarray import Tensor
-from tensormill.runtime.tensors import empty_aligned
+from tensormill.runtime.gpu.arrays import Array, read_only
+from tensormill.runtime.ndarray import Tensor, memory_of
+from tensormill.runtime.tensors import empty_on
 
 KV_CACHE = "vm.builtin.attention_kv_cache_"
 INVOKE_DEBUG_FUNC = "vm.builtin.invoke_debug_func"
@@ -24,11 +23,12 @@ class AttentionKVCache:
         self, init_data: Tensor, reserve_shape: Sequence[int], init_fill_count: int, name: str = ""
     ) -> None:
         """It starts with that many rows of `init_data`; with all, if the count is negative."""
-        first = np.asarray(init_data)
+        first = memory_of(init_data)
+        self._accelerator = Tensor(first).device.accelerator()
         self._label = f"the cache {name!r}" if name else "the cache"
         if not len(reserve_shape) or min(reserve_shape) < 0:
             raise ExecutionError(f"{self._label} cannot have the shape {tuple(reserve_shape)}")
-        self._rows = empty_aligned(tuple(reserve_shape), first.dtype)
+        self._rows = empty_on(self._accelerator, tuple(reserve_shape), first.dtype)
         self.length = 0
         self.append(init_data)
         if init_fill_count >= 0:
@@ -38,7 +38,8 @@ class AttentionKVCache:
         rows = self._fitting(value)
         end = self.length + len(rows)
         if end > len(self._rows):
-            larger = empty_aligned((max(end, 2 * len(self._rows)), *rows.shape[1:]), rows.dtype)
+            shape = (max(end, 2 * len(self._rows)), *rows.shape[1:])
+            larger = empty_on(self._accelerator, shape, rows.dtype)
             larger[: self.length] = self._rows[: self.length]
             self._rows = larger
         self._rows[self.length : end] = rows
@@ -54,22 +55,21 @@ class AttentionKVCache:
     def view(self, shape: Sequence[int] | None = None) -> Tensor:
         """The rows, read-only and not copied. `shape` is what the caller takes theirs to be."""
         rows = self._rows[: self.length] if shape is None else self._filled(shape)
-        rows.flags.writeable = False
-        return Tensor(rows)
+        return Tensor(read_only(rows))
 
     def popn(self, count: int) -> None:
         if not 0 <= count <= self.length:
             raise ExecutionError(f"{self._label} has {self.length} rows, and cannot drop {count}")
         self.length -= count
 
-    def _filled(self, shape: Sequence[int]) -> np.ndarray:
+    def _filled(self, shape: Sequence[int]) -> Array:
         rows = self._rows[: self.length]
         if tuple(shape) != rows.shape:
             raise ExecutionError(f"{self._label} has the shape {rows.shape}, not {tuple(shape)}")
         return rows
 
-    def _fitting(self, value: Tensor) -> np.ndarray:
-        rows, own = np.asarray(value), self._rows
+    def _fitting(self, value: Tensor) -> Array:
+        rows, own = memory_of(value), self._rows
         if rows.ndim != own.ndim or (rows.dtype, rows.shape[1:]) != (own.dtype, own.shape[1:]):
             raise ExecutionError(
                 f"{self._label} holds rows of {own.dtype} {own.shape[1:]}, "

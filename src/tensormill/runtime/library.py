@@ -44,14 +44,12 @@ def load_module(path: PathLike, fmt: str = "", *, threads: int | None = None) ->
         )
     try:
         constants, support = sections
-        features, entries = tuple(manifest["cpu_features"]), dict(manifest["entries"])
-        graphs = manifest["graphs"]
-        code = _SharedLibrary(manifest["triple"], features, support, (), entries, graphs=graphs)
-    except (KeyError, TypeError, ValueError) as error:
+        code = _SharedLibrary.from_manifest(manifest, support, ())
+    except (LookupError, TypeError, ValueError) as error:
         raise library_file.damaged(path, "its description is incomplete") from error
     code.require_runnable()
     library = _open(content, path)
-    for name, symbol in entries.items():
+    for name, symbol in code.entries.items():
         try:
             code.addresses[symbol] = ctypes.cast(library[symbol], ctypes.c_void_p).value or 0
         except AttributeError:

@@ -20,18 +20,22 @@ from tensormill.base.errors import (
 )
 from tensormill.base.files import PathLike
 from tensormill.base.host import evict_llvm
-from tensormill.base.version import __version__
-from tensormill.runtime import dlpack, mill_file, tensors
+from tensormill.runtime import mill_file, tensors
 from tensormill.runtime.abi import ABI_VERSION
 from tensormill.runtime.containers import ANY_RANK, put_together, regrouped, taken_apart
 from tensormill.runtime.containers import TensorSpec as TensorSpec
+from tensormill.runtime.devices import Device
+from tensormill.runtime.gpu.arrays import Array, is_writable
 from tensormill.runtime.graph_abi import Tally
+from tensormill.runtime.graph_calls import GraphFunction
 from tensormill.runtime.module import Module
 from tensormill.runtime.native_code import NativeCode
-from tensormill.runtime.ndarray import Tensor
+from tensormill.runtime.ndarray import Tensor, memory_of
 from tensormill.runtime.peaks import measure_peaks
 from tensormill.runtime.profile import Profile
 from tensormill.runtime.watching import Clock
+
+_HOST_MEMORY = (1, 3, 11)  # DLPack's numbers for the CPU's, plain and pinned
 
 
 class Model:
@@ -56,10 +60,27 @@ class Model:
     def threads(self) -> int:
         return self._module.threads
 
+    @property
+    def device(self) -> Device:
+        return self._module.device
+
+    def get_source(self) -> str:
+        """That of the kernels, for a GPU."""
+        if self._module.code.device is None:
+            raise UnsupportedError(
+                "a model for a CPU keeps only the object code of its kernels",
+                hint="build a kernel by itself to see its source",
+            )
+        return self._module.code.device.source
+
     def run(
         self, feeds: Mapping[str, Any], out: Mapping[str, np.ndarray] | None = None
     ) -> dict[str, Any]:
-        """Compute the outputs, in the graph's order. Those named in `out` go into its arrays."""
+        """Compute the outputs, in the graph's order. Those named in `out` go into its arrays.
+
+        A model for a GPU copies NumPy's arrays in and out. Tensors that are on it stay there, in
+        `feeds` and in `out`.
+        """
         return self._run(feeds, {} if out is None else out, None)
 
     def kernel_times(self, feeds: Mapping[str, Any]) -> list[int]:
@@ -73,7 +94,7 @@ class Model:
         code = self._module.code
         code.require_runnable()
         run = partial(self._run, made_up_inputs(self, {}) if feeds is None else feeds, {})
-        peaks = measure_peaks(code.support, self.threads)
+        peaks = None if code.device else measure_peaks(code.support, self.threads)
         nodes = code.graphs["origins"]
         return Profile.measure(run, self.kernels, nodes, seconds, self.threads, peaks)
 
@@ -82,14 +103,16 @@ class Model:
     ) -> dict[str, Any]:
         require_inputs(feeds, self.inputs)
         _require_known(out, self.outputs, "output")
-        main = self._module.graphs["main"]
+        main, accelerator = self._module.graphs["main"], self._module.graphs.accelerator
         given = (
-            x for spec in self.inputs for x in taken_apart(spec, feeds.get(spec.name), as_array)
+            x for spec in self.inputs for x in taken_apart(spec, feeds.get(spec.name), _as_input)
         )
         arguments = [
-            array.copy() if passing["is_written"] else array
-            for array, passing in zip(map(tensors.densified, given), main.leaves)
+            tensors.placed(array.copy() if passing["is_written"] else array, accelerator)
+            for array, passing in zip(given, main.leaves)
         ]
+        if accelerator is not None:
+            return self._with_results(_run_on_gpu(main, arguments, self._results, out, clock), out)
         in_use, destinations = list(arguments), {}
         for spec in self.outputs:
             if spec.name in out:
@@ -103,9 +126,13 @@ class Model:
                 is_shared = any(np.may_share_memory(result, other) for other in in_use)
                 in_use.append(result := result.copy() if is_shared else result)
             results.append(result.array() if type(result) is tensors.Result else result)
+        return self._with_results(results, out)
+
+    def _with_results(self, results: Sequence[Any], out: Mapping[str, Any]) -> dict[str, Any]:
         remaining = iter(results)
         outputs = {spec.name: put_together(spec, remaining) for spec in self.outputs}
-        for name, array in out.items():
+        for name, given in out.items():
+            array = memory_of(given) if _is_on_gpu(given) else given
             if (result := outputs[name]) is not array:
                 if (result.shape, result.dtype.name) != (array.shape, array.dtype.name):
                     raise InvalidValueError(f"out[{name!r}] must be {result.dtype} {result.shape}")
@@ -116,14 +143,9 @@ class Model:
         """Write a `.mill` file, which `load_model` opens without the compiler."""
         code = self._module.code
         manifest = {
-            "written_by": __version__,
-            "abi_version": ABI_VERSION,
-            "triple": code.triple,
-            "cpu_features": code.features,
-            "entries": code.entries,
+            **code.manifest(),
             "inputs": [asdict(spec) for spec in self.inputs],
             "outputs": [asdict(spec) for spec in self.outputs],
-            "graphs": code.graphs,
         }
         mill_file.write(path, manifest, [self._module.constants, code.support, *code.objects])
 
@@ -136,7 +158,7 @@ def load_model(path: PathLike, threads: int | None = None) -> Model:
     """Open a file that `Model.save` wrote. It is native code: trust it as you would a program."""
     model = read_model(path, threads)
     with located(path):
-        model._module["main"]  # links the code, if this machine can run it
+        model._module.graphs["main"]  # links the code, if this machine can run it
     evict_llvm()  # before the weights come in, so that it is no part of the peak
     return model
 
@@ -149,16 +171,12 @@ def read_model(path: PathLike, threads: int | None) -> Model:
     try:
         constants, support, *objects = sections
         images = tuple(image.tobytes() for image in objects)
-        features = tuple(manifest["cpu_features"])
-        code = NativeCode(
-            manifest["triple"], features, support.tobytes(), images, manifest["entries"],
-            graphs=manifest["graphs"],
-        )  # fmt: skip
+        code = NativeCode.from_manifest(manifest, support.tobytes(), images)
         inputs, outputs = (
             [TensorSpec(**{**s, "shape": tuple(s["shape"])}) for s in manifest[side]]
             for side in ("inputs", "outputs")
         )
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, LookupError, TypeError) as error:
         raise mill_file.damaged(path, "its manifest is incomplete") from error
     return Model(Module(code, constants, threads), inputs, outputs)
 
@@ -210,9 +228,37 @@ def _require_known(given: Mapping[str, Any], specs: Sequence[TensorSpec], what: 
             raise InvalidValueError(f"unknown {what} {name!r}", hint=hint)
 
 
+def _is_on_gpu(value: Any) -> bool:
+    is_foreign = type(value) is not np.ndarray and hasattr(value, "__dlpack_device__")
+    return is_foreign and value.__dlpack_device__()[0] not in _HOST_MEMORY
+
+
+def _as_input(value: Any, spec: TensorSpec) -> Any:
+    is_used_there = _is_on_gpu(value) and not spec.is_sequence
+    return memory_of(value) if is_used_there else as_array(value, spec)
+
+
+def _run_on_gpu(
+    main: GraphFunction,
+    arguments: Sequence[Array],
+    specs: Sequence[TensorSpec],
+    out: Mapping[str, Any],
+    clock: Clock | None,
+) -> list[Array]:
+    """Each result is copied to the CPU, unless `out` wants it on a GPU."""
+    for spec in (spec for spec in specs if spec.name in out):
+        if spec.tensor_count > 1 or not _is_on_gpu(out[spec.name]):
+            _require_destination(out[spec.name], spec)
+        elif not is_writable(memory_of(out[spec.name])):
+            raise InvalidValueError(f"out[{spec.name!r}] is read-only")
+    results = main.call_flat(arguments, (), clock)
+    arrays = [x.memory if isinstance(x, Tensor) else x.array() for x in results]
+    return [x if _is_on_gpu(out.get(spec.name)) else np.array(x) for spec, x in zip(specs, arrays)]
+
+
 def as_array(value: Any, spec: TensorSpec) -> np.ndarray:
-    if spec.dtype == "bfloat16" and hasattr(value, "__dlpack__"):
-        value = dlpack.borrow(value)  # PyTorch gives NumPy no array of this dtype
+    if (spec.dtype == "bfloat16" and hasattr(value, "__dlpack__")) or _is_on_gpu(value):
+        value = memory_of(value)  # PyTorch gives NumPy no such array
     try:
         array = np.asarray(value)
         # Python's numbers have no width of their own, so they take the input's.
@@ -240,13 +286,17 @@ def _require_supported(array: np.ndarray, spec: TensorSpec) -> None:
         ) from None
 
 
-def _destination(array: np.ndarray, spec: TensorSpec, in_use: Sequence[np.ndarray]) -> np.ndarray:
-    """Where to compute an output that is wanted in `array`."""
+def _require_destination(array: Any, spec: TensorSpec) -> None:
     if spec.tensor_count > 1:
         raise InvalidValueError(f"out takes only tensors, and not {spec}")
     if not isinstance(array, np.ndarray) or not array.flags.writeable:
         raise InvalidValueError(f"out[{spec.name!r}] must be a writable NumPy array")
     _require_supported(array, spec)
+
+
+def _destination(array: np.ndarray, spec: TensorSpec, in_use: Sequence[np.ndarray]) -> np.ndarray:
+    """Where to compute an output that is wanted in `array`."""
+    _require_destination(array, spec)
     if tensors.is_dense(array) and not any(np.may_share_memory(array, other) for other in in_use):
         return array
     return np.empty(array.shape, array.dtype.newbyteorder("="))

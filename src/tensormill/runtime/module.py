@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+import threading
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tensormill.base.errors import InvalidValueError, did_you_mean
+from tensormill.base.files import PathLike, writing
 from tensormill.base.host import thread_count
 from tensormill.base.registry import PackedFunc
-from tensormill.runtime.calls import Frame, NativeFunction
+from tensormill.runtime.abi import CPU
+from tensormill.runtime.calls import Frame, Frames, NativeFunction
 from tensormill.runtime.devices import Device
 from tensormill.runtime.export import Exportable
+from tensormill.runtime.gpu.accelerator import Accelerator
+from tensormill.runtime.gpu.batches import LoadedCode
+from tensormill.runtime.gpu.device_code import DeviceCode
+from tensormill.runtime.gpu.launching import LaunchingFrame, OnItsTensorsDevice
 from tensormill.runtime.graph_abi import INVOKE
 from tensormill.runtime.graph_calls import GraphProgram
 from tensormill.runtime.native_code import NativeCode
@@ -34,9 +42,11 @@ class Module(Exportable):
         self.code = code
         self.constants = np.empty(0, np.uint8) if constants is None else constants
         self.threads = thread_count(threads)
-        self.imports: list[Module] = []
+        self.device = Device(CPU if code.device is None else code.device.kind)  # unless told
+        self.imports: list[Module] = [] if code.device is None else [DeviceModule(code.device)]
         self.pyfuncs: dict[str, Any] = {}  # for `R.call_py_func`
-        self._idle: list[Frame] = []
+        self._frames: dict[Accelerator | None, Frames] = {}
+        self._loading = threading.Lock()
         self._functions: dict[str, PackedFunc] = {}
 
     @cached_property
@@ -56,17 +66,38 @@ class Module(Exportable):
                 return PackedFunc(self.stats)
             if own is None:
                 raise self._missing(name)
-            is_graph = own in self.code.graphs.get("functions", ())
-            function = self.graphs[own] if is_graph else self.native_function(own)
+            if self.code.device is None:
+                function = self._function(own, self.device)
+            else:
+                function = OnItsTensorsDevice(own, self.device, partial(self._function, own))
             self._functions[name] = function
         return function
 
-    def native_function(self, name: str) -> NativeFunction:
+    def _function(self, name: str, device: Device) -> PackedFunc:
+        if name not in self.code.graphs.get("functions", ()):
+            return self.native_function(name, device)
+        return (self.graphs if device == self.device else GraphProgram(self, None, device))[name]
+
+    def native_function(self, name: str, device: Device) -> NativeFunction:
         """An entry point as it is compiled. That of a graph follows `graph_abi`."""
         address = self._library[self.code.entries[name]]
-        return NativeFunction(
-            name, address, self._library, self._idle, self.threads, self.constants
-        )
+        return NativeFunction(name, address, self._library, self.frames_on(device))
+
+    def frames_on(self, device: Device) -> Frames:
+        """A GPU compiles the kernels, and gets the constants, the first time."""
+        accelerator = device.accelerator()
+        with self._loading:
+            if accelerator not in self._frames:
+                self._frames[accelerator] = self._new_frames(accelerator)
+            return self._frames[accelerator]
+
+    def _new_frames(self, accelerator: Accelerator | None) -> Frames:
+        if accelerator is None or self.code.device is None:
+            new = partial(Frame, self.threads, self.constants.ctypes.data)
+            return Frames(self.constants, new, [])
+        origins = self.code.graphs.get("origins", ())
+        loaded = LoadedCode(accelerator, self.code.device.kernels, self.constants, origins)
+        return Frames(loaded.constants, partial(LaunchingFrame, loaded), [])
 
     def _own_name(self, name: str) -> str | None:
         """The entry function is the marked one, or else the only one, or else `main`."""
@@ -137,6 +168,39 @@ class Module(Exportable):
 
     def __repr__(self) -> str:
         return f"<Module of {', '.join(name for name in self.code.entries if name != ENTRY_NAME)}>"
+
+
+class DeviceModule(Module):
+    """The source of the kernels, which TVM shows as a module inside the host's."""
+
+    def __init__(self, device_code: DeviceCode) -> None:
+        super().__init__(NativeCode("", (), b"", (), {}))
+        self._device_code = device_code
+
+    @property
+    def kind(self) -> str:
+        return self._device_code.kind
+
+    type_key = kind
+
+    def get_source(self, fmt: str = "") -> str:
+        if fmt not in ("", language := self._device_code.language):
+            raise InvalidValueError(
+                f"this module cannot be written as {fmt!r}", hint=f"its format is {language!r}"
+            )
+        return self._device_code.source
+
+    inspect_source = get_source
+
+    def save(self, file_name: PathLike, fmt: str = "") -> None:
+        content = self.get_source(fmt or Path(file_name).suffix[1:]).encode()
+        with writing(file_name) as file:
+            file.write(content)
+
+    write_to_file = save
+
+    def __repr__(self) -> str:
+        return f"<Module of {len(self._device_code.kernels)} kernels for {self.kind}>"
 
 
 class MissingFunction(InvalidValueError, AttributeError):

@@ -8,11 +8,13 @@ import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 from tensormill.base.errors import TVMError, UnsupportedError
 from tensormill.base.host import architecture, host_cpu, llvm
-from tensormill.runtime.abi import SUPPORT_SYMBOLS
+from tensormill.base.version import __version__
+from tensormill.runtime.abi import ABI_VERSION, SUPPORT_SYMBOLS
+from tensormill.runtime.gpu.device_code import DeviceCode
 
 _lock = threading.Lock()
 _library_numbers = itertools.count()
@@ -44,6 +46,29 @@ class NativeCode:
     externs: tuple[str, ...] = ()  # the C functions that the code calls by name
     # What `graph_calls` must know of the entry points that are graphs; see docs/formats.md.
     graphs: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
+    device: DeviceCode | None = field(default=None, kw_only=True)  # the kernels that it launches
+
+    def manifest(self) -> dict[str, Any]:
+        """What a file must say of the code, as JSON."""
+        return {
+            "written_by": __version__,
+            "abi_version": ABI_VERSION,
+            "triple": self.triple,
+            "cpu_features": self.features,
+            "entries": self.entries,
+            "graphs": self.graphs,
+            "device": self.device and self.device.to_json(),
+        }
+
+    @classmethod
+    def from_manifest(
+        cls, manifest: Mapping[str, Any], support: bytes, objects: Sequence[bytes]
+    ) -> Self:
+        features, entries = tuple(manifest["cpu_features"]), dict(manifest["entries"])
+        return cls(
+            manifest["triple"], features, support, objects, entries,
+            graphs=manifest["graphs"], device=DeviceCode.from_json(manifest["device"]),
+        )  # fmt: skip
 
     def require_runnable(self) -> None:
         """Refuse code that would meet an illegal instruction here."""

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from tensormill.base.dtype import HANDLE, DataType
-from tensormill.base.errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from tensormill.base.errors import InvalidTypeError, InvalidValueError, TVMError, UnsupportedError
 from tensormill.runtime import dlpack, tensors
 from tensormill.runtime.abi import DLTensor, Kind
 from tensormill.runtime.devices import Device, cpu, cuda, device, gpu, metal, opencl, rocm, vulkan
+from tensormill.runtime.gpu.arrays import Array, DeviceArray, is_writable
 
 __all__ = [
     "Device", "NDArray", "Tensor", "array", "cpu", "cuda", "device", "empty", "from_dlpack", "gpu",
@@ -35,27 +36,30 @@ def _dtype_of(element: np.dtype) -> DataType:
 class Tensor:
     """Memory with a shape and a dtype. Make one with `tensor`, `empty` or `from_dlpack`."""
 
-    def __init__(self, memory: np.ndarray, device: Device = _HOST, byte_offset: int = 0) -> None:
-        self._memory: np.ndarray | None = memory
+    def __init__(self, memory: Array, device: Device = _HOST, byte_offset: int = 0) -> None:
+        self._memory: Array | None = memory
         self._byte_offset = byte_offset
         self.shape: tuple[int, ...] = memory.shape
         self.dtype = _dtype_of(memory.dtype)
         self.device = device
-        if not (memory.flags.c_contiguous and memory.dtype.isnative):
+        if isinstance(memory, DeviceArray):
+            self.device = memory.device
+        elif not (memory.flags.c_contiguous and memory.dtype.isnative):
             self.packed  # noqa: B018, refuses an array that cannot be described
 
     @functools.cached_property
     def _description(self) -> DLTensor:
-        return dlpack.describe(self._array, self._byte_offset)
+        return dlpack.describe(self.memory, self._byte_offset)
 
     @functools.cached_property
     def packed(self) -> bytes:
         """The bytes of an `abi.Argument`, made once so that a call has only to join them."""
-        kind = Kind.TENSOR if self._array.flags.writeable else Kind.READ_ONLY_TENSOR
+        kind = Kind.TENSOR if is_writable(self.memory) else Kind.READ_ONLY_TENSOR
         return struct.pack("qQ", kind, ctypes.addressof(self._description))
 
     @property
-    def _array(self) -> np.ndarray:
+    def memory(self) -> Array:
+        """The elements themselves, wherever they lie."""
         if self._memory is None:
             raise InvalidValueError(
                 "this tensor was lent to a packed function, which has returned",
@@ -75,14 +79,14 @@ class Tensor:
     @property
     def strides(self) -> tuple[int, ...]:
         """In elements."""
-        return tuple(stride // self._array.itemsize for stride in self._array.strides)
+        return tuple(stride // self.memory.itemsize for stride in self.memory.strides)
 
     def is_contiguous(self) -> bool:
-        return self._array.flags.c_contiguous
+        return isinstance(memory := self.memory, DeviceArray) or memory.flags.c_contiguous
 
     def numpy(self) -> np.ndarray:
-        """A copy. `np.from_dlpack` gives a view."""
-        return self._array.copy()
+        """A copy. On the CPU, `np.from_dlpack` gives a view."""
+        return np.array(self.memory, order="C")
 
     asnumpy = numpy
 
@@ -95,9 +99,9 @@ class Tensor:
             raise InvalidValueError(
                 f"cannot copy an array of shape {source.shape} to a tensor of shape {self.shape}"
             )
-        if not self._array.flags.writeable:
+        if not is_writable(self.memory):
             raise InvalidValueError("cannot copy to a tensor that is read-only")
-        self._array[...] = source
+        self.memory[...] = source
         return self
 
     def copyto(self, target: Tensor | Device, mem_scope: str | None = None) -> Tensor:
@@ -122,11 +126,11 @@ class Tensor:
         end = relative_byte_offset + math.prod(extents) * element.itemsize
         if not self.is_contiguous():
             raise InvalidValueError("only a contiguous tensor can have a view")
-        if relative_byte_offset < 0 or end > self._array.nbytes:
+        if relative_byte_offset < 0 or end > self.memory.nbytes:
             raise InvalidValueError(
-                f"bytes {relative_byte_offset} to {end} are not within {self._array.nbytes} bytes"
+                f"bytes {relative_byte_offset} to {end} are not within {self.memory.nbytes} bytes"
             )
-        part = self._array.reshape(-1).view(np.uint8)[relative_byte_offset:end]
+        part = self.memory.reshape((-1,)).view(np.uint8)[relative_byte_offset:end]
         offset = self._byte_offset + relative_byte_offset
         return Tensor(part.view(element).reshape(extents), self.device, offset)
 
@@ -134,7 +138,7 @@ class Tensor:
         return self is other
 
     def __dlpack__(self, **options: Any) -> Any:
-        return dlpack.lend(self._array, **options)
+        return dlpack.lend(self.memory, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.device.device_type, self.device.device_id
@@ -143,16 +147,18 @@ class Tensor:
         return self.__dlpack__()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self._array.view(), dtype, copy=copy)
+        if isinstance(memory := self.memory, DeviceArray):
+            return memory.__array__(dtype, copy)
+        return np.array(memory.view(), dtype, copy=copy)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return tensor, (self._array, self.device)
+        return tensor, (np.asarray(self), self.device)
 
     def __str__(self) -> str:
-        return str(self._array)
+        return str(np.asarray(self))
 
     def __repr__(self) -> str:
-        content = "expired" if self._memory is None else repr(self._memory)
+        content = "expired" if self._memory is None else repr(np.asarray(self))
         return f"<Tensor shape={self.shape}, {self.device}>\n{content}"
 
 
@@ -164,15 +170,17 @@ def empty(
 ) -> Tensor:
     """A tensor whose contents are not set. The lanes of a vector dtype are one more dimension."""
     place = _HOST if device is None else Device(device)
-    place.require_present()
+    accelerator = place.accelerator()
     if mem_scope not in (None, "", "global"):
-        raise UnsupportedError(f"the CPU has no memory of the scope {mem_scope!r}")
+        raise UnsupportedError(f"a tensor cannot lie in memory of the scope {mem_scope!r}")
     extents, element = _extents(shape, dtype), _element_type(dtype)
     try:
-        aligned = tensors.empty_aligned(extents, element)
+        memory = tensors.empty_on(accelerator, extents, element)
+    except TVMError:
+        raise
     except (MemoryError, ValueError) as error:
         raise InvalidValueError(f"cannot allocate a tensor of shape {extents}: {error}") from error
-    return Tensor(aligned, place)
+    return Tensor(memory, place)
 
 
 def tensor(arr: Any, device: Any = None, mem_scope: str | None = None) -> Tensor:
@@ -186,14 +194,21 @@ array = tensor
 
 def from_dlpack(ext_tensor: Any) -> Tensor:
     """A tensor that shares the memory of another library's, or of a DLPack capsule."""
-    return Tensor(dlpack.borrow(ext_tensor))
+    return Tensor(memory_of(ext_tensor))
 
 
-def _as_array(source: Any, dtype: DataType | None = None) -> np.ndarray:
+def memory_of(value: Any) -> Array:
+    """The elements of a tensor of any library, which are not copied."""
+    return value.memory if isinstance(value, Tensor) else dlpack.borrow(value)
+
+
+def _as_array(source: Any, dtype: DataType | None = None) -> Array:
     if isinstance(source, Tensor):
-        return source._array
+        return source.memory
     if hasattr(source, "__dlpack__"):
         source = dlpack.borrow(source)
+    if isinstance(source, DeviceArray) and (dtype is None or dtype.numpy == source.dtype):
+        return source
     is_bits = dtype and getattr(source, "dtype", None) in (dtype.numpy, dtype.storage.numpy)
     if dtype and dtype.is_custom and not is_bits:
         raise InvalidTypeError(

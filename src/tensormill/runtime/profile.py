@@ -50,7 +50,7 @@ class Profile:
     milliseconds: float  # of a whole run
     runs: int
     threads: int
-    peaks: Peaks
+    peaks: Peaks | None  # they are measured only for a CPU
 
     @staticmethod
     def measure(
@@ -59,7 +59,7 @@ class Profile:
         nodes: Sequence[str],
         seconds: float,
         threads: int,
-        peaks: Peaks,
+        peaks: Peaks | None,
     ) -> Profile:
         run(Clock(sites))  # the first run loads the code and takes its memory
         tables, totals = [], list[float]()
@@ -87,18 +87,21 @@ class Profile:
         room = max(map(len, names))
         lines = [f"{'kernel':{room}}  calls        ms   share  GFLOP/s  of peak    GB/s  nodes"]
         for name, row in zip(names, rows):
+            of_peak = f"{row.gflops / self.peaks.gflops:.0%}" if self.peaks else "-"
             line = (
                 f"{name:{room}}  {row.calls:5}  {row.milliseconds:8.3f}  {row.share:6.1%}  "
-                f"{row.gflops:7.1f}  {row.gflops / self.peaks.gflops:7.0%}  "
+                f"{row.gflops:7.1f}  {of_peak:>7}  "
                 f"{row.gbytes_per_second:6.1f}  "
             )
             nodes = row.nodes if width is None else _cut(row.nodes, max(width - len(line), 20))
             lines.append((line + nodes).rstrip())
-        lines += [
-            f"a run: {self.milliseconds:.3f} ms ({self.runs} runs, threads: {self.threads})",
-            f"this machine's peaks: {self.peaks.gflops:.0f} GFLOP/s, "
-            f"and {self.peaks.gbytes_per_second:.0f} GB/s from main memory",
-        ]
+        threads = f"threads: {self.threads}" if self.peaks else "waiting for each kernel"
+        lines.append(f"a run: {self.milliseconds:.3f} ms ({self.runs} runs, {threads})")
+        if self.peaks:
+            lines.append(
+                f"this machine's peaks: {self.peaks.gflops:.0f} GFLOP/s, "
+                f"and {self.peaks.gbytes_per_second:.0f} GB/s from main memory"
+            )
         return "\n".join(lines)
 
     def json(self) -> str:

@@ -7,34 +7,69 @@ import functools
 import math
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tensormill.base.dtype import DataType
-from tensormill.runtime.abi import ALIGNMENT, DLTensor, Kind
+from tensormill.runtime.abi import ALIGNMENT, DEVICE_ALIGNMENT, DLTensor, Kind
 from tensormill.runtime.dlpack import describe_memory
+from tensormill.runtime.gpu.accelerator import Accelerator
+from tensormill.runtime.gpu.arrays import Array, DeviceArray
 
 _SHAPE, _EXTENTS = DLTensor.shape.offset // 8, ctypes.sizeof(DLTensor) // 8
 _TENSOR, _pack_argument = int(Kind.TENSOR), struct.Struct("qQ").pack
+_Array = TypeVar("_Array", np.ndarray, DeviceArray)
 
 free = ctypes.CDLL(None).free
 free.argtypes, free.restype = [ctypes.c_void_p], None
 
 
-def is_dense(array: np.ndarray) -> bool:
+def is_dense(array: Array) -> bool:
     """Whether generated code can use the array's memory as it is."""
+    if isinstance(array, DeviceArray):
+        return array.address % DEVICE_ALIGNMENT == 0
     return array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
 
 
-def densified(array: np.ndarray) -> np.ndarray:
+def densified(array: _Array) -> _Array:
     """`array`, or a copy of it if it is not dense."""
-    return array if is_dense(array) else np.array(array, array.dtype.newbyteorder("="), order="C")
+    if is_dense(array):
+        return array
+    if isinstance(array, DeviceArray):
+        return array.copy()
+    return np.array(array, array.dtype.newbyteorder("="), order="C")
+
+
+def placed(array: Array, accelerator: Accelerator | None) -> Array:
+    """`array`, dense. One in the CPU's memory is copied to `accelerator`, if that is given."""
+    if accelerator is None or isinstance(array, DeviceArray):
+        return densified(array)
+    return DeviceArray.copy_of(array, accelerator)
 
 
 def empty_aligned(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
     memory = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % ALIGNMENT)
+
+
+def empty_on(accelerator: Accelerator | None, shape: Sequence[int], dtype: np.dtype) -> Array:
+    if accelerator is None:
+        return empty_aligned(shape, dtype)
+    return DeviceArray.empty(accelerator, shape, dtype)
+
+
+class _Taken:
+    def __init__(self, address: int) -> None:
+        self._address = address
+
+    def __del__(self, free: Callable[[int], None] = free) -> None:
+        free(self._address)
+
+
+def take_over(address: int, accelerator: Accelerator | None) -> object:
+    """An owner for memory that generated code has allocated, which frees it as it goes."""
+    return _Taken(address) if accelerator is None else accelerator.lent.pop(address)
 
 
 class Result:
@@ -57,7 +92,7 @@ class Result:
         shape, data = tuple(self._words[_EXTENTS:]), (self._words[0], False)
         return {"version": 3, "shape": shape, "typestr": self._typestr, "data": data}
 
-    def array(self) -> np.ndarray:
+    def array(self) -> Array:
         array = np.asarray(self)
         return array if self._typestr[1] != "V" else array.view(self.dtype.numpy)
 
@@ -65,8 +100,24 @@ class Result:
         free(self._words[0])
 
 
-def result_maker(dtype: DataType, rank: int) -> Callable[[], Result]:
+class DeviceResult(Result):
+    def __init__(self, accelerator: Accelerator, *description: Any) -> None:
+        super().__init__(*description)
+        self._accelerator = accelerator
+
+    def array(self) -> Array:
+        address, shape = self._words[0], tuple(self._words[_EXTENTS:])
+        return DeviceArray(self._accelerator, address, shape, self.dtype.numpy, self)
+
+    def __del__(self, *_: Any) -> None:
+        self._accelerator.lent.pop(self._words[0], None)
+
+
+def result_maker(
+    dtype: DataType, rank: int, accelerator: Accelerator | None
+) -> Callable[[], Result]:
     blank = bytes(describe_memory(None, dtype, [0] * rank)) + bytes(8 * rank)
     element = dtype.numpy  # bfloat16, for one, has no string of its own
     typestr = element.str if element.isbuiltin == 1 else f"|V{element.itemsize}"
-    return functools.partial(Result, ctypes.c_uint64 * (_EXTENTS + rank), blank, dtype, typestr)
+    kind = Result if accelerator is None else functools.partial(DeviceResult, accelerator)
+    return functools.partial(kind, ctypes.c_uint64 * (_EXTENTS + rank), blank, dtype, typestr)

@@ -12,6 +12,7 @@ from typing import Any
 from tensormill.base.errors import InvalidValueError
 from tensormill.base.registry import get_global_func
 from tensormill.runtime.devices import Device
+from tensormill.runtime.gpu.accelerator import Accelerator
 
 
 class BenchmarkResult:
@@ -39,6 +40,7 @@ class Timer:
     """Call it with the arguments of `function`. One call, to warm up, is not timed."""
 
     function: Callable[..., Any]
+    accelerator: Accelerator | None  # whose clock serves
     number: int
     repeat: int
     min_repeat_ms: float
@@ -69,9 +71,16 @@ class Timer:
     def _time(self, number: int, args: Sequence[Any]) -> float:
         if self.cache_flush_bytes > 0:
             b"\1" * self.cache_flush_bytes  # writing this evicts the function's data
-        function, start = self.function, perf_counter()
-        for _ in range(number):
-            function(*args)
+        function = self.function
+
+        def work() -> None:
+            for _ in range(number):
+                function(*args)
+
+        if self.accelerator is not None:
+            return self.accelerator.time(work)
+        start = perf_counter()
+        work()
         return perf_counter() - start
 
 
@@ -90,8 +99,7 @@ def make_timer(
     """Each of `repeat` results is the mean of `number` calls, or of as many more as it takes to
     fill `min_repeat_ms`. `f_preproc` names a global function to call before each repeat.
     """
-    Device(dev).require_present()
     return Timer(
-        function, number, repeat, min_repeat_ms, cooldown_interval_ms, repeats_to_cooldown,
-        cache_flush_bytes, get_global_func(f_preproc) if f_preproc else None,
+        function, Device(dev).accelerator(), number, repeat, min_repeat_ms, cooldown_interval_ms,
+        repeats_to_cooldown, cache_flush_bytes, get_global_func(f_preproc) if f_preproc else None,
     )  # fmt: skip

@@ -14,7 +14,7 @@ from tensormill.base.registry import PackedFunc
 from tensormill.runtime.devices import Device
 from tensormill.runtime.graph_calls import GraphFunction, GraphProgram
 from tensormill.runtime.module import Executable, Module
-from tensormill.runtime.ndarray import tensor
+from tensormill.runtime.ndarray import Tensor, tensor
 from tensormill.runtime.timing import Timer, make_timer
 from tensormill.runtime.watching import Clock, Instrument, Report, VMInstrumentReturnKind
 
@@ -60,10 +60,8 @@ class VirtualMachine:
             raise InvalidValueError(
                 "the module has no graph", hint="call a TensorIR function directly, as module[name]"
             )
-        for each in device if isinstance(device, list | tuple) else [device]:
-            Device(each).require_present()
         self.module = self  # in TVM, what a saved function is fetched from
-        self._program = GraphProgram(module, functions)
+        self._program = GraphProgram(module, functions, _own_device(module, device))
         self._graphs = module.code.graphs["functions"]
         self._functions: dict[str, Any] = {"invoke_stateful": PackedFunc(self.invoke_stateful)}
         self._inputs: dict[str, list[Any]] = {}
@@ -85,7 +83,7 @@ class VirtualMachine:
         return self._program[name]
 
     def _arguments(self, name: str, args: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
-        """As in TVM, `args` fill the places that `named` leaves. A NumPy array is copied."""
+        """As in TVM, `args` fill the places that `named` leaves, and go to the device."""
         names, rest = self._graph(name).param_names, iter(args)
         for key in named.keys() - set(names):
             raise InvalidValueError(
@@ -96,7 +94,14 @@ class VirtualMachine:
                 f"{name!r} takes {len(names)} arguments ({', '.join(names)}), "
                 f"but got {len(args) + len(named)}"
             )
-        return [_held(named[key] if key in named else next(rest)) for key in names]
+        return [self._held(named[key] if key in named else next(rest)) for key in names]
+
+    def _held(self, value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return tuple(map(self._held, value))
+        device = self._program.device
+        is_elsewhere = isinstance(value, Tensor) and value.device.type != device.type
+        return tensor(value, device) if is_elsewhere or isinstance(value, np.ndarray) else value
 
     def set_input(self, func_name: str, /, *args: Any, **kwargs: Any) -> None:
         """Keep the arguments for `invoke_stateful`."""
@@ -156,12 +161,21 @@ class VirtualMachine:
         graph, clock = self._graph(func_name), Clock(self._program.description["sites"])
         given = args or self._inputs.get(func_name, ())
         graph.call(given)
+        self._program.device.sync()
         start = perf_counter_ns()
         graph.call(given, clock)
-        return Report(clock, perf_counter_ns() - start)
+        return Report(clock, perf_counter_ns() - start, self._program.device)
 
 
-def _held(value: Any) -> Any:
-    if type(value) in (list, tuple):
-        return tuple(map(_held, value))
-    return tensor(value) if isinstance(value, np.ndarray) else value
+def _own_device(module: Module, given: Any) -> Device:
+    """The one among those given that runs the module's kernels."""
+    devices = list(map(Device, given if isinstance(given, list | tuple) else [given]))
+    for device in devices:
+        device.require_present()
+    for device in devices:
+        if device.type == module.device.type:
+            return device
+    raise InvalidValueError(
+        f"the executable was built for {module.device.type}, and cannot run on {given}",
+        hint=f"give {module.device.type}(), or build it for that device",
+    )

@@ -5,12 +5,12 @@ from __future__ import annotations
 from tensormill.base.errors import InvalidValueError
 from tensormill.base.registry import register_global_func
 from tensormill.runtime.container import ShapeTuple
-from tensormill.runtime.ndarray import Tensor, tensor
+from tensormill.runtime.ndarray import Tensor
 
 
 def _reshape(data: Tensor, shape: ShapeTuple) -> Tensor:
     try:
-        return tensor(data.numpy().reshape(shape))
+        return Tensor(data.memory.reshape(shape).copy())
     except ValueError:
         raise InvalidValueError(f"cannot reshape {list(data.shape)} to {shape}") from None
 

@@ -19,6 +19,7 @@ from tensormill.base.dtype import DataType
 from tensormill.base.errors import UnsupportedError
 from tensormill.base.registry import PackedFunc
 from tensormill.runtime import dlpack
+from tensormill.runtime.devices import Device
 from tensormill.runtime.graph_abi import WORD, Run, Tally
 from tensormill.runtime.ndarray import Tensor
 
@@ -86,7 +87,9 @@ class Watchers:
 
 
 @contextmanager
-def lent_arguments(params: Sequence[dict[str, Any]], address: int) -> Iterator[list[Any]]:
+def lent_arguments(
+    params: Sequence[dict[str, Any]], address: int, device: Device
+) -> Iterator[list[Any]]:
     """The arguments of a kernel, from the words at `address`; see `relax.host.kernels`."""
 
     def take(kind: Any = ctypes.c_int64) -> Any:
@@ -99,7 +102,7 @@ def lent_arguments(params: Sequence[dict[str, Any]], address: int) -> Iterator[l
         dtype = DataType(param["dtype"])
         if "shape" in param:
             data, shape = take(), [take() if n is None else n for n in param["shape"]]
-            args.append(Tensor(dlpack.view(dlpack.describe_memory(data, dtype, shape))))
+            args.append(Tensor(dlpack.view(dlpack.describe_memory(data, dtype, shape, device))))
         else:
             args.append(take(ctypes.c_double if dtype.is_float else ctypes.c_int64))
     try:
@@ -113,11 +116,11 @@ def lent_arguments(params: Sequence[dict[str, Any]], address: int) -> Iterator[l
 class Report:
     """What `VirtualMachine.profile` returns. `calls` has a row for each site that has run."""
 
-    def __init__(self, clock: Clock, total_ns: int) -> None:
+    def __init__(self, clock: Clock, total_ns: int, device: Device) -> None:
         self._total = max(total_ns, 1)
         self._rows = clock.rows()
         self.calls = [self._row(*each) for each in self._rows]
-        self.device_metrics = {"cpu0": self._row("Total", self._total, 1)}
+        self.device_metrics = {f"{device.type}{device.index}": self._row("Total", self._total, 1)}
 
     def _row(self, name: str, time: int, count: int) -> dict[str, Any]:
         share = 100 * time / self._total
@@ -146,7 +149,7 @@ class Report:
 
     def csv(self) -> str:
         text = io.StringIO()
-        writer = csv.DictWriter(text, list(self.device_metrics["cpu0"]), lineterminator="\n")
+        writer = csv.DictWriter(text, list(self._row("", 0, 0)), lineterminator="\n")
         writer.writeheader()
         writer.writerows(self.calls)
         return text.getvalue()

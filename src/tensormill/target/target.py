@@ -16,6 +16,7 @@ from tensormill.base.errors import (
     UnsupportedError,
 )
 from tensormill.base.host import architecture, host_cpu, usable_cores
+from tensormill.runtime.devices import Device
 from tensormill.target import cpus, gpus, kinds
 from tensormill.target.kinds import TargetKind
 from tensormill.target.options import as_config, checked_options
@@ -87,6 +88,10 @@ class Target:
         if not isinstance(device, str) and not hasattr(device, "device_type"):
             raise InvalidTypeError(f"expected a device, not a {type(device).__name__}")
         name = re.split(r"[:(]", str(device))[0]
+        if name in ("cuda", "rocm") and (gpu := Device(str(device))).exist:
+            version = gpu.compute_version
+            arch = f"sm_{version.replace('.', '')}" if name == "cuda" else version
+            return Target({"kind": name, "arch": arch})
         return Target("llvm" if name == "cpu" else name)
 
     @staticmethod
@@ -116,6 +121,13 @@ class Target:
         if gpus.SYNONYMS.get(name, name) not in options:
             raise AttributeError(f"the target has no attribute {name!r}")
         return options[gpus.SYNONYMS.get(name, name)]
+
+    @property
+    def launcher(self) -> Target:
+        """The CPU that calls the kernels: that of a GPU's host, or else this target itself."""
+        if self.gpu is None:
+            return self
+        return self.host or Target({"kind": "llvm", "mtriple": self.triple})
 
     @property
     def model(self) -> str:

@@ -180,6 +180,8 @@ THREAD_INDEX = Op("tir.thread_index")
 SHUFFLE_XOR = Op("tir.shuffle_xor", effect=True)
 # (name, blocks along x, y and z, *arguments): queue a function of the device.
 LAUNCH = Op("tir.launch", effect=True)
+# (): the address of the context's queue; see `runtime.gpu.queue_abi`.
+QUEUE = Op("tir.queue")
 
 
 class Field(StrEnum):

@@ -234,7 +234,7 @@ def _verify_message(message: str, shown: int, place: Node) -> None:
     if shown > SHOWN_VALUES:
         _fail(f"a check can show at most {SHOWN_VALUES} values, not {shown}", place)
     try:
-        message.replace(":dtype}", "}").format(*[0] * shown)
+        message.replace(":dtype}", "}").replace(":device}", "}").format(*[0] * shown)
     except (AttributeError, LookupError, TypeError, ValueError):
         _fail(f"{message!r} is not a format string over {shown} values; double its braces", place)
 

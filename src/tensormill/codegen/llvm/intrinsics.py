@@ -162,10 +162,16 @@ def _allocate(w: ExpressionWriter, call: Call, byte_count: Any) -> Value:
     return memory
 
 
-@_emits(builtin.CONSTANTS, builtin.WORKER_COUNT)
+_CONTEXT_FIELDS = {
+    builtin.CONSTANTS: Context.constants,
+    builtin.WORKER_COUNT: Context.threads,
+    builtin.QUEUE: Context.queue,
+}
+
+
+@_emits(*_CONTEXT_FIELDS)
 def _context_field(w: ExpressionWriter, call: Call) -> Value:
-    field = Context.constants if call.op is builtin.CONSTANTS else Context.threads
-    return w.load(type_of(call.dtype), w.offset(CONTEXT, field.offset))
+    return w.load(type_of(call.dtype), w.offset(CONTEXT, _CONTEXT_FIELDS[call.op].offset))
 
 
 @_emits(builtin.WORKER_ID)

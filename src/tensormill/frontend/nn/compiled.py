@@ -20,8 +20,14 @@ from tensormill.base.errors import (
 from tensormill.frontend.nn import spec as specs
 from tensormill.frontend.nn.exporter import INITIALIZE_EFFECT, Exporter
 from tensormill.frontend.nn.tensor import Parameter
-from tensormill.runtime.tensors import densified
+from tensormill.runtime.abi import CPU
+from tensormill.runtime.boxes import as_dense_tensor
+from tensormill.runtime.gpu.arrays import is_writable
 from tensormill.target import Target
+
+
+def _to_numpy(tensor: runtime.Tensor) -> np.ndarray:
+    return np.asarray(tensor) if tensor.device.type == "cpu" else tensor.numpy()
 
 
 def _to_torch(tensor: runtime.Tensor) -> Any:
@@ -35,7 +41,7 @@ def _to_torch(tensor: runtime.Tensor) -> Any:
 
 _CONVERTERS: dict[str, Callable[[runtime.Tensor], Any]] = {
     "torch": _to_torch,
-    "numpy": np.asarray,
+    "numpy": _to_numpy,
     "tvm": lambda tensor: tensor,
 }
 
@@ -100,53 +106,64 @@ class CompiledModule:
         if len(args) != len(method.arg_specs):
             raise InvalidTypeError(f"{method.signature(name)} cannot take {len(args)} arguments")
         self._follow_weights()
-        inputs = list(map(_argument, method.arg_names, method.arg_specs, args))
+        inputs = list(map(self._argument, method.arg_names, method.arg_specs, args))
         if method.effect_mode != "none":
             state = tuple(self.effects or ())
             inputs += [state] if method.effect_mode == "packed" else state
         result = self.vm[name](*inputs)
         if method.effect_mode != "none" and self.effects:
             result, self.effects = result
-        return _converted(result, _CONVERTERS[self._out_format or _format_of(args)])
+        first = _first_tensor(args)
+        out_format = self._out_format or _format_of(first)
+        is_given_there = first is not None and first.__dlpack_device__()[0] != CPU
+        place = self._device if out_format == "tvm" or is_given_there else runtime.cpu()
+        return _converted(result, _CONVERTERS[out_format], place)
+
+    def _argument(self, name: str, spec: specs.Argument, value: Any) -> Any:
+        match spec:
+            case specs.Tensor() if isinstance(value, runtime.Tensor):
+                return value
+            case specs.Tensor() if hasattr(value, "__dlpack__"):
+                plain = value.detach() if hasattr(value, "detach") else value
+                return as_dense_tensor(plain, self._device.accelerator())
+            case specs.Int() if isinstance(value, numbers.Integral):
+                return runtime.ShapeTuple([int(value)])
+            case specs.Tuple(elements=own) if isinstance(value, list | tuple):
+                if len(value) == len(own):
+                    fields = enumerate(zip(own, value))
+                    return tuple(self._argument(f"{name}[{at}]", *field) for at, field in fields)
+            case specs.Object():
+                return value
+        raise InvalidTypeError(
+            f"the argument {name!r} must be {spec}, not a {type(value).__name__}"
+        )
 
 
-def _argument(name: str, spec: specs.Argument, value: Any) -> Any:
-    match spec:
-        case specs.Tensor() if isinstance(value, runtime.Tensor):
-            return value
-        case specs.Tensor() if hasattr(value, "__dlpack__"):
-            shared = runtime.from_dlpack(value.detach() if hasattr(value, "detach") else value)
-            return (
-                shared if shared.is_contiguous() else runtime.Tensor(densified(np.asarray(shared)))
-            )
-        case specs.Int() if isinstance(value, numbers.Integral):
-            return runtime.ShapeTuple([int(value)])
-        case specs.Tuple() if isinstance(value, list | tuple) and len(value) == len(spec.elements):
-            fields = enumerate(zip(spec.elements, value))
-            return tuple(_argument(f"{name}[{at}]", *field) for at, field in fields)
-        case specs.Object():
-            return value
-    raise InvalidTypeError(f"the argument {name!r} must be {spec}, not a {type(value).__name__}")
-
-
-def _format_of(args: Sequence[Any]) -> str:
-    """That of the first tensor. With none, PyTorch's, if the program uses PyTorch."""
+def _first_tensor(args: Sequence[Any]) -> Any:
     pending = list(args)
     while pending:
         value = pending.pop(0)
         if isinstance(value, list | tuple):
             pending[:0] = value
-        elif isinstance(value, runtime.Tensor):
-            return "tvm"
         elif hasattr(value, "__dlpack__"):
-            return "torch" if hasattr(value, "detach") else "numpy"
-    return "torch" if "torch" in sys.modules else "numpy"
+            return value
+    return None
 
 
-def _converted(value: Any, convert: Callable[[runtime.Tensor], Any]) -> Any:
+def _format_of(tensor: Any) -> str:
+    """With no tensor, PyTorch's, if the program uses PyTorch."""
+    if tensor is None:
+        return "torch" if "torch" in sys.modules else "numpy"
+    if isinstance(tensor, runtime.Tensor):
+        return "tvm"
+    return "torch" if hasattr(tensor, "detach") else "numpy"
+
+
+def _converted(value: Any, convert: Callable[[runtime.Tensor], Any], place: runtime.Device) -> Any:
     if isinstance(value, list | tuple):
-        return [_converted(field, convert) for field in value]
+        return [_converted(field, convert, place) for field in value]
     if not isinstance(value, runtime.Tensor):
         return value
     # What is read-only belongs to the model, as the rows of a cache do.
-    return convert(value if np.asarray(value).flags.writeable else runtime.tensor(value))
+    is_ours = is_writable(value.memory) and value.device.type == place.type
+    return convert(value if is_ours else value.copyto(place))

@@ -129,6 +129,7 @@ class Module(SubroutineMixin):
         """Compile the methods of `spec`, with the weights that the module holds.
 
         `out_format` is "torch", "numpy" or "tvm". By default results are of the kind of the inputs.
+        Arrays in the CPU's memory are copied to a GPU, and then the results are copied back.
         """
         return CompiledModule(ModuleSpec.from_raw(spec, self), device, pipeline, out_format, debug)
 

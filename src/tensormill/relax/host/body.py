@@ -15,9 +15,9 @@ from tensormill.base.errors import (
     located,
 )
 from tensormill.ir import GlobalVar, Node
+from tensormill.lowering import words as w
 from tensormill.lowering.structures import quoted
 from tensormill.relax import expr as e
-from tensormill.relax.host import words as w
 from tensormill.relax.host.calls import lower_call
 from tensormill.relax.host.checks import conform
 from tensormill.relax.host.frame import Frame, Owned
@@ -165,7 +165,9 @@ class Body:
         dtype = tensor.info.dtype
         element = op.decl_buffer([1], dtype, "element")
         address = op.byte_offset(data_of(self.frame, tensor), op.int64(index) * dtype.itemsize)
-        return tir.LetStmt(element.data, address, tir.DeclBuffer(element, use(element[0])))
+        fetching, address = self.tables.placement.fetch(address, dtype.itemsize)
+        reading = tir.LetStmt(element.data, address, tir.DeclBuffer(element, use(element[0])))
+        return tir.stmt.sequence([fetching, reading])
 
     def element_of(self, tensor: Held, index: int) -> PrimExpr:
         frame, register = self.frame, self.frame.new_register()

@@ -9,10 +9,10 @@ from tensormill import tir
 from tensormill.base.dtype import INT64
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from tensormill.ir import GlobalVar, Op
+from tensormill.lowering import words as w
 from tensormill.lowering.structures import quoted
 from tensormill.relax.expr import DEFINITION, Call, Expr, ExternFunc, Function, StringImm
 from tensormill.relax.host import routines
-from tensormill.relax.host import words as w
 from tensormill.relax.host.checks import conform, placed
 from tensormill.relax.host.tables import DISPATCH
 from tensormill.relax.host.values import (

@@ -9,9 +9,9 @@ from tensormill import tir
 from tensormill.base.dtype import INT64
 from tensormill.base.errors import InvalidValueError
 from tensormill.ir import Span, substitute
+from tensormill.lowering import words as w
 from tensormill.lowering.structures import check_fit, quoted, read_argument
 from tensormill.relax.base import StructInfo
-from tensormill.relax.host import words as w
 from tensormill.relax.host.frame import Frame, Owned
 from tensormill.relax.host.routines import holds
 from tensormill.relax.host.values import Fields, Held, Scalar, Sizes, Value, box_of, shared

@@ -17,8 +17,8 @@ from typing import Any
 from tensormill import tir
 from tensormill.base.dtype import HANDLE, INT64
 from tensormill.ir import Node, substitute, walk
+from tensormill.lowering import words as w
 from tensormill.relax.host import routines
-from tensormill.relax.host import words as w
 from tensormill.relax.memory import Lifetime, plan_arena
 from tensormill.relax.struct_info import TensorStructInfo
 from tensormill.runtime.graph_abi import WORD, Box, Holds

@@ -9,11 +9,12 @@ from tensormill import tir
 from tensormill.base.dtype import HANDLE, INT64, DataType
 from tensormill.ir import GlobalVar, walk
 from tensormill.lowering import tensor_arguments
+from tensormill.lowering import words as w
 from tensormill.lowering.structures import quoted
+from tensormill.lowering.tensor_arguments import bind_output
 from tensormill.lowering.user_passes import IS_HOST
 from tensormill.relax.expr import Call, Function, If, MatchCast, SeqExpr, struct_info_of
 from tensormill.relax.host import routines
-from tensormill.relax.host import words as w
 from tensormill.relax.host.body import Body
 from tensormill.relax.host.checks import Matcher, conform
 from tensormill.relax.host.frame import Owned, byte_size
@@ -37,8 +38,8 @@ from tensormill.relax.struct_info import (
     TupleStructInfo,
 )
 from tensormill.runtime.graph_abi import Box, Holds, Passing, Run, Source
-from tensormill.tir import AssertStmt, PrimExpr, PrimFunc, SizeVar, Stmt, builtin, op
-from tensormill.tir.stmt import NO_OP, sequence
+from tensormill.tir import AssertStmt, PrimExpr, PrimFunc, SizeVar, Stmt, op
+from tensormill.tir.stmt import sequence
 
 OUTPUT_NAMES = "output_names"
 _BYTE = DataType("uint8")
@@ -154,17 +155,13 @@ class Entry(_FunctionBody):
             self.take_params([value for value, _ in taken])
             self.bind_all(func.bindings())
             self._signature["result"] = self._give(self.checked_result(func.body.body))
-
-        def reserve(size: PrimExpr) -> tuple[Stmt, PrimExpr]:
-            return NO_OP, op.call(HANDLE, builtin.RESERVE_ARENA, size)
-
-        outputs = self._outputs
+        outputs, placement = self._outputs, self.tables.placement
         body = sequence([
             scope.prologue,
             *frame.entry_checks,
             *frame.size_checks(info for _, info in outputs),
-            *(tensor_arguments.bind_output(x, x.name, y.dtype, y.shape) for x, y in outputs),
-            frame.with_arena(scope.code, reserve),
+            *(bind_output(x, x.name, y.dtype, y.shape, placement) for x, y in outputs),
+            frame.with_arena(scope.code, placement.reserve_arena),
         ])  # fmt: skip
         params = (frame.run, *self._params, *(handle for handle, _ in outputs))
         attrs = {"global_symbol": func.attrs.get("global_symbol", self.name), IS_HOST: True}
@@ -251,7 +248,7 @@ class Entry(_FunctionBody):
             self.frame.place(memory, place)
         else:  # an input, a constant, or an earlier output
             data = data_of(self.frame, tensor)
-            self.frame.emit(w.effect(builtin.COPY_BYTES, place, data, byte_size(tensor.info)))
+            self.frame.emit(self.tables.placement.copy(place, data, byte_size(tensor.info)))
 
 
 def _is_passed_as_tensor(info: Any) -> bool:

@@ -9,10 +9,11 @@ from tensormill import tir
 from tensormill.base.dtype import HANDLE, INT64, DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.ir import Span, substitute, walk
+from tensormill.lowering import words as w
+from tensormill.lowering.placement import Placement
 from tensormill.lowering.structures import quoted, read_argument
 from tensormill.lowering.tensor_arguments import dense_strides
 from tensormill.relax.host import routines
-from tensormill.relax.host import words as w
 from tensormill.relax.host.checks import Matcher
 from tensormill.relax.host.frame import Frame
 from tensormill.relax.host.values import NO_VALUE, Held, Scalar, Sizes, Value, box_of, data_of
@@ -116,7 +117,7 @@ class Kernel:
 
         return list(map(described, self.func.params))
 
-    def caller(self) -> PrimFunc:
+    def caller(self, placement: Placement) -> PrimFunc:
         """It takes the run, the number of the site, and then what the kernel does."""
         func, run, site = self.func, Var("run", INT64), Var("site", INT64)
         result = [Var("result", HANDLE)] if self._result else []
@@ -137,7 +138,7 @@ class Kernel:
             routines.after_kernel(run, site, words.data, *counts),
         ])  # fmt: skip
         body = w.when(w.get(run, Run.is_watched) == 0, call, otherwise=w.on_stack(words, watched))
-        return PrimFunc((run, site, *params), body)
+        return PrimFunc((run, site, *params), sequence([placement.enter_site(site), body]))
 
 
 def _scalar(matcher: Matcher, arg: Value, dtype: DataType, label: str) -> PrimExpr:

@@ -12,16 +12,18 @@ from tensormill import tir
 from tensormill.base.dtype import INT64
 from tensormill.base.errors import located
 from tensormill.ir import IRModule, rewrite, rule, walk
+from tensormill.lowering import words as w
 from tensormill.lowering.effects import ONLY_READ, callee_name
+from tensormill.lowering.placement import DEVICE_TYPE, Placement
 from tensormill.lowering.user_passes import IS_HOST
 from tensormill.relax.expr import Function
 from tensormill.relax.host import routines
-from tensormill.relax.host import words as w
 from tensormill.relax.host.functions import Callee, Entry
 from tensormill.relax.host.kernels import CALLER, KERNEL
 from tensormill.relax.host.tables import DISPATCH, FUNCTION, Tables
 from tensormill.relax.mutator import is_group
 from tensormill.runtime import graph_abi
+from tensormill.runtime.abi import CPU
 from tensormill.runtime.graph_abi import Box, Holds, Lookup, Run
 from tensormill.tir import PrimFunc, Var, builtin, op
 from tensormill.tir.stmt import sequence
@@ -73,9 +75,14 @@ def public_graphs(mod: IRModule) -> list[str]:
     return named or list(graphs)
 
 
-def lower_to_host(mod: IRModule, names: Sequence[str] = ("main",)) -> HostProgram:
-    """`names` get entry points. Every operator must have become a kernel or a view."""
-    tables, host = Tables(mod), IRModule({})
+def lower_to_host(
+    mod: IRModule, names: Sequence[str] = ("main",), device_type: int = CPU
+) -> HostProgram:
+    """`names` get entry points. Every operator must have become a kernel or a view.
+
+    All tensors lie on one device, of the kind that DLPack numbers `device_type`.
+    """
+    tables, host = Tables(mod, Placement.on(device_type)), IRModule({})
     entries = {name: Entry(tables, name) for name in names}
     for name, entry in entries.items():
         with located(mod[name].span):
@@ -86,7 +93,7 @@ def lower_to_host(mod: IRModule, names: Sequence[str] = ("main",)) -> HostProgra
     if tables.closures:
         host[_ENTRY + graph_abi.INVOKE] = _invoke()
     for name, kernel in tables.kernels.items():
-        host[CALLER + name] = kernel.caller()
+        host[CALLER + name] = kernel.caller(tables.placement)
     _add_routines(host, tables)
     symbols = {name: host[_ENTRY + name].attrs["global_symbol"] for name in entries}
     description = {
@@ -100,7 +107,10 @@ def lower_to_host(mod: IRModule, names: Sequence[str] = ("main",)) -> HostProgra
         "kernels": {name: kernel.description() for name, kernel in tables.kernels.items()},
     }
     for name, entry in entries.items():
-        host[_ENTRY + name] = host[_ENTRY + name].with_attr(ONLY_READ, entry.only_read())
+        func = host[_ENTRY + name].with_attr(ONLY_READ, entry.only_read())
+        host[_ENTRY + name] = (
+            func if device_type == CPU else func.with_attr(DEVICE_TYPE, device_type)
+        )
     results = {name: entry.results for name, entry in entries.items()}
     repeats = tables.repeats or bool(tables.callees)
     return HostProgram(host, tables.constants(), description, symbols, results, repeats)
@@ -112,9 +122,8 @@ def _add_routines(host: IRModule, tables: Tables) -> None:
         for call in walk(host[pending.pop()].body, tir.Call):
             name = callee_name(call) if call.op is builtin.CALL_KERNEL else ""
             if name not in host and (name == DISPATCH or name in routines.ROUTINES):
-                host[name] = (
-                    _dispatch(tables) if name == DISPATCH else routines.ROUTINES[name].func()
-                )
+                routine = routines.ROUTINES.get(name)
+                host[name] = routine.func(tables.placement) if routine else _dispatch(tables)
                 pending.append(name)
 
 

@@ -1,7 +1,8 @@
 """The routines that host functions share. They are TensorIR, so every back end has them.
 
 Each takes int64 words, and first the address of the `Run`. A `place` is the address of the word
-that receives a result. A module gets only the routines that it calls.
+that receives a result. One that needs to know where tensors lie is given `placement` as it is
+written. A module gets only the routines that it calls.
 """
 
 from __future__ import annotations
@@ -12,11 +13,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensormill import tir
-from tensormill.base.dtype import HANDLE, INT32, INT64, DataType
+from tensormill.base.dtype import INT32, INT64, DataType
 from tensormill.lowering import structures
-from tensormill.relax.host import words as w
+from tensormill.lowering import words as w
+from tensormill.lowering.placement import Placement
 from tensormill.runtime import graph_abi
-from tensormill.runtime.abi import CPU
 from tensormill.runtime.graph_abi import WORD, Box, Holds, Run, Source, Tally
 from tensormill.tir import AssertStmt, PrimExpr, PrimFunc, Stmt, Var, builtin, op
 from tensormill.tir.builtin import Field
@@ -26,6 +27,7 @@ MOST_ELEMENTS = 2.0**48  # no count of bytes overflows below this
 TOO_LARGE = "a tensor is too large for any memory at these input sizes"
 NEGATIVE = "a tensor would have a dimension of size {0}"
 _TIME_UTC = 1
+_OF_BOXES = Placement()
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,10 @@ class Routine:
     def __call__(self, *args: Any) -> Stmt:
         return w.effect(builtin.CALL_KERNEL, self.name, "", *map(w.as_word, args))
 
-    def func(self) -> PrimFunc:
-        params = tuple(Var(name, INT64) for name in inspect.signature(self.body).parameters)
-        return PrimFunc(params, self.body(*params))
+    def func(self, placement: Placement) -> PrimFunc:
+        names = inspect.signature(self.body).parameters
+        args = [placement if name == "placement" else Var(name, INT64) for name in names]
+        return PrimFunc(tuple(arg for arg in args if arg is not placement), self.body(*args))
 
 
 ROUTINES: dict[str, Routine] = {}
@@ -49,14 +52,6 @@ ROUTINES: dict[str, Routine] = {}
 def _routine(body: Callable[..., Stmt]) -> Routine:
     routine = Routine(f"host.{body.__name__}", body)
     return ROUTINES.setdefault(routine.name, routine)
-
-
-def _allocated(size: PrimExpr) -> PrimExpr:
-    return w.as_word(op.call(HANDLE, builtin.ALLOCATE_OUTPUT, size))
-
-
-def _free(address: PrimExpr) -> Stmt:
-    return tir.Evaluate(op.call_extern("void", "free", w.pointer(address)))
 
 
 def _each_item(box: PrimExpr, body: Callable[[Var], Stmt]) -> Stmt:
@@ -85,16 +80,16 @@ def new_box(run: Var, place: Var, held: Var, payload: Var, count: Var) -> Stmt:
     steps = [w.put(box, member, value) for member, value in fields]
     steps += [w.put(w.get(run, Box.next), Box.previous, box), w.put(run, Box.next, box)]
     body = sequence([*steps, w.store(place, 0, box)])
-    return tir.LetStmt(box, _allocated(count * WORD + w.HEADER), body)
+    return tir.LetStmt(box, w.as_word(_OF_BOXES.allocate(count * WORD + w.HEADER)), body)
 
 
 @_routine
-def describe(run: Var, box: Var, dtype: Var, source: Var, data: Var) -> Stmt:
+def describe(run: Var, box: Var, dtype: Var, source: Var, data: Var, placement: Placement) -> Stmt:
     """Complete the box of a tensor, which has its extents. A view keeps its base alive."""
     fields = {
-        Field.DEVICE_TYPE: CPU, Field.DEVICE_ID: 0, Field.NDIM: w.get(box, Box.count),
-        Field.DTYPE: dtype, Field.SHAPE: w.pointer(box + w.HEADER),
-        Field.STRIDES: w.pointer(op.int64(0)), Field.BYTE_OFFSET: 0,
+        Field.DEVICE_TYPE: placement.device_type, Field.DEVICE_ID: placement.device_id,
+        Field.NDIM: w.get(box, Box.count), Field.DTYPE: dtype, Field.BYTE_OFFSET: 0,
+        Field.SHAPE: w.pointer(box + w.HEADER), Field.STRIDES: w.pointer(op.int64(0)),
     }  # fmt: skip
     base = w.get(box, Box.payload)
     return sequence([
@@ -137,17 +132,17 @@ def measure(run: Var, place: Var, box: Var, dtype: Var) -> Stmt:
 
 
 @_routine
-def allocate(run: Var, box: Var, dtype: Var) -> Stmt:
+def allocate(run: Var, box: Var, dtype: Var, placement: Placement) -> Stmt:
     """`describe`, with new memory."""
     size = w.get(box, Box.payload)
     return sequence([
         measure(run, box + Box.payload.offset, box, dtype),
-        describe(run, box, dtype, Source.OWN, _allocated(size)),
+        describe(run, box, dtype, Source.OWN, placement.allocate(size)),
     ])  # fmt: skip
 
 
 @_routine
-def writable(run: Var, place: Var, box: Var) -> Stmt:
+def writable(run: Var, place: Var, box: Var, placement: Placement) -> Stmt:
     """A new reference to a tensor, or to a copy if that is read-only."""
     copy = w.load(place)
     to, source = (w.pointer(w.get(each, Box.tensor)) for each in (copy, box))
@@ -156,13 +151,13 @@ def writable(run: Var, place: Var, box: Var) -> Stmt:
         new_box(run, place, Holds.TENSOR, 0, w.get(box, Box.count)),
         _each_item(box, lambda at: w.put_item(copy, at, w.item(box, at))),
         allocate(run, copy, w.dtype_of(box)),
-        w.effect(builtin.COPY_BYTES, to, source, w.get(copy, Box.payload)),
+        placement.copy(to, source, w.get(copy, Box.payload)),
         otherwise=sequence([w.retain(box), w.store(place, 0, box)]),
     )
 
 
 @_routine
-def release(run: Var, first: Var) -> Stmt:
+def release(run: Var, first: Var, placement: Placement) -> Stmt:
     """Give up one reference. The boxes that die wait in a list, since they may nest deeply."""
     dying, box = op.decl_buffer([1], INT64, "dying"), Var("box", INT64)
 
@@ -175,7 +170,7 @@ def release(run: Var, first: Var) -> Stmt:
         is_last = w.get(each, Box.references) == 0
         return tir.LetStmt(each, address, sequence([lower, w.when(is_last, *leave, *wait)]))
 
-    free_data = w.when(_is_from(box, Source.OWN), _free(w.get(box, Box.tensor)))
+    free_data = w.when(_is_from(box, Source.OWN), placement.free(w.pointer(w.get(box, Box.tensor))))
     destroy = sequence([
         w.assign(dying, 0, w.get(box, Box.next)),
         w.when(
@@ -187,7 +182,7 @@ def release(run: Var, first: Var) -> Stmt:
             _is_from(box, Source.PYTHON),
             w.put(box, Box.next, w.get(run, Run.dropped)),
             w.put(run, Run.dropped, box),
-            otherwise=sequence([free_data, _free(box)]),
+            otherwise=sequence([free_data, _OF_BOXES.free(w.pointer(box))]),
         ),
     ])  # fmt: skip
     loop = tir.While(dying[0] != 0, tir.LetStmt(box, dying[0], destroy))
@@ -233,14 +228,16 @@ def _tick(run: Var, site: Var, sign: int, more: Mapping[Tally, Any]) -> Stmt:
 
 
 @_routine
-def before_kernel(run: Var, site: Var, arguments: Var) -> Stmt:
-    runs = w.get(run, Run.skips) == 0
-    return sequence([_tell(run, site, arguments, True), w.when(runs, _tick(run, site, -1, {}))])
+def before_kernel(run: Var, site: Var, arguments: Var, placement: Placement) -> Stmt:
+    start = w.when(w.get(run, Run.skips) == 0, placement.wait(), _tick(run, site, -1, {}))
+    return sequence([_tell(run, site, arguments, True), start])
 
 
 @_routine
-def after_kernel(run: Var, site: Var, arguments: Var, operations: Var, size: Var) -> Stmt:
+def after_kernel(
+    run: Var, site: Var, arguments: Var, operations: Var, size: Var, placement: Placement
+) -> Stmt:
     has_run = w.get(run, Run.skips) == 0
     counts = {Tally.CALLS: 1, Tally.OPERATIONS: operations, Tally.BYTES: size}
-    steps = [_tick(run, site, 1, counts), _tell(run, site, arguments, False)]
+    steps = [placement.wait(), _tick(run, site, 1, counts), _tell(run, site, arguments, False)]
     return w.when(has_run, *steps, otherwise=w.put(run, Run.skips, 0))

@@ -10,6 +10,7 @@ from tensormill.base.dtype import HANDLE
 from tensormill.base.host import on_every_core
 from tensormill.ir import IRModule, Span
 from tensormill.lowering import effects
+from tensormill.lowering.placement import Placement
 from tensormill.relax.expr import Constant
 from tensormill.relax.host.kernels import Kernel
 from tensormill.runtime.abi import ALIGNMENT
@@ -22,8 +23,8 @@ _WORTH_THREADS = 1 << 24  # bytes of constants
 
 
 class Tables:
-    def __init__(self, mod: IRModule) -> None:
-        self.mod = mod
+    def __init__(self, mod: IRModule, placement: Placement) -> None:
+        self.mod, self.placement = mod, placement
         self.kernels: dict[str, Kernel] = {}
         self.sites: list[str] = []  # the kernel of each call
         self.origins: list[str] = []  # the places in the user's input that each call comes from

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from tensormill.lowering import words as w
 from tensormill.lowering.structures import write_argument
 from tensormill.relax.base import StructInfo
 from tensormill.relax.host import routines
-from tensormill.relax.host import words as w
 from tensormill.relax.host.frame import Frame, Owned
 from tensormill.relax.struct_info import ObjectStructInfo
 from tensormill.runtime.graph_abi import Holds, Source

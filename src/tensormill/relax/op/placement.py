@@ -1,4 +1,4 @@
-"""TVM's operators that place a tensor on a device. A graph runs on one device, the CPU."""
+"""TVM's operators that place a tensor on a device. A graph runs on one device, its target's."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ def to_vdevice(data: Expr, dst_vdevice: Any) -> Expr:
     """`data` itself. The device may be a virtual device, a target, a device, or a name of one."""
     place = getattr(dst_vdevice, "target", dst_vdevice)
     if not re.match(r"(cpu|llvm|c)\b", str(place)):
-        raise UnsupportedError(f"a tensor of a graph cannot move to {place}: it stays on the CPU")
+        raise UnsupportedError(
+            f"a tensor of a graph cannot move to {place}: a graph runs on one device",
+            hint="build the whole graph for that target",
+        )
     return as_expr(data)
 
 

@@ -15,12 +15,12 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from tensormill.base.errors import InvalidValueError, TVMError
+from tensormill.base.errors import InvalidValueError, TVMError, UnsupportedError
 
 _Buffer = TypeVar("_Buffer")
 
 
-class NoDevice(TVMError):
+class NoDevice(UnsupportedError):
     """A package, a driver or the device is missing. The hint says what to install."""
 
 
@@ -40,6 +40,7 @@ class DeviceKernel:
     scalars: tuple[str, ...]  # the dtype of each, which has 32 or 64 bits
     # The message and the place of each check. If there are any, the first tensor records them.
     checks: tuple[tuple[str, str], ...] = ()
+    shown: tuple[str, ...] = ()  # the parts for `get_source`, if they are in another language
 
 
 def source_of(kernels: Iterable[DeviceKernel]) -> str:
@@ -90,6 +91,7 @@ class Driver(ABC):
     """One device. `Driver(kind, index)` raises `NoDevice`; any other failure is a `TVMError`."""
 
     properties: Properties
+    stream: int | None = None  # of CUDA or HIP, for DLPack
 
     @abstractmethod
     def allocate(self, size: int) -> int:
