@@ -242,12 +242,14 @@ def test_relax_dynamo_and_options():
         compiled(lambda x: x + 1, options={"freez": True})(x)
 
 
-def test_random_numbers_follow_the_seed(builds):
+@pytest.mark.parametrize("needs_gradients", [False, True])
+def test_random_numbers_follow_the_seed(builds, needs_gradients):
     def function(x):
+        torch.rand(5)  # even a draw that is not used moves the generator on
         noise = torch.randn_like(x) + torch.rand(4) + x.sigmoid().bernoulli()
         return F.dropout(x.tanh() + noise, 0.5)[torch.randperm(3)] * 2
 
-    x, results = torch.randn(3, 4), []
+    x, results = torch.randn(3, 4, requires_grad=needs_gradients), []
     with pytest.warns(FallbackWarning, match="manual_seed"):
         for each in (compiled(function), function):
             torch.manual_seed(1)

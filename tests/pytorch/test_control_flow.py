@@ -67,3 +67,17 @@ def test_a_refusal_names_the_operator_inside_a_branch():
 
     with pytest.raises(tm.TVMError, match=r"aten\.erfinv"):
         tm.compile_model(Inside(), example_inputs=torch.ones(3))
+
+
+def test_each_round_draws_anew():
+    class Draws(nn.Module):
+        def forward(self, x):
+            def shift(at, last, _):
+                return at + 1, torch.rand(4), last.clone()
+
+            return torch.while_loop(lambda at, *_: at < 3, shift, (torch.tensor(0), x, x * 2))
+
+    x = -torch.ones(4)
+    _, last, former = tm.compile_model(Draws(), example_inputs=x).run({"x": x}).values()
+    assert min(*last, *former) >= 0
+    assert len({*last, *former}) == 8

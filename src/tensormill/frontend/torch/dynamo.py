@@ -16,6 +16,7 @@ import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
+from torch._inductor import config as inductor_config
 from torch.utils import _pytree as pytree
 
 from tensormill.base.errors import InvalidValueError, TVMError, UnsupportedError, did_you_mean
@@ -60,7 +61,11 @@ def compile_graph(
         bw_compiler=lambda backward, _: make_boxed_func(backward.forward),
         decompositions=decompositions.for_compile(),
     )
-    with nullcontext() if needs_gradients else decompositions.keeping_composites():
+    with (
+        nullcontext() if needs_gradients else decompositions.keeping_composites(),
+        # Or else a draw that nothing uses is dropped, and all later ones differ from eager's.
+        inductor_config.patch(fallback_random=True),
+    ):
         return backend(graph_module, example_inputs)
 
 
