@@ -220,6 +220,12 @@ def _round_trip(x):
     return spectra.abs() ** 2, torch.istft(louder, 8, 2, window=window)
 
 
+def _mixed_low_bins(x):
+    spectra, kept = fft.rfft2(x), torch.zeros(3, 3, dtype=torch.complex64)
+    kept[:2, :2] = torch.einsum("ij,jk->ik", spectra[:2, :2], spectra[1:, 1:])
+    return fft.irfft2(kept, x.shape)
+
+
 _TURNS = torch.tensor([1 + 2j, -1j, 3, 0.5 - 1j, 2j])
 
 SIGNALS = {
@@ -232,6 +238,7 @@ SIGNALS = {
         fft.irfft(z := torch.complex(image, image.flip(0)), norm="forward"),
         fft.irfftn(z, (4, 5), (1, 2)), fft.hfft(z, 7, 1),
     ),
+    "assigned": lambda x: _mixed_low_bins(x),
     "spectrogram": lambda cube: _round_trip(cube),
     "arithmetic": lambda x, y, row: (
         (z := torch.complex(x, y)).angle(), z.conj().imag, (z * 1e-30).abs() * 1e30, z.bool(),

@@ -75,8 +75,8 @@ _LINEAR = {
         index.Tensor neg sum sum.dim_IntList mean mean.dim cumsum cat scalar_tensor
         reflection_pad1d reflection_pad2d replication_pad1d replication_pad2d
     """,
-    (1,): "full full_like fill copy",
-    (0, 1): "add sub slice_scatter select_scatter",
+    (1,): "full",
+    (0, 1): "add sub slice_scatter select_scatter full_like fill copy",
     (0, 2): "constant_pad_nd index_put",
     (1, 2): "where.self",
     (): "empty.memory_format empty_strided empty_permuted empty_like",
