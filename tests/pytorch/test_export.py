@@ -10,6 +10,7 @@ from tensormill.relax.frontend import detach_params
 from tensormill.relax.frontend.torch import dynamo_capture_subgraphs, from_exported_program, from_fx
 from torch import nn
 from torch.export import Dim
+from torch.export.experimental import _export_forward_backward
 
 import tensormill as tm
 from tensormill import relax
@@ -186,3 +187,22 @@ def test_custom_converters(network):
         torch.fx.symbolic_trace(network), [((2, 4), "float32")], custom_convert_map=custom
     )
     assert_close(relax.evaluate(mod, x.numpy()), network[1:](x @ network[0].weight.T))
+
+
+def test_a_backward_pass_gives_the_gradients():
+    class Loss(nn.Module):
+        def __init__(self):
+            super().__init__()
+            pools = nn.MaxPool2d(2), nn.AvgPool2d(2, 1)
+            self.net = nn.Sequential(nn.Conv2d(2, 4, 3), nn.GroupNorm(2, 4), nn.ReLU(), *pools)
+
+        def forward(self, x):
+            return self.net(x).square().mean()
+
+    torch.manual_seed(0)
+    network, x = Loss(), torch.randn(2, 2, 8, 8)
+    model = tm.compile_model(_export_forward_backward(torch.export.export(network, (x,))))
+    (loss := network(x)).backward()
+    gradients = {f"{name}_grad": weight.grad for name, weight in network.named_parameters()}
+    got = {name: torch.tensor(array) for name, array in model.run({"x": x}).items()}
+    torch.testing.assert_close(got, {"output": loss.detach(), **gradients})

@@ -29,6 +29,7 @@ from tensormill.relax.transform.dataflow import in_dataflow_blocks
 from tensormill.tir import PrimExpr, op
 
 _LEAST_TRACED_SIZE = 2  # PyTorch traces an open size as at least this, and runs smaller ones too
+GRADIENTS = (OutputKind.GRADIENT_TO_PARAMETER, OutputKind.GRADIENT_TO_USER_INPUT)
 
 
 def from_exported_program(
@@ -86,7 +87,7 @@ class ProgramImporter(Importer):
         """What the model returns, for a function that can change nothing else."""
         outputs = []
         for result, spec in zip(self.results, self.signature.output_specs):
-            if spec.kind is OutputKind.USER_OUTPUT:
+            if spec.kind in (OutputKind.USER_OUTPUT, OutputKind.LOSS_OUTPUT, *GRADIENTS):
                 outputs.append(result)
             elif spec.kind is not OutputKind.USER_INPUT_MUTATION or not may_change_inputs:
                 raise UnsupportedError(

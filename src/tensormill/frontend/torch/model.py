@@ -21,7 +21,7 @@ from tensormill.base.errors import (
     did_you_mean,
 )
 from tensormill.base.files import reading
-from tensormill.frontend.torch.exported import ProgramImporter
+from tensormill.frontend.torch.exported import GRADIENTS, ProgramImporter
 from tensormill.frontend.torch.symbols import formula_of
 from tensormill.frontend.torch.tensors import as_tensor
 from tensormill.ir import IRModule
@@ -90,8 +90,10 @@ def _paths(structure: pytree.TreeSpec) -> list[list[str]]:
 
 def _output_names(program: Any) -> list[str]:
     """A result that has keys names its parts. The others are `output`, or `output_0` and so on."""
+    specs = program.graph_signature.output_specs
+    gradients = [[spec.target, "grad"] for spec in specs if spec.kind in GRADIENTS]
     names: list[str] = []
-    for keys in _paths(program.call_spec.out_spec):
+    for keys in (*_paths(program.call_spec.out_spec), *gradients):
         keys = keys if keys and not keys[0].isdigit() else ["output", *keys]
         names.append(unused_name("_".join(keys), names))
     return names
