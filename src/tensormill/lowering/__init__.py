@@ -21,10 +21,20 @@ from tensormill.lowering.compact_buffers import CompactBufferAllocation
 from tensormill.lowering.custom_datatypes import LowerCustomDatatypes
 from tensormill.lowering.device_calls import LowerDeviceCalls
 from tensormill.lowering.flatten_buffers import FlattenBuffer
+from tensormill.lowering.gpu.assign_memory import AssignDeviceMemory
 from tensormill.lowering.gpu.canonical_threads import CanonicalizeThreads
+from tensormill.lowering.gpu.checks import LowerDeviceChecks
+from tensormill.lowering.gpu.cross_thread import LowerCrossThreadReduction
+from tensormill.lowering.gpu.expand_fragments import ExpandFragments
+from tensormill.lowering.gpu.limits import VerifyGPUCode
+from tensormill.lowering.gpu.narrow_indices import NarrowDeviceIndices
+from tensormill.lowering.gpu.place_in_kernels import PlaceInKernels
 from tensormill.lowering.gpu.split_host_device import SplitHostDevice
+from tensormill.lowering.gpu.tensor_cores import LowerTensorCores
+from tensormill.lowering.gpu.thread_sync import ThreadSync
 from tensormill.lowering.gpu.unify_threads import UnifyThreadBinding
 from tensormill.lowering.gpu.verify_memory import VerifyMemory
+from tensormill.lowering.gpu.virtual_threads import InjectVirtualThread
 from tensormill.lowering.half_floats import LowerHalfFloats
 from tensormill.lowering.imports import LiftImports
 from tensormill.lowering.intrinsics import LowerIntrin
@@ -58,24 +68,30 @@ def default_lowering() -> Sequential:
     def for_a_cpu(*makers: Callable[[], Pass]) -> list[Pass]:
         return [] if is_gpu else [make() for make in makers]
 
+    reuse_storage = [] if is_set("tir.disable_storage_rewrite") else [StorageRewrite]
     passes = [
         AddedPasses(0),
         LiftImports(),
         *([SkipAssert()] if is_set("tir.disable_assert") else []),
         UnpackVectorBuffers(),
         CheckScratchSizes(),
-        *for_a_gpu(VerifyMemory, CanonicalizeThreads),
+        *for_a_gpu(ExpandFragments, VerifyMemory, CanonicalizeThreads),
         *for_a_cpu(CanonicalizeLoop),
         *([InstrumentBoundCheckers()] if is_set("tir.instrument_bound_checkers") else []),
-        LowerMatchBuffer(),
+        *for_a_cpu(LowerMatchBuffer),
+        *for_a_gpu(LowerCrossThreadReduction),
         LowerInitBlock(),
         FuseMultiplyAdd(),
         PlanAndUpdateBufferAllocationLocation(),
+        *for_a_gpu(PlaceInKernels),
         ConvertBlocksToOpaque(),
         ClampTails(),
         *for_a_gpu(UnifyThreadBinding),
         CompactBufferAllocation(),
+        *for_a_gpu(LowerMatchBuffer),
         LowerOpaqueBlock(),
+        *for_a_gpu(InjectVirtualThread, AssignDeviceMemory, LowerDeviceChecks),
+        *for_a_gpu(*reuse_storage, ThreadSync),
         FlattenBuffer(),
         *for_a_cpu(PeelTails),
         Simplify(),
@@ -83,10 +99,10 @@ def default_lowering() -> Sequential:
         *for_a_cpu(InjectPrefetch),
         VectorizeLoop(not is_set("tir.disable_vectorize")),
         *for_a_cpu(TransposeTiles),
-        *([] if is_set("tir.disable_storage_rewrite") else [StorageRewrite()]),
+        *for_a_cpu(*reuse_storage),
         AddedPasses(2),
         AddedPasses(3),
-        *for_a_gpu(SplitHostDevice, LowerDeviceCalls),
+        *for_a_gpu(NarrowDeviceIndices, SplitHostDevice, LowerTensorCores, LowerDeviceCalls),
         PlanScratch(),
         MakePackedAPI(),
         LowerCustomDatatypes(),

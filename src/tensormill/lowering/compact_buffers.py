@@ -9,8 +9,9 @@ The rows of a buffer are then padded as `Schedule.storage_align` has asked.
 
 from __future__ import annotations
 
+import math
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 
 from tensormill.base.errors import InvalidValueError
 from tensormill.ir.transform import Pass
@@ -21,6 +22,7 @@ from tensormill.lowering.common import (
     relayout,
     scalar_accesses,
 )
+from tensormill.lowering.gpu.threads import BLOCK_AXES, axis_of, is_bound, is_shared
 from tensormill.tir import Block, BlockRealize, Buffer, PrimExpr, PrimFunc, Var, op
 from tensormill.tir.access import Access, touched_range
 from tensormill.tir.arith import Poly
@@ -87,10 +89,15 @@ def _compact(buffer: Buffer, accesses: Sequence[Access]) -> tuple[Buffer, Reinde
     analyzer = home.analyzer
     loop_vars = {loop.loop_var for loop in home.loops}
     inner_vars = {var for access in accesses for var in _view_vars_below(access.scope, home)}
-    shape, origin = [], []
+    shape, origin, gaps = [], [], []
+    is_in_kernel = any(map(is_bound, home.loops))
+    sharers = _sharers(buffer, home)
     for axis, declared in enumerate(buffer.shape):
         whole = Poly.of(0), analyzer.poly(declared)
-        first, extent = touched_range(accesses, axis, home) or whole
+        if is_in_kernel:
+            first, extent = _guarded_range(accesses, axis, home, sharers) or whole
+        else:
+            first, extent = touched_range(accesses, axis, home) or whole
         if not inner_vars.isdisjoint(first.variables | extent.variables):
             first, extent = whole
         if not loop_vars.isdisjoint(extent.variables):
@@ -98,16 +105,54 @@ def _compact(buffer: Buffer, accesses: Sequence[Access]) -> tuple[Buffer, Reinde
             first, extent = (first, Poly.of(int(most))) if isinstance(most, int) else whole
         if analyzer.is_nonnegative(extent - whole[1]):
             first, extent = whole
-        shape.append(extent.to_expr(declared.dtype))
+        if is_in_kernel and isinstance(most := analyzer.interval(extent)[1], int):
+            extent = Poly.of(max(most, 0))
+        gap = _gap(accesses, axis, first) if is_in_kernel and not sharers else 1
+        shape.append((analyzer.floordiv(extent - 1, gap) + 1).to_expr(declared.dtype))
         origin.append(first)
+        gaps.append(gap)
 
     def shift(indices: Sequence[PrimExpr]) -> list[PrimExpr]:
-        return [
+        offsets = (
             shifted(i, (-first).to_expr(i.dtype.scalar)) if first != 0 else i
             for i, first in zip(indices, origin)
-        ]
+        )
+        return [offset // gap if gap > 1 else offset for offset, gap in zip(offsets, gaps)]
 
     return buffer.replace(shape=shape), shift
+
+
+def _sharers(buffer: Buffer, home: Scope) -> set[Var]:
+    """The loops round a buffer whose iterations run at once, and all work on one copy of it."""
+    found: set[Var] = set()
+    for loop in home.loops if is_shared(buffer.scope()) else ():
+        is_of_threads = is_bound(loop) and axis_of(loop) not in BLOCK_AXES
+        if is_of_threads or not found.isdisjoint(home.analyzer.poly(loop.min).variables):
+            found.add(loop.loop_var)
+    return found
+
+
+def _guarded_range(
+    accesses: Sequence[Access], axis: int, home: Scope, sharers: Set[Var]
+) -> tuple[Poly, Poly] | None:
+    """As `touched_range`, but the spare threads of a fetch, which a guard stops, do not count."""
+    reads = [access for access in accesses if not access.is_write]
+    needed = touched_range(reads, axis, home, sharers) if reads else None
+
+    def is_within(write: Access) -> bool:
+        assert needed is not None
+        return write.scope.analyzer.is_below(write.indices[axis] - needed[0], needed[1])
+
+    if needed is not None and all(is_within(access) for access in accesses if access.is_write):
+        return needed
+    return touched_range(accesses, axis, home, sharers)
+
+
+def _gap(accesses: Sequence[Access], axis: int, first: Poly) -> int:
+    """How far apart the elements of one thread lie, where threads take turns along an axis."""
+    if any(access.target is not None for access in accesses):
+        return 1
+    return math.gcd(*((access.indices[axis] - first).content for access in accesses)) or 1
 
 
 def _view_vars_below(scope: Scope, home: Scope) -> Iterator[Var]:

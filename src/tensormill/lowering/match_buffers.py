@@ -9,19 +9,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensormill.base.errors import InvalidValueError
-from tensormill.ir import Node, rewrite, rule, substitute, walk
+from tensormill.ir import Node, substitute, walk
 from tensormill.ir.transform import Pass
 from tensormill.lowering.common import bind_all, function_pass, read_once, relayout
 from tensormill.tir import op
 from tensormill.tir.arith import Analyzer
 from tensormill.tir.definitions import defined_by, fresh_copy
-from tensormill.tir.expr import PrimExpr, Range, Var
+from tensormill.tir.expr import PrimExpr, Var
 from tensormill.tir.layout import flat_position, shifted, strides_of
 from tensormill.tir.stmt import (
     AssertStmt,
     Block,
     BlockRealize,
-    BufferRegion,
     MatchBufferRegion,
     PrimFunc,
     Stmt,
@@ -62,7 +61,6 @@ class _View:
 
     def dissolve(self, block: Block) -> Block:
         block = block.replace(match_buffers=block.match_buffers[1:])
-        block = rewrite(block, [rule(self._move_region)])
         block = relayout(block, {self.buffer: (self.source, self._source_indices)})
         shape = [*[op.const(1)] * self.dropped, *self.buffer.shape]
         for axis, (declared, part) in enumerate(zip(shape, self.view.source.region)):
@@ -79,13 +77,6 @@ class _View:
     def _source_indices(self, indices: Sequence[PrimExpr]) -> list[PrimExpr]:
         moved = map(shifted, indices, self.corner[self.dropped :])
         return [*self.corner[: self.dropped], *moved]
-
-    def _move_region(self, part: BufferRegion) -> BufferRegion | None:
-        if part.buffer is not self.buffer:
-            return None
-        starts = self._source_indices([each.min for each in part.region])
-        extents = [*[op.const(1)] * self.dropped, *(each.extent for each in part.region)]
-        return BufferRegion(self.source, tuple(map(Range.from_min_extent, starts, extents)))
 
     def _match(self, declared: PrimExpr, actual: PrimExpr, what: str) -> None:
         if isinstance(declared, Var) and declared not in self.defined | self.values.keys():

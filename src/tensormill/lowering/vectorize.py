@@ -19,6 +19,7 @@ from tensormill.base.dtype import HANDLE, INT32, INT64
 from tensormill.ir import Node, substitute, walk
 from tensormill.ir.transform import Pass
 from tensormill.lowering.common import function_pass
+from tensormill.lowering.gpu.threads import is_bound
 from tensormill.lowering.simplify import simplify
 from tensormill.tir import (
     Broadcast,
@@ -35,9 +36,11 @@ from tensormill.tir import (
 from tensormill.tir.arith import Analyzer, Poly
 from tensormill.tir.arith.analyzer import is_index
 from tensormill.tir.arith.polynomial import Leaf
+from tensormill.tir.definitions import fresh_copy
 from tensormill.tir.scope import Scope, rewrite_in_scope
 from tensormill.tir.vector_buffers import unpack_vector_buffers
 
+_GPU_LANES = (2, 3, 4, 8, 16)
 _LETS: tuple[type[tir.Let | tir.LetStmt], ...] = (tir.Let, tir.LetStmt)
 
 
@@ -114,9 +117,27 @@ def _step(poly: Poly, lane: tir.Var) -> Poly | None:
 
 def _vectorize(loop: For, scope: Scope) -> Stmt:
     try:
-        return _Vectorizer(loop, Scope(loop, scope).analyzer, None).statement(loop.body)
+        vectors = _Vectorizer(loop, Scope(loop, scope).analyzer, None).statement(loop.body)
     except _NoVectorForm:
-        return loop.replace(kind=ForKind.SERIAL)
+        vectors = None
+    if not any(map(is_bound, scope.loops)):
+        return vectors or loop.replace(kind=ForKind.SERIAL)
+    lanes = op.const_int(loop.extent) or 0
+    if vectors is not None and lanes in _GPU_LANES and _moves_adjacent_lanes(vectors):
+        return vectors
+    kind = ForKind.UNROLLED if lanes <= max(_GPU_LANES) else ForKind.SERIAL
+    return fresh_copy(loop.replace(kind=kind))
+
+
+def _moves_adjacent_lanes(stmt: Stmt) -> bool:
+    """A GPU has no masks, gathers or scatters."""
+    kinds: tuple[type[tir.BufferLoad | tir.BufferStore], ...] = (tir.BufferLoad, tir.BufferStore)
+    for access in walk(stmt, kinds):
+        index = access.indices[0]
+        is_adjacent = isinstance(index, Ramp) and op.is_const(index.stride, 1)
+        if access.predicate is not None or (index.dtype.lanes > 1 and not is_adjacent):
+            return False
+    return True
 
 
 class _Vectorizer:

@@ -4,6 +4,7 @@ It has the attribute `THREADS`. Its parameters are flat global buffers, and then
 bits. The address of each buffer is a multiple of `abi.DEVICE_ALIGNMENT` bytes. Its body has:
 
 - `THREAD_INDEX` calls in place of bound loops, so that each loop is serial or unrolled;
+- vector accesses to adjacent elements, without masks and perhaps unaligned, and a user's own;
 - `Allocate` of constant size in the scope "shared" or "local", each used with one dtype;
 - `STORAGE_SYNC`, which all threads of a block reach, under conditions that are the same for all;
 - `SHUFFLE_XOR`, if the target has warps;
@@ -22,6 +23,7 @@ from tensormill.tir import Allocate, PrimFunc, op
 from tensormill.tir.stmt import walk_statements
 
 THREADS = "tir.threads"  # of a block, along x, y and z
+BLOCKS = "tir.blocks"  # the most that a launch may have
 CHECKS = "tir.checks"  # the message and the place for each row, if there are checks
 
 

@@ -1,13 +1,13 @@
 """Make a function of the device out of each kernel, and leave a launch in its place.
 
-    for b in T.thread_binding(n, "blockIdx.x"):     ->     T.launch("f_kernel", n, 1, 1, A.data, 4 * n)
-        A[b] = 0
+    for b in blockIdx.x(n): A[b] = 0     ->     T.launch("f_kernel", n, 1, 1, A.data, 4 * n)
 
 `device_function` gives the form of both sides.
 """
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Mapping
 from typing import Any
@@ -17,7 +17,8 @@ from tensormill.base.errors import UnsupportedError
 from tensormill.ir import IRModule, rewrite, rule, substitute, walk
 from tensormill.ir.transform import Pass
 from tensormill.lowering.common import bind_all
-from tensormill.lowering.gpu.device_function import CHECKS, THREADS, is_device_function
+from tensormill.lowering.gpu.device_function import BLOCKS, CHECKS, THREADS, is_device_function
+from tensormill.lowering.gpu.limits import require_within_limits
 from tensormill.lowering.gpu.threads import (
     BLOCK_AXES,
     THREAD_AXES,
@@ -26,8 +27,9 @@ from tensormill.lowering.gpu.threads import (
     thread_index,
 )
 from tensormill.lowering.gpu.verify_memory import require_bound
+from tensormill.lowering.imports import IMPORT_C
 from tensormill.runtime.abi import SHOWN_VALUES
-from tensormill.tir import Buffer, PrimExpr, Var, builtin, op
+from tensormill.tir import Buffer, Call, PrimExpr, Var, builtin, op
 from tensormill.tir.arith import Analyzer
 from tensormill.tir.definitions import defined_in
 from tensormill.tir.expr import SizeVar
@@ -46,6 +48,11 @@ from tensormill.tir.stmt import (
     walk_statements,
 )
 
+_ONLY_FOR_THE_HOST = {
+    builtin.RET: "return; put the rest of its work under a condition",
+    builtin.CALL_PACKED: "call a packed function",
+    builtin.CALL_FUNCTION: "call another function",
+}
 _MOST_BLOCKS = dict(zip(BLOCK_AXES, (2**31 - 1, 2**16 - 1, 2**16 - 1)))
 
 
@@ -62,7 +69,7 @@ def _split_module(mod: IRModule) -> IRModule:
 
 
 def _split_function(name: str, func: PrimFunc, mod: IRModule) -> PrimFunc:
-    require_bound(name, func.body, Scope(func))
+    require_bound(name, func)
     storage = {b.data: b for b in func.buffers}
     for each in walk_statements(func.body, Allocate):
         storage[each.buffer_var] = Buffer(each.buffer_var, each.dtype, each.extents)
@@ -71,8 +78,15 @@ def _split_function(name: str, func: PrimFunc, mod: IRModule) -> PrimFunc:
         names = (f"{name}_kernel{f'_{n}' if n else ''}" for n in itertools.count())
         symbol = next(each for each in names if each not in mod)
         nest, body = open_nest(kernel)
-        mod[symbol], arguments = _device_function(nest, body, storage)
+        device, arguments = _device_function(name, nest, body, storage, scope.analyzer)
+        require_within_limits(name, device)
         blocks = [op.int64(nest[axis].extent if axis in nest else 1) for axis in BLOCK_AXES]
+        longest = (scope.analyzer.interval(scope.analyzer.poly(count))[1] for count in blocks)
+        attrs = {key: func.attrs[key] for key in ("tir.noalias", IMPORT_C) if key in func.attrs}
+        attrs[BLOCKS] = tuple(
+            int(max(min(n, m), 1)) for n, m in zip(longest, _MOST_BLOCKS.values())
+        )
+        mod[symbol] = device.replace(attrs={**device.attrs, **attrs})
         launch = op.call(INT32, builtin.LAUNCH, symbol, *blocks, *arguments)
         return sequence([*_check_grid(name, nest, scope.analyzer), Evaluate(launch)])
 
@@ -95,19 +109,24 @@ def _check_grid(name: str, nest: Mapping[str, For], analyzer: Analyzer) -> list[
 
 
 def _device_function(
-    nest: Mapping[str, For], body: Stmt, storage: Mapping[Var, Buffer]
+    name: str, nest: Mapping[str, For], body: Stmt, storage: Mapping[Var, Buffer], host: Analyzer
 ) -> tuple[PrimFunc, list[PrimExpr]]:
     """The function, and what the host gives for its parameters."""
     indices = {
         o.loop_var: op.cast(thread_index(axis), o.loop_var.dtype) for axis, o in nest.items()
     }
     body = bind_all(indices, _with_shared_memory_first(body))
+    for call in walk(body, Call):
+        if call.op in _ONLY_FOR_THE_HOST:
+            raise UnsupportedError(
+                f"a kernel of {name!r} cannot {_ONLY_FOR_THE_HOST[call.op]}", at=call.span
+            )
     own = defined_in(body)
     body, tensors = _with_tensor_params(body, own, storage)
     arguments = [value for passed in tensors.values() for value in passed]
     body, rows, checks = _with_check_rows(body)
     own |= {var for buffer in (*rows, *tensors) for var in walk(buffer, Var)}
-    scalars = {var: _scalar_param(var) for var in walk(body, Var) if var not in own}
+    scalars = {var: _scalar_param(var, host) for var in walk(body, Var) if var not in own}
     body = substitute(body, {var: op.cast(param, var.dtype) for var, param in scalars.items()})
     arguments += [op.cast(var, param.dtype) for var, param in scalars.items()]
     threads = [op.const_int(nest[axis].extent) if axis in nest else 1 for axis in THREAD_AXES]
@@ -156,7 +175,7 @@ def _with_tensor_params(
     for (data, dtype), buffers in views.items():
         whole = storage.get(data)
         if whole is None:
-            size = op.max(0, max_of(buffers))
+            size = functools.reduce(op.max, map(reach_of, buffers), op.int64(0))
         else:
             size = op.max(0, reach_of(whole)) * whole.dtype.itemsize // dtype.itemsize
         size, name = Analyzer().simplify(size), buffers[0].name
@@ -165,13 +184,6 @@ def _with_tensor_params(
         tensors[param] = (data, size * dtype.itemsize)
         renamed |= {data: renamed.get(data, param.data), **dict.fromkeys(buffers, param)}
     return substitute(body, renamed), tensors
-
-
-def max_of(buffers: list[Buffer]) -> PrimExpr:
-    size = reach_of(buffers[0])
-    for buffer in buffers[1:]:
-        size = op.max(size, reach_of(buffer))
-    return size
 
 
 def _with_check_rows(body: Stmt) -> tuple[Stmt, list[Buffer], tuple[tuple[str, str], ...]]:
@@ -191,12 +203,14 @@ def _with_check_rows(body: Stmt) -> tuple[Stmt, list[Buffer], tuple[tuple[str, s
     return substitute(body, records), [rows], checks
 
 
-def _scalar_param(var: Var) -> Var:
+def _scalar_param(var: Var, host: Analyzer) -> Var:
     dtype = var.dtype
     if dtype is HANDLE or dtype.lanes > 1 or dtype.is_custom:
         raise UnsupportedError(
             f"a kernel takes tensors and numbers, and {var.name!r} is a {dtype}", at=var.span
         )
+    if dtype in (INT32, INT64) and host.is_nonnegative(host.poly(var)):
+        return SizeVar(var.name, dtype)
     if dtype.bits >= 32:
         return var.replace()
     return Var(var.name, "float32" if dtype.is_float else INT32)

@@ -7,7 +7,7 @@ from typing import Any, TypeGuard
 
 from tensormill.base.dtype import INT32
 from tensormill.base.errors import InvalidValueError
-from tensormill.ir import Node, walk
+from tensormill.ir import Node
 from tensormill.ir.transform import Pass
 from tensormill.lowering.common import function_pass
 from tensormill.target import Target
@@ -16,6 +16,7 @@ from tensormill.tir import For, ForKind, IterVar, PrimExpr, PrimFunc, Range, Stm
 from tensormill.tir.arith import Poly
 from tensormill.tir.definitions import defined_in
 from tensormill.tir.scope import Scope, scoped_nodes
+from tensormill.tir.stmt import Allocate, Block, walk_statements
 
 BLOCK_AXES = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
 THREAD_AXES = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
@@ -40,14 +41,30 @@ def axis_of(loop: For) -> str:
 
 
 def bound_loop(var: Var, extent: PrimExpr, axis: str, body: Stmt) -> For:
-    count = op.cast(extent, var.dtype)
-    binding = IterVar(Range.of(count), Var(axis, var.dtype), IterVar.ThreadIndex, axis)
-    return For(var, op.const(0, var.dtype), count, ForKind.THREAD_BINDING, body, binding)
+    binding = IterVar(Range.of(extent), Var(axis, var.dtype), IterVar.ThreadIndex, axis)
+    return For(var, op.const(0, var.dtype), extent, ForKind.THREAD_BINDING, body, binding)
 
 
 def bound_loops(scope: Scope) -> dict[str, For]:
     """For each axis, the innermost loop round `scope` that is bound to it."""
     return {axis_of(loop): loop for loop in scope.loops if is_bound(loop)}
+
+
+def is_shared(storage_scope: str) -> bool:
+    """Whether a buffer that a kernel allocates is one for the block, or one for each thread."""
+    return storage_scope.startswith("shared")
+
+
+def storage_scopes(kernel: Stmt) -> dict[Var, str]:
+    """The scope of all that a kernel allocates."""
+    blocks = walk_statements(kernel, Block)
+    scopes = {buffer.data: buffer.scope() for block in blocks for buffer in block.alloc_buffers}
+    return scopes | {a.buffer_var: a.storage_scope for a in walk_statements(kernel, Allocate)}
+
+
+def own_parts(stmt: Stmt) -> list[Node]:
+    """What a statement has, other than statements."""
+    return [child for child in stmt.children() if not isinstance(child, Stmt)]
 
 
 def thread_index(axis: str) -> PrimExpr:
@@ -124,7 +141,7 @@ def _most_iterations(loop: For, scope: Scope, kernel: For) -> Poly:
         )  # fmt: skip
     inner = set() if extent.constant is not None else defined_in(kernel)
     extremes = analyzer.extremes(extent, inner)
-    if extremes is None or not inner.isdisjoint(walk(extremes[1].to_expr(INT32), Var)):
+    if extremes is None or not inner.isdisjoint(extremes[1].variables):
         raise InvalidValueError(
             f"cannot bind {loop.loop_var.name!r} to {axis}: "
             f"its extent {loop.extent} is not known before the launch",
