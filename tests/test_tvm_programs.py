@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.gpus import RUNNING, require
 
 import tensormill as tm
 
@@ -13,7 +14,9 @@ NEEDS = {"export_library": pytest.mark.toolchain, "import torch": pytest.mark.mo
 PROGRAMS = [
     pytest.param(path, id=path.stem, marks=[m for x, m in NEEDS.items() if x in path.read_text()])
     for path in sorted(Path(__file__).parent.glob("programs/*.py"))
+    if not path.name.startswith("gpu_")
 ]
+GPU_PROGRAMS = sorted(Path(__file__).parent.glob("programs/gpu_*.py"))
 
 
 def python(*arguments, cwd=None):
@@ -23,6 +26,15 @@ def python(*arguments, cwd=None):
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_the_program_passes(program):
     result = python("-m", "tensormill.as_tvm", program)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", RUNNING)
+@pytest.mark.parametrize("program", GPU_PROGRAMS, ids=lambda path: path.stem)
+def test_the_program_passes_on_a_gpu(program, kind):
+    require(kind)
+    result = python("-m", "tensormill.as_tvm", program, kind)
     assert result.returncode == 0, result.stderr
 
 

@@ -1,6 +1,7 @@
 """Every pipeline keeps the meaning of random modules. `support.random_relax` runs more seeds."""
 
 import pytest
+from support.gpus import RUNNING, require
 from support.random_relax import check_build, check_parameters, check_passes, check_script
 
 
@@ -22,3 +23,10 @@ def test_every_stage_parses_back(seed):
 @pytest.mark.parametrize("seed", range(32, 38))
 def test_a_module_builds_from_any_stage(seed):
     check_build(seed)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("seed", "kind"), list(enumerate(RUNNING * 2, 38)))
+def test_a_module_builds_for_a_gpu_from_any_stage(seed, kind):
+    require(kind)
+    check_build(seed, kind)

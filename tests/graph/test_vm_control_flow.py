@@ -1,11 +1,11 @@
-"""Branches, loops, calls and closures, in both back ends."""
+"""Branches, loops, calls and closures, in each kind of back end."""
 
 # ruff: noqa: SIM108
 import threading
 
 import numpy as np
 import pytest
-from support.machines import TARGETS, floats, heap_bytes, machine, plain
+from support.machines import WITH_A_GPU, floats, heap_bytes, machine, plain
 
 import tensormill as tm
 from tensormill import driver
@@ -123,7 +123,7 @@ class Flow:
         return (R.negative(parts[0]), parts[1], parts[2])
 
 
-@pytest.fixture(scope="module", params=TARGETS)
+@pytest.fixture(scope="module", params=WITH_A_GPU)
 def vm(request):
     return machine(Flow, request.param)
 

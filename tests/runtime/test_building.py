@@ -113,4 +113,4 @@ def test_time_evaluator_reports_the_mean_of_each_repeat(monkeypatch):
     with pytest.raises(TVMError, match="number must be"):
         built.time_evaluator("main", tm.cpu(), number=0)
     with pytest.raises(TVMError, match="does not exist"):
-        built.time_evaluator("main", tm.cuda())
+        built.time_evaluator("main", tm.ext_dev())

@@ -29,7 +29,10 @@ def test_the_cpu_decides_the_vector_width(options, lanes):
 @pytest.mark.parametrize(
     ("description", "message"),
     [
-        ("cuda", "'cuda' is a GPU"),
+        ("nvptx", 'use "cuda"'),
+        ("cuda -arch=80", 'must be like "sm_80"'),
+        ("opencl -max_num_threads=0", "must be above 0"),
+        ("nvidia/no-such-card", "unknown tag"),
         ("llvm -mtriple=x86_64-linux-gnu -mcpu=haswel", "did you mean 'haswell'"),
         ("llvm -mtriple=sparc-linux-gnu", "cannot generate code for 'sparc-linux-gnu'"),
         ("llvm -fast", "cannot understand '-fast'"),

@@ -83,7 +83,7 @@ def test_a_view_shows_part_of_the_memory():
         (lambda: nd.empty((2**40, 2**40)), "cannot allocate"),
         (lambda: nd.array(np.zeros(2, "complex64")), "complex64"),
         (lambda: nd.array([[1], [1, 2]]), "cannot read"),
-        (lambda: nd.array([1], tm.cuda()), "cuda:0 does not exist"),
+        (lambda: nd.array([1], tm.ext_dev()), "ext_dev:0 does not exist"),
         (lambda: nd.empty((1,), mem_scope="texture"), "texture"),
         (lambda: nd.from_dlpack([1]), "list is not a tensor"),
         (lambda: tm.device("cpuu"), "did you mean 'cpu'"),
@@ -95,9 +95,9 @@ def test_misuse_is_refused(misuse, message):
         misuse()
 
 
-def test_only_the_cpu_exists():
+def test_a_device_has_many_spellings():
     spellings = ["cpu", "llvm", "llvm -mcpu=haswell", "c", 1, tm.target.Target("llvm")]
     assert {tm.device(each, 0) for each in spellings} == {tm.cpu()}
-    assert tm.cpu().exist and runtime.enabled("llvm") and not runtime.enabled("cuda")
+    assert tm.cpu().exist and runtime.enabled("llvm") and not runtime.enabled("vpi")
     assert tm.device("cuda:1") == tm.cuda(1)
-    assert not any(make().exist for make in (tm.cuda, tm.rocm, tm.metal, tm.opencl, tm.vulkan))
+    assert not tm.cuda(99).exist and tm.cpu().max_threads_per_block is None

@@ -6,13 +6,17 @@ import numpy as np
 import pytest
 
 import tensormill as tm
+from support.gpus import require
 from tensormill import relax
+from tensormill.target.gpus import OPTIONS
 
 TARGETS = ["llvm", pytest.param("c", marks=pytest.mark.toolchain)]
+WITH_A_GPU = [*TARGETS, pytest.param("opencl", marks=pytest.mark.gpu)]
 
 
 def machine(mod, target="llvm", **options):
-    return relax.VirtualMachine(relax.build(mod, target), tm.cpu(), **options)
+    device = require(target) if target in OPTIONS else tm.cpu()
+    return relax.VirtualMachine(relax.build(mod, target), device, **options)
 
 
 def floats(*shape):

@@ -467,6 +467,7 @@ class RandomModule:
         require_well_formed(mod)
         self.check(lambda *arrays: relax.evaluate(mod, *arrays))
 
-    def check_built(self, mod):
-        main = relax.VirtualMachine(relax.build(mod, "llvm"), tm.cpu())["main"]
-        self.check(lambda *arrays: main(*map(tm.runtime.tensor, arrays)))
+    def check_built(self, mod, kind="llvm"):
+        device = tm.device(kind)
+        main = relax.VirtualMachine(relax.build(mod, kind), device)["main"]
+        self.check(lambda *arrays: main(*(tm.runtime.tensor(x, device) for x in arrays)))

@@ -142,13 +142,13 @@ def check_script(seed):
             assert_structural_equal(tm.script.from_source(mod.script(show_meta=True)), mod)
 
 
-def check_build(seed):
+def check_build(seed, kind="llvm"):
     """The graph as it is, and one of the later stages."""
     graph = RandomModule(seed)
     first, *later = stages(graph, seed)
     for name, mod in (first, later[seed % len(later)]):
         with _noting(name):
-            graph.check_built(mod)
+            graph.check_built(mod, kind)
 
 
 CHECKS = {

@@ -14,7 +14,8 @@ from tensormill.base.files import PathLike
 from tensormill.frontend.onnx.builder import Need, NeedsInputs, how_to_fix
 from tensormill.runtime.containers import ANY_RANK, TensorSpec
 from tensormill.runtime.devices import Device
-from tensormill.runtime.model import Model, as_array, made_up_inputs, require_inputs
+from tensormill.runtime.feeds import as_array, made_up_inputs, require_inputs
+from tensormill.runtime.model import Model
 from tensormill.runtime.profile import Profile
 
 _MOST_VARIANTS = 32  # the one that has gone unused for longest is dropped
@@ -65,7 +66,7 @@ class SpecializingModel(Model):
         return variant.kernel_times(rest)
 
     def profile(self, feeds: Mapping[str, Any] | None = None, seconds: float = 1.0) -> Profile:
-        variant, rest = self._variant(made_up_inputs(self, {}) if feeds is None else feeds)
+        variant, rest = self._variant(made_up_inputs(self.inputs, {}) if feeds is None else feeds)
         return variant.profile(rest, seconds)
 
     def save(self, path: PathLike) -> None:

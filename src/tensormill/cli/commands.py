@@ -21,7 +21,7 @@ from tensormill.base.files import reading
 from tensormill.base.version import __version__
 from tensormill.cli.arrays import parse_constants, parse_shapes, read_npz, write_npz
 from tensormill.runtime import Model, load_model, mill_file
-from tensormill.runtime.model import made_up_inputs
+from tensormill.runtime.feeds import made_up_inputs
 
 app = typer.Typer(
     help="Compile deep-learning models to fast native code.",
@@ -277,7 +277,7 @@ def _open_with_feeds(
 ) -> tuple[Model, dict[str, np.ndarray]]:
     shapes, given = parse_shapes(shape or ()), inputs and read_npz(inputs)
     model = _open(name, target, {} if _is_compiled(name) else shapes, constant, threads)
-    return model, made_up_inputs(model, shapes) if inputs is None else given or {}
+    return model, made_up_inputs(model.inputs, shapes) if inputs is None else given or {}
 
 
 def _compile(

@@ -13,6 +13,7 @@ from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from tensormill.runtime.abi import CPU, DLTensor
 from tensormill.runtime.devices import Device, describe_device
+from tensormill.runtime.gpu.accelerator import open_accelerator
 from tensormill.runtime.gpu.arrays import Array, DeviceArray
 
 _PADDED = 4  # a flag: each element of under 8 bits has a byte of its own
@@ -119,7 +120,8 @@ def view(tensor: DLTensor, owner: object = None, read_only: bool = False) -> Arr
     if not array.flags.c_contiguous:
         raise UnsupportedError(f"a tensor on {device} must be contiguous")
     address = (tensor.data or 0) + tensor.byte_offset
-    return DeviceArray(device.accelerator(), address, shape, dtype, owner, read_only)
+    accelerator = open_accelerator(device.type, device.index)
+    return DeviceArray(accelerator, address, shape, dtype, owner, read_only)
 
 
 class _Loan:
@@ -198,7 +200,7 @@ def _stream_for(source: Any) -> dict[str, Any]:
     kind, index = getattr(source, "__dlpack_device__", lambda: (CPU, 0))()
     if kind == CPU or kind not in _SHARED_DEVICES:
         return {}
-    with Device(int(kind), index).accelerator() as driver:
+    with open_accelerator(describe_device(kind), index) as driver:
         return {"stream": driver.stream}
 
 

@@ -7,7 +7,7 @@ import functools
 import math
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from tensormill.runtime.gpu.arrays import Array, DeviceArray
 
 _SHAPE, _EXTENTS = DLTensor.shape.offset // 8, ctypes.sizeof(DLTensor) // 8
 _TENSOR, _pack_argument = int(Kind.TENSOR), struct.Struct("qQ").pack
-_Array = TypeVar("_Array", np.ndarray, DeviceArray)
 
 free = ctypes.CDLL(None).free
 free.argtypes, free.restype = [ctypes.c_void_p], None
@@ -32,7 +31,7 @@ def is_dense(array: Array) -> bool:
     return array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
 
 
-def densified(array: _Array) -> _Array:
+def densified(array: Array) -> Array:
     """`array`, or a copy of it if it is not dense."""
     if is_dense(array):
         return array

@@ -43,7 +43,7 @@ class Routine:
     def func(self, placement: Placement) -> PrimFunc:
         names = inspect.signature(self.body).parameters
         args = [placement if name == "placement" else Var(name, INT64) for name in names]
-        return PrimFunc(tuple(arg for arg in args if arg is not placement), self.body(*args))
+        return PrimFunc(tuple(arg for arg in args if isinstance(arg, Var)), self.body(*args))
 
 
 ROUTINES: dict[str, Routine] = {}

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tensormill.base.errors import UnsupportedError
 from tensormill.ir import IRModule
 from tensormill.ir.transform import Pass
+from tensormill.lowering.placement import Placement
 from tensormill.relax.expr import Function
 from tensormill.relax.host.functions import Entry
 from tensormill.relax.host.program import public_graphs
@@ -33,7 +34,7 @@ def memory_usage(mod: IRModule) -> dict[str, Usage | UnsupportedError]:
     lowered = LegalizeOps()(LambdaLift()(mod))
     usages: dict[str, Usage | UnsupportedError] = {}
     for name in public_graphs(mod):
-        entry = Entry(Tables(lowered), name)
+        entry = Entry(Tables(lowered, Placement()), name)
         try:
             entry.lower()
         except UnsupportedError as refusal:  # the passes of a build may yet get round it

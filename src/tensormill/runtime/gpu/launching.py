@@ -65,15 +65,14 @@ class LaunchingFrame(Frame):
 
     def _grow(self, offset: int, size: int) -> None:
         region = (ctypes.c_int64 * 2).from_buffer(self._queue, offset)
-        region[:] = 0, 0  # in case there is no memory for the new one
+        region[:] = [0, 0]  # in case there is no memory for the new one
         self._regions.pop(offset, None)
         memory = self._regions[offset] = self._accelerator.allocate(size)
-        region[:] = memory.address, memory.size
+        region[:] = [memory.address, memory.size]
 
     def _read(self, address: int, size: int) -> None:
-        self._accelerator.read(
-            address, np.frombuffer(self._queue, "u1", size, Queue.element.offset)
-        )
+        self._accelerator.read(address, element := np.empty(size, np.uint8))
+        ctypes.memmove(self.context.queue + Queue.element.offset, element.tobytes(), size)
 
 
 _SERVICES = {service.value: f"_{service.name.lower()}" for service in Service}

@@ -1,0 +1,109 @@
+"""What a model is given: its inputs by name, checked and made into arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensormill.base.dtype import DataType
+from tensormill.base.errors import (
+    InvalidTypeError,
+    InvalidValueError,
+    UnsupportedError,
+    did_you_mean,
+)
+from tensormill.runtime.containers import ANY_RANK, TensorSpec
+from tensormill.runtime.ndarray import memory_of
+
+_HOST_MEMORY = (1, 3, 11)  # DLPack's numbers for the CPU's, plain and pinned
+
+
+def made_up_inputs(
+    inputs: Sequence[TensorSpec], shapes: Mapping[str, tuple[int, ...]]
+) -> dict[str, Any]:
+    """Random floats, and ones for integers. An open dimension that `shapes` leaves open is 1."""
+    specs = {spec.name: spec for spec in inputs}
+    sizes: dict[int | str, int] = {}
+    for name, shape in shapes.items():
+        if name not in specs:
+            raise InvalidValueError(
+                f"a shape is given for {name!r}, which is not an input",
+                hint=did_you_mean(name, specs),
+            )
+        sizes.update(
+            (dim, size) for dim, size in zip(specs[name].shape, shape) if isinstance(dim, str)
+        )
+    random = np.random.default_rng(0)
+    feeds: dict[str, Any] = {}
+    for name, spec in specs.items():
+        if spec.shape == ANY_RANK and name not in shapes:
+            raise InvalidValueError(f"the rank of {name!r} is open", hint="give its shape")
+        shape = shapes.get(
+            name, tuple(dim if isinstance(dim, int) else sizes.get(dim, 1) for dim in spec.shape)
+        )
+        values = random.standard_normal(shape) if "float" in spec.dtype else np.ones(shape)
+        feeds[name] = np.asarray(values, spec.dtype)
+        if spec.is_sequence:
+            feeds[name] = [feeds[name]]
+    return feeds
+
+
+def require_inputs(feeds: Mapping[str, Any], specs: Sequence[TensorSpec]) -> None:
+    require_known(feeds, specs, "input")
+    if missing := [str(spec) for spec in specs if spec.name not in feeds and not spec.is_optional]:
+        raise InvalidValueError(f"missing input: {'; '.join(missing)}")
+
+
+def require_known(given: Mapping[str, Any], specs: Sequence[TensorSpec], what: str) -> None:
+    names = [spec.name for spec in specs]
+    listing = f"the {what}s are {', '.join(map(repr, names)) or 'none'}"
+    if not isinstance(given, Mapping):
+        raise InvalidTypeError(
+            f"expected a dict from {what} name to array, not a {type(given).__name__}", hint=listing
+        )
+    for name in given:
+        if name not in names:
+            hint = did_you_mean(str(name), names) or listing
+            raise InvalidValueError(f"unknown {what} {name!r}", hint=hint)
+
+
+def is_on_gpu(value: Any) -> bool:
+    is_foreign = type(value) is not np.ndarray and hasattr(value, "__dlpack_device__")
+    return is_foreign and value.__dlpack_device__()[0] not in _HOST_MEMORY
+
+
+def as_input(value: Any, spec: TensorSpec) -> Any:
+    is_used_there = is_on_gpu(value) and not spec.is_sequence
+    return memory_of(value) if is_used_there else as_array(value, spec)
+
+
+def as_array(value: Any, spec: TensorSpec) -> np.ndarray:
+    if (spec.dtype == "bfloat16" and hasattr(value, "__dlpack__")) or is_on_gpu(value):
+        value = memory_of(value)  # PyTorch gives NumPy no such array
+    try:
+        array = np.asarray(value)
+        # Python's numbers have no width of their own, so they take the input's.
+        if type(value) in (list, tuple, int, float) and (
+            array.size == 0
+            or array.dtype.kind
+            in ("iuf" if "float" in spec.dtype else "iu" if "int" in spec.dtype else "")
+        ):
+            array = np.asarray(array.tolist(), spec.dtype).reshape(array.shape)
+    except (ValueError, TypeError, OverflowError, RuntimeError) as error:
+        raise InvalidValueError(
+            f"input {spec.name!r} is not an array of {spec.dtype}: {error}"
+        ) from error
+    require_supported(array, spec)
+    return array
+
+
+def require_supported(array: np.ndarray, spec: TensorSpec) -> None:
+    """Generated code checks the dtype, but only one that it has a number for can be passed."""
+    try:
+        DataType(array.dtype)
+    except UnsupportedError:
+        raise InvalidTypeError(
+            f"{spec.name!r} must have dtype {spec.dtype}, not {array.dtype}"
+        ) from None
