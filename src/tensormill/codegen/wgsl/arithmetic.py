@@ -6,6 +6,7 @@ An integer of 8 or 16 bits is held in a word, extended by its sign if it has one
 from __future__ import annotations
 
 import math
+import operator
 
 import numpy as np
 
@@ -14,12 +15,14 @@ from tensormill.base.dtype import BOOL, FLOAT32, INT32, DataType
 from tensormill.codegen.c.writer import Binding, Code, applied
 from tensormill.codegen.wgsl.words import PAIR, type_of
 from tensormill.codegen.wgsl.writer import Writer, infix, integer, member, negated, unsigned
+from tensormill.tir import op
 
 UINT32 = DataType("uint32")
 _SYMBOLS: dict[type, str] = {
     tir.Add: "+", tir.Sub: "-", tir.Mul: "*", tir.Div: "/", tir.Mod: "%", tir.And: "&", tir.Or: "|",
     tir.EQ: "==", tir.NE: "!=", tir.LT: "<", tir.LE: "<=", tir.GT: ">", tir.GE: ">=",
 }  # fmt: skip
+_FOLDED = {tir.Add: operator.add, tir.Sub: operator.sub, tir.Mul: operator.mul}
 
 
 def constant(dtype: DataType, number: float) -> Code:
@@ -64,6 +67,8 @@ class ArithmeticWriter(Writer):
         if dtype.is_bool and kind not in (tir.And, tir.Or, tir.EQ, tir.NE):
             result = self.binary(kind, INT32, *(self.cast(side, BOOL, INT32) for side in (a, b)))
             return result if issubclass(kind, tir.Comparison) else self.cast(result, INT32, BOOL)
+        if kind in _FOLDED and a.bounds and b.bounds:
+            return constant(dtype, op.wrapped(_FOLDED[kind](a.bounds[0], b.bounds[0]), dtype).value)
         if b.binding is Binding.LITERAL:
             a = self.at_run_time(a)
         name = kind.__name__.lower()

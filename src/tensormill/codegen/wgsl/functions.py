@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from tensormill import tir
 from tensormill.base.dtype import FLOAT32, DataType
 from tensormill.ir import Op, rewrite, rule
 from tensormill.lowering import float_math
@@ -22,10 +23,30 @@ _TWO_OVER_PI = (
     0, 0xA2F9836E, 0x4E441529, 0xFC2757D1, 0xF534DDC0, 0xDB629599, 0x3C439041, 0xFE5163AB,
 )  # fmt: skip
 _LN2 = math.log(2)
+_ROUNDINGS = (builtin.FLOOR, builtin.CEIL, builtin.TRUNC, builtin.ROUND, builtin.NEARBYINT)
 
 
 def written_out(body: Stmt) -> Stmt:
-    return rewrite(body, [_write_out_call])
+    return rewrite(body, [_refine_quotient, _write_out_call])
+
+
+@rule
+def _refine_quotient(rounding: Call | tir.Cast) -> PrimExpr | None:
+    """A device may divide with an error of 2.5 in the last place, and take floor(6 / 3) to be 1."""
+    if isinstance(rounding, Call) and rounding.op in _ROUNDINGS:
+        (quotient,) = rounding.args
+    elif isinstance(rounding, tir.Cast) and rounding.dtype.is_integer:
+        quotient = rounding.value
+    else:
+        return None
+    if not isinstance(quotient, tir.Div) or quotient.dtype.scalar is not FLOAT32:
+        return None
+    back, short = _product(quotient, quotient.b)
+    error = (back - quotient.a + short) / quotient.b
+    is_sound = (op.fabs(error) < op.fabs(quotient) * 2.0**-20) & (op.fabs(back) > 2.0**-70)
+    return rounding.map_children(
+        lambda part: op.select(is_sound, part - error, part) if part is quotient else part
+    )
 
 
 @rule

@@ -30,7 +30,6 @@ _FUNCTIONS = {
     builtin.CEIL: "ceil",
     builtin.TRUNC: "trunc",
     builtin.NEARBYINT: "round",
-    builtin.FMA: "fma",
     builtin.FABS: "tm_fabs",
     builtin.COPYSIGN: "tm_copysign",
 }
@@ -53,6 +52,17 @@ def _emits(*intrinsics: Op) -> Callable[[Emitter], Emitter]:
 @_emits(*_FUNCTIONS)
 def _function(w: ExpressionWriter, call: Call, *args: Any) -> list[Code]:
     return [applied(_FUNCTIONS[call.op], *map(opaque, lane)) for lane in w.columns(args)]
+
+
+@_emits(builtin.FMA)
+def _multiply_add(w: ExpressionWriter, call: Call, *args: Any) -> list[Code]:
+    """A driver may regroup a chain of these. With constant factors their order has a reason."""
+    codes = []
+    for a, b, c in w.columns(args):
+        is_ordered = Binding.LITERAL in (a.binding, b.binding)
+        addend = applied("tm_opaque", c) if is_ordered else opaque(c)
+        codes.append(applied("fma", opaque(a), opaque(b), addend))
+    return codes
 
 
 @_emits(*_BITWISE)

@@ -54,7 +54,7 @@ def kernel_parts(name: str, func: PrimFunc, target: Target) -> tuple[str, ...]:
 
 
 class _Bindings:
-    """What lies outside the entry points. Its names end with the kernel's, so no two kernels clash."""
+    """What lies outside the entry points. Each name ends with the kernel's, and so is unique."""
 
     def __init__(self, name: str, func: PrimFunc, target: Target) -> None:
         self.func = func
@@ -250,10 +250,8 @@ class _StatementWriter(ExpressionWriter):
                     )
                     with self.bound(var, [value]):
                         self.statement(loop.body)
-                step = f"{counter} = {self.binary(tir.Add, dtype, counter, one)};"
-                self.do(
-                    f"continuing {{ {step} break if {self.binary(tir.GE, dtype, counter, extent)}; }}"
-                )
+                self.do(f"{counter} = {self.binary(tir.Add, dtype, counter, one)};")
+                self.do(f"if {self.binary(tir.GE, dtype, counter, extent)} {{ break; }}")
             self.block("loop", lines)
         is_entered = (op.const_int(loop.extent) or 0) > 0
         self.block("" if is_entered else f"if {self.binary(tir.GT, dtype, extent, zero)}", whole)

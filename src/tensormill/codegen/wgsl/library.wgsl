@@ -57,7 +57,7 @@ fn tm_fmod(a: f32, b: f32) -> f32 {
     let step = min(places, 8u);
     rest = (rest << step) % divisor;
     places -= step;
-    continuing { break if places == 0u; }
+    if places == 0u { break; }
   }
   let lead = min(countLeadingZeros(rest) - 8u, y.y - 1u);
   let bits = select((rest << lead) + ((y.y - 1u - lead) << 23u), 0u, rest == 0u);
@@ -199,7 +199,7 @@ fn tm_divide_64(a: vec2u, b: vec2u) -> vec4u {
     quotient = tm_shl_64(quotient, 1u) | vec2u(u32(goes), 0u);
     divisor = tm_shr_u64(divisor, 1u);
     places -= 1u;
-    continuing { break if i32(places) < 0; }
+    if i32(places) < 0 { break; }
   }
   return select(vec4u(quotient, rest), vec4u(), (b.x | b.y) == 0u);
 }

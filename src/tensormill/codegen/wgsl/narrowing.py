@@ -1,6 +1,6 @@
 """Do in 32 bits whatever comes out the same there, since WGSL's 64-bit integers are pairs of words.
 
-    if int64(i) * n < m: A[int64(i) * n] = 0    ->    if i * int32(n) < int32(m): A[i * int32(n)] = 0
+    if int64(i) < m: A[int64(i) * n] = 0     ->     if i < int32(m): A[i * int32(n)] = 0
 
 An index needs only the low word of a sum or a product. A comparison or a division needs operands
 that fit. If that depends on the launch it may be assumed, and the driver then checks it.

@@ -151,8 +151,14 @@ class WebGpu(Driver):
         with self._trying("prepare a kernel"):
             for step in steps:
                 commands += self._dispatches(step) if isinstance(step, Launch) else self._copy(step)
+        spans = [span for step in steps if isinstance(step, Launch) for span in step.tensors]
+        addresses = [span.address for span in spans]
+        addresses += [place for step in steps if isinstance(step, Copy) for place in step[:2]]
+        allocations = {id(self._buffers.find(address)[0]): address for address in addresses}
 
         def run() -> None:
+            for address in allocations.values():  # wgpu aborts if it is given a freed buffer
+                self._buffers.find(address)
             with self._trying("run a kernel"):
                 self._queue.submit([self._encoded(commands)])
 
@@ -242,7 +248,7 @@ class WebGpu(Driver):
         if not self._is_watch_due:
             return
         self._is_watch_due = False
-        if number := np.frombuffer(self._queue.read_buffer(self._watch[0]), np.uint32)[1]:
+        if number := np.frombuffer(self._queue.read_buffer(self._watch[0]), np.uint32)[0]:
             self._queue.write_buffer(self._watch[0], 0, programs.WATCH_AT_REST)
             raise ExecutionError(
                 f"{self._name} cut the loops of the kernel {self._loaded[number - 1]!r} short: "

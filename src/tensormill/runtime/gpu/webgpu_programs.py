@@ -16,14 +16,15 @@ LLVMPIPE_ROUNDS = 65535
 _INTEL = 0x8086  # its compilers choose the size of a subgroup for each shader
 
 # The loops of a thread share one count of rounds in llvmpipe. When that is spent, each loop ends
-# after its first round, in silence. So a last loop, of two rounds, shows whether that happened.
-_WATCH_DECLARATION = "@group(1) @binding(0) var<storage, read_write> tm_watch: array<u32, 2>;"
+# after its first round, in silence. So a short loop at the end shows whether that happened.
+_WATCH_DECLARATION = "@group(1) @binding(0) var<storage, read_write> tm_watch: array<u32, 3>;"
 _WATCH = """\
   var tm_rounds = 0u;
-  loop {{ continuing {{ tm_rounds++; break if tm_rounds >= tm_watch[0]; }} }}
-  if tm_rounds < tm_watch[0] {{ tm_watch[1] = {number}u; }}
+  loop {{ tm_rounds++; if tm_rounds >= tm_watch[1] {{ break; }} }}
+  if tm_rounds < tm_watch[2] {{ tm_watch[0] = {number}u; }}
 """
-WATCH_AT_REST = np.array([2, 0], np.uint32)  # the second word gets the number of a program
+# The number of a program, and then the rounds: twice, or a compiler would see that they agree.
+WATCH_AT_REST = np.array([0, 4, 4], np.uint32)
 
 _SUBGROUP_PROBE = """\
 @group(0) @binding(0) var<storage, read_write> wrong: atomic<u32>;
