@@ -5,6 +5,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support.hub import HUB_REFUSED
 
+pytest_plugins = ["support.target_option"]
+
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -70,6 +70,16 @@ def _windows(x):
     return sliding_window_view(padded, (3, 3), (2, 3))[:, :, ::2, ::2]
 
 
+def _extremes(x):
+    """One reduction of pairs."""
+    both = te.comm_reducer(
+        lambda a, b: (tir.min(a[0], b[0]), tir.max(a[1], b[1])),
+        lambda *dtypes: (tir.max_value(dtypes[0]), tir.min_value(dtypes[1])),
+    )
+    k = te.reduce_axis((0, x.shape[1]))
+    return list(te.compute(x.shape[:1], lambda i: both((x[i, k], x[i, k]), axis=k)))
+
+
 def _places(x):
     """Whole numbers from 0 to 2, for NumPy and for TOPI."""
     if isinstance(x, np.ndarray):
@@ -90,7 +100,8 @@ KERNELS = {
     "total": Kernel(_ONE, "mn", topi.sum, np.sum),
     "middle maxima": Kernel(
         _ONE, "2mn",
-        lambda x: topi.exp(topi.max(x, 1, keepdims=True)), lambda x: np.exp(x.max(1, keepdims=True)),
+        lambda x: topi.exp(topi.max(x, 1, keepdims=True)),
+        lambda x: np.exp(x.max(1, keepdims=True)),
     ),
     "RMS norm": Kernel(
         gpu.RMSNorm(), "mn n",
@@ -103,7 +114,7 @@ KERNELS = {
         lambda x: _windows(x).max((4, 5)),
     ),
     "softmax": Kernel(_MANY, "2mn", topi.nn.softmax, lambda x: _softmax(x, -1)),
-    "column softmax": Kernel(_MANY, "mn", lambda x: topi.nn.softmax(x, 0), lambda x: _softmax(x, 0)),
+    "down softmax": Kernel(_MANY, "mn", lambda x: topi.nn.softmax(x, 0), lambda x: _softmax(x, 0)),
     "layer norm": Kernel(
         _MANY, "mn mn n n",
         lambda x, y, w, b: topi.nn.layer_norm(x + y, w, b, [1]),
@@ -124,7 +135,8 @@ KERNELS = {
     "broadcast": Kernel(_ANY, "m1 n .", lambda x, y, z: x * y + z, lambda x, y, z: x * y + z),
     "scalar": Kernel(_ANY, ".", topi.exp, np.exp),
     "stages": Kernel(_ANY, "mn", topi.nn.softmax, lambda x: _softmax(x, -1)),
-    "argmax": Kernel(_ANY, "mn", lambda x: topi.argmax(x, 1), lambda x: x.argmax(1).astype("int32")),
+    "extremes": Kernel(_ANY, "mn", _extremes, lambda x: [x.min(1), x.max(1)]),
+    "argmax": Kernel(_MANY, "mn", lambda x: topi.argmax(x, 1), lambda x: np.int32(x.argmax(1))),
     "cumsum": Kernel(_ANY, "mn", lambda x: topi.cumsum(x, 1), lambda x: x.cumsum(1)),
     "sort": Kernel(_ANY, "mn", topi.sort, np.sort),
     "scatter": Kernel(

@@ -1,14 +1,15 @@
 """Run the node tests that the onnx package generates, and write the table in docs/onnx.md.
 
-    cd tests && python -m support.onnx_conformance [PATTERN] [--evaluate] [--jobs N]
+    cd tests && python -m support.onnx_conformance [PATTERN] [--evaluate] [--target T] [--jobs N]
 
 A case is passed, refused (by a TVMError, before anything ran), wrong, crashed or hung. Two more
 outcomes are for cases that expect numbers which no specification gives, and are not passes:
 support.onnx_mismatches checks that such a case is "undecidable", or that our answer is "closer".
-The table is written only by a run of all cases through the compiler.
+The table is written only by a run of all cases through the compiler, for the CPU.
 """
 
 import argparse
+import functools
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -65,8 +66,8 @@ def plain(value):
     return value if value is None else np.asarray(value)
 
 
-def compiled_outputs(model, feeds):
-    return list(tm.compile_model(model).run(feeds).values())
+def compiled_outputs(model, feeds, **options):
+    return list(tm.compile_model(model, **options).run(feeds).values())
 
 
 def evaluated_outputs(model, feeds):
@@ -229,18 +230,20 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("pattern", nargs="?", help="run the cases whose names match this")
     parser.add_argument("--evaluate", action="store_true", help="use the reference evaluator")
+    parser.add_argument("--target", help="compile for this target, such as opencl")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--seconds", type=float, default=120, help="the limit for one case")
     options, cases = parser.parse_args(), collect()
     names = [name for name in cases if re.search(options.pattern or "", name)]
-    run, results = evaluated_outputs if options.evaluate else compiled_outputs, {}
+    compiled = functools.partial(compiled_outputs, target=options.target or "llvm")
+    run, results = evaluated_outputs if options.evaluate else compiled, {}
     for name, outcome, detail in judge_all(names, run, options.jobs, options.seconds):
         results[name] = outcome, detail
         if outcome != "passed":
             print(f"{outcome:12}{name}: {' '.join(detail.split())[:400]}", flush=True)
     counts = Counter(outcome for outcome, _ in results.values())
     print(", ".join(f"{counts[outcome]} {outcome}" for outcome in OUTCOMES))
-    if not options.pattern and not options.evaluate:
+    if not (options.pattern or options.evaluate or options.target):
         DOCS.write_text(TABLE.sub(lambda _: table(cases, results), DOCS.read_text()))
     sys.exit(any(counts[outcome] for outcome in ("wrong", "crashed", "hung")))
 

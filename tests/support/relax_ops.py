@@ -3,7 +3,8 @@
     test_flip = checking([Case("flip", lambda x: op.flip(x, 0), [X], X[::-1], symbolic=["n _"])])
     test_refusals = refusing([(lambda x: op.flip(x, 7), [X], "axis 7 is out of range")])
 
-The cases of a table are the functions of one module, which is compiled once.
+The cases of a table are the functions of one module, which is compiled once. For a device they are
+compiled apart, since it may refuse some, and only a share of them may be run.
 """
 
 import functools
@@ -15,6 +16,7 @@ import numpy as np
 import pytest
 
 import tensormill.script
+from support.target_option import chosen_target, note_float64
 from tensormill import relax, tir
 from tensormill.base.errors import TVMError
 from tensormill.ir import assert_structural_equal, walk
@@ -81,7 +83,10 @@ def as_numpy(value):
 
 def compiled(mod):
     """A function of a name in `mod` and of arrays, which gives arrays."""
-    machine = relax.VirtualMachine(relax.build(mod, "llvm"), tensormill.cpu())
+    target = chosen_target()
+    if target.gpu:
+        note_float64("float64" in mod.script())
+    machine = relax.VirtualMachine(relax.build(mod, target), tensormill.device(target.kind.name))
     return lambda name, *arrays: as_numpy(machine[name](*arrays))
 
 
@@ -149,8 +154,12 @@ def checking(cases):
         case = cases[at]
         with np.errstate(all="ignore"):
             given = case.expected(*case.inputs) if callable(case.expected) else case.expected
-        _check_uncompiled(case, expected := as_numpy(given))
-        run = whole_table() or compile_all([at])
+        expected = as_numpy(given)
+        if chosen_target().gpu:
+            run = compile_all([at])
+        else:
+            _check_uncompiled(case, expected)
+            run = whole_table() or compile_all([at])
         assert_same(run(f"case{at}", *case.inputs), expected, case.tolerance)
 
     return test

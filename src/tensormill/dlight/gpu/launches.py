@@ -16,21 +16,22 @@ from collections.abc import Sequence
 from tensormill import tir
 from tensormill.dlight.gpu.sizes import block_size, estimate
 from tensormill.dlight.gpu.thread_memory import in_global_memory, is_small, with_own_slices
-from tensormill.ir import rewrite, rule, substitute, walk
+from tensormill.ir import Node, rewrite, rule, substitute, walk
 from tensormill.schedule import ScheduleError
 from tensormill.schedule.hazards import has_step
 from tensormill.schedule.loop_kinds import bound_to, require_transparent, shared_buffers
 from tensormill.schedule.loops import guarded
+from tensormill.schedule.structure import Element
 from tensormill.schedule.tree import WRAPPERS, Tree
 from tensormill.target import Target
-from tensormill.tir import For, ForKind, PrimExpr, PrimFunc, Stmt, Var, builtin, op
-from tensormill.tir.arith import Analyzer
+from tensormill.tir import For, ForKind, PrimFunc, Stmt, Var, builtin, op
 from tensormill.tir.definitions import match_thread_launch
 from tensormill.tir.dependence import carrying_loops, reduction_vars, touches_distinct_elements
 from tensormill.tir.stmt import sequence, serial_loop, walk_statements
 
 # One thread does about this many steps in the time that a launch takes.
 _WORTH_A_LAUNCH = 256
+_ACCESSES: tuple[type[Element], ...] = (tir.BufferLoad, tir.BufferStore)
 _HOST_CALLS = (builtin.CALL_FUNCTION, builtin.CALL_EXTERN, builtin.CALL_PACKED, builtin.RET)
 
 
@@ -43,12 +44,13 @@ def with_launches(func: PrimFunc, target: Target) -> PrimFunc:
 class _Launcher:
     def __init__(self, func: PrimFunc, target: Target) -> None:
         self._tree, self._target = Tree(func), target
+        self._on_host = self._cells_of_the_host()
         self._free: dict[For, list[For]] = {}
 
     def place(self, stmt: Stmt) -> Stmt:
-        if _is_launch(stmt) or not _touches_memory(stmt):
+        if _is_launch(stmt) or not self._touches_tensors(stmt):
             return stmt
-        if isinstance(stmt, For) and self._free_loops(stmt) and not _needs_host(stmt):
+        if isinstance(stmt, For) and self._free_loops(stmt) and not self._needs_host(stmt):
             return self._spread(stmt)
         if not self._stays_on_host(stmt):
             return self._launch([], stmt)
@@ -61,13 +63,15 @@ class _Launcher:
         return _serial(stmt).map_children(lambda c: self.place(c) if isinstance(c, Stmt) else c)
 
     def _needs_one_thread(self, stmt: Stmt) -> bool:
-        return _touches_memory(stmt) and not (_needs_host(stmt) or self._has_threads(stmt))
+        return self._touches_tensors(stmt) and not (
+            self._needs_host(stmt) or self._has_threads(stmt)
+        )
 
     def _stays_on_host(self, stmt: Stmt) -> bool:
         is_root = stmt is self._tree.func.body or stmt is getattr(self._tree.root, "block", None)
         if is_root and isinstance(stmt, tir.BlockRealize | tir.Block | tir.SeqStmt):
-            return _is_plain_control(stmt) or _needs_host(stmt)
-        return _needs_host(stmt) or self._has_threads(stmt)
+            return self._is_plain_control(stmt) or self._needs_host(stmt)
+        return self._needs_host(stmt) or self._has_threads(stmt)
 
     def _has_threads(self, stmt: Stmt, repeats: bool = False) -> bool:
         """Whether the host can get from `stmt` to a loop that is worth a launch."""
@@ -76,12 +80,14 @@ class _Launcher:
             return not repeats or is_large or any(o.kind is ForKind.PARALLEL for o in free)
         repeats |= isinstance(stmt, For) and not op.is_const(stmt.extent, 1)
         inner = (child for child in stmt.children() if isinstance(child, Stmt))
-        return _is_plain_control(stmt) and any(self._has_threads(each, repeats) for each in inner)
+        return self._is_plain_control(stmt) and any(
+            self._has_threads(each, repeats) for each in inner
+        )
 
     def _free_loops(self, outermost: For) -> list[For]:
         """Those loops of a nest whose iterations may all run at once, round the others."""
         if outermost not in self._free:
-            nest = _rectangular_nest(outermost)
+            nest = self._rectangular_nest(outermost)
             free = self._independent(nest) if nest else []
             declared = list(itertools.takewhile(self._is_declared_parallel, nest))
             if not set(declared) <= set(free):
@@ -113,7 +119,7 @@ class _Launcher:
         )
 
     def _spread(self, outermost: For) -> Stmt:
-        nest, free = _rectangular_nest(outermost), self._free_loops(outermost)
+        nest, free = self._rectangular_nest(outermost), self._free_loops(outermost)
         body = nest[-1].body
         for loop in reversed(nest):
             body = body if loop in free else loop.replace(body=body)
@@ -144,6 +150,46 @@ class _Launcher:
         body = rewrite(body, [_without_parallel])
         return with_own_slices(body, number, count, set(values), over_threads)
 
+    def _rectangular_nest(self, stmt: Stmt) -> list[For]:
+        """The directly nested loops from `stmt` on whose ranges the host can work out."""
+        nest: list[For] = []
+        while isinstance(stmt, For) and self._is_plain_control(stmt) and not has_step(stmt):
+            bounds = {*walk(stmt.min, Var), *walk(stmt.extent, Var)}
+            if any(outer.loop_var in bounds for outer in nest):
+                break
+            nest.append(stmt)
+            stmt = stmt.body
+        return nest
+
+    def _is_plain_control(self, stmt: Stmt) -> bool:
+        """Whether it only leads to the statements inside it, and reads no tensor to do so."""
+        kinds = (*WRAPPERS, For, tir.SeqStmt, tir.IfThenElse, tir.BlockRealize, tir.Block)
+        if not isinstance(stmt, kinds) or (isinstance(stmt, tir.Block) and stmt.init is not None):
+            return False
+        return not any(self._touches_tensors(c) for c in stmt.children() if not isinstance(c, Stmt))
+
+    def _touches_tensors(self, root: Node) -> bool:
+        return any(each.buffer.data not in self._on_host for each in walk(root, _ACCESSES))
+
+    def _needs_host(self, root: Stmt) -> bool:
+        """Whether it has a launch, or something that no thread can do."""
+        return any(each.buffer.data in self._on_host for each in walk(root, _ACCESSES)) or any(
+            _is_launch(stmt)
+            or (isinstance(stmt, tir.Evaluate) and getattr(stmt.value, "op", None) in _HOST_CALLS)
+            for stmt in walk_statements(root, Stmt)
+        )
+
+    def _cells_of_the_host(self) -> set[Var]:
+        """What the function allocates and, outside any loop, hands to a C function."""
+        own = {stmt.buffer_var for stmt in walk_statements(self._tree.body, tir.Allocate)}
+        uses = (use for uses in self._tree.accesses.values() for use in uses if use.is_by_address)
+        return own & {
+            use.buffer.data
+            for use in uses
+            if not use.loops
+            and any(call.op is builtin.CALL_EXTERN for call in walk(use.statement, tir.Call))
+        }
+
 
 @rule
 def _without_parallel(loop: For) -> For | None:
@@ -154,43 +200,7 @@ def _serial(stmt: Stmt) -> Stmt:
     return stmt.replace(kind=ForKind.SERIAL) if isinstance(stmt, For) else stmt
 
 
-def _rectangular_nest(stmt: Stmt) -> list[For]:
-    """The directly nested loops from `stmt` on whose ranges the host can work out."""
-    nest: list[For] = []
-    while isinstance(stmt, For) and _is_plain_control(stmt) and not has_step(stmt):
-        bounds: set[PrimExpr] = {*walk(stmt.min, Var), *walk(stmt.extent, Var)}
-        if any(outer.loop_var in bounds for outer in nest):
-            break
-        nest.append(stmt)
-        stmt = stmt.body
-    return nest
-
-
-def _is_plain_control(stmt: Stmt) -> bool:
-    """Whether it only leads to the statements inside it, and reads no memory to do so."""
-    if isinstance(stmt, tir.Block):
-        return stmt.init is None and all(
-            map(Analyzer().is_pure, stmt.match_buffers + stmt.alloc_buffers)
-        )
-    own = (child for child in stmt.children() if not isinstance(child, Stmt))
-    kinds = (*WRAPPERS, For, tir.SeqStmt, tir.IfThenElse, tir.BlockRealize)
-    return isinstance(stmt, kinds) and not any(map(_touches_memory, own))
-
-
-def _touches_memory(root: tir.Stmt | PrimExpr) -> bool:
-    return any(True for _ in walk(root, (tir.BufferLoad, tir.BufferStore)))
-
-
 def _is_launch(stmt: Stmt) -> bool:
     if isinstance(stmt, tir.AttrStmt):
         return match_thread_launch(stmt) is not None
     return isinstance(stmt, For) and stmt.kind is ForKind.THREAD_BINDING
-
-
-def _needs_host(root: Stmt) -> bool:
-    """Whether it has a launch, or a statement that no thread can run."""
-    return any(
-        _is_launch(stmt)
-        or (isinstance(stmt, tir.Evaluate) and getattr(stmt.value, "op", None) in _HOST_CALLS)
-        for stmt in walk_statements(root, Stmt)
-    )

@@ -48,11 +48,11 @@ def team_for(stage: Stage, target: Target) -> Team:
     columns = [axis for axis in stage.spatial if stage.stride(stage.store, axis) == 1]
     is_across = any(stage.stride(load, axis) == 1 for axis in columns for load in loads)
     if not is_across and any(stage.stride(load, step) == 1 for load in loads):
-        return Team(threads, is_adjacent=True)
+        return Team(threads, is_adjacent=threads > 1)
     if rows >= _ROWS_THAT_FILL_A_DEVICE:
         return Team()
     if not is_across:
-        return Team(threads, is_adjacent=True)
+        return Team(threads, is_adjacent=threads > 1)
     return Team(min(threads, block_size(target) // block_size(target, min(rows, WARP))))
 
 
@@ -65,9 +65,8 @@ def schedule_rows(
     height = 1 if team.is_adjacent else block_size(target, count)
     height = min(height, block_size(target) // team.size)
     row_bytes = sum(Stage(sch.get(block)).store.buffer.dtype.itemsize for block in totals)
-    while (
-        team.size > 1 and height > 1 and height * row_bytes > limits(target).max_shared_bytes // 2
-    ):
+    room = limits(target).max_shared_bytes // 2  # the rest is for combining
+    while team.size > 1 and height > 1 and height * row_bytes > room:
         height //= 2
     blocks, row = (row, row) if team.is_adjacent else sch.split(row, [None, height])
     for block in reversed(totals):

@@ -65,7 +65,7 @@ def _after_inlining(sch: Schedule, blocks: Sequence[BlockRV]) -> list[BlockRV]:
 def _totals_for(
     sch: Schedule, earlier: Sequence[BlockRV], last: BlockRV, target: Target, cooperate: bool
 ) -> tuple[list[BlockRV], Team]:
-    """The reductions that give one value for each row of `last`, and that only this launch needs."""
+    """The reductions that give one value for each row of `last`, and that nothing else needs."""
     final, totals, team = Stage(sch.get(last)), [], Team()
     for block in reversed(earlier):
         stage = Stage(sch.get(block))

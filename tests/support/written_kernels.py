@@ -1,0 +1,174 @@
+"""Kernels written statement by statement, with no thought of a GPU. Each takes X and Y, (m, n)."""
+
+import numpy as np
+
+from tensormill import tir
+from tensormill.script import tir as T
+
+
+def _of_two_matrices(write):
+    @T.prim_func
+    def main(x: T.handle, y: T.handle):
+        m, n = T.int64(), T.int64()
+        X = T.match_buffer(x, (m, n), "int32")
+        Y = T.match_buffer(y, (m, n), "int32")
+        write(X, Y, m, n)
+
+    return main
+
+
+@T.macro
+def in_place(X, Y, m, n):
+    for i, j in T.grid(m, n):
+        X[i, j] = X[i, j] * 2 + Y[i, j]
+
+
+@T.macro
+def running_sum_down(X, Y, m, n):
+    for i in range(1, m):
+        for j in range(n):
+            X[i, j] = X[i - 1, j] + X[i, j]
+
+
+@T.macro
+def wavefront(X, Y, m, n):
+    for i, j in T.grid(m - 1, n - 1):
+        X[i + 1, j] = X[i, j + 1] - X[i + 1, j]
+
+
+@T.macro
+def steps_of_a_parallel_loop(X, Y, m, n):
+    for i in range(1, m):
+        for j in T.parallel(n):
+            X[i, j] = X[i - 1, (j + 1) % n] + Y[i, j]
+
+
+@T.macro
+def declared_permutation(X, Y, m, n):
+    for i in T.parallel(m):
+        for j in range(n):
+            Y[T.min(T.max(i, 0) * T.max(X[i, 0] // 100 + 1, 1), m - 1), j] = X[i, j]
+
+
+@T.macro
+def histogram(X, Y, m, n):
+    for i, j in T.grid(m, n):
+        Y[0, X[i, j] % n] += 1
+
+
+@T.macro
+def triangle(X, Y, m, n):
+    for i in range(m):
+        for j in range(T.min(i, n)):
+            Y[i, j] = X[i, j]
+
+
+@T.macro
+def loaded_extent(X, Y, m, n):
+    if m * n > 0:
+        for j in range(T.min(T.int64(X[0, 0]) + 4, n)):
+            Y[0, j] = 9
+
+
+@T.macro
+def local_between_stages(X, Y, m, n):
+    total = T.decl_buffer((1,), "int32", scope="local")
+    total[0] = 0
+    for i, j in T.grid(m, n):
+        total[0] += X[i, j]
+    for i, j in T.grid(m, n):
+        Y[i, j] = X[i, j] - total[0]
+
+
+@T.macro
+def scratch_in_each_row(X, Y, m, n):
+    for i in range(m):
+        row = T.decl_buffer((n,), "int32", scope="shared")
+        for j in range(n):
+            row[j] = X[i, j] + 1
+        for j in range(n):
+            Y[i, j] = row[n - 1 - j]
+
+
+@T.macro
+def one_scratch_for_all_rows(X, Y, m, n):
+    row = T.alloc_buffer((n,), "int32")
+    for i in T.parallel(m):
+        for j in range(n):
+            with T.block("fill"):
+                row[j] = X[i, j] + 1
+        for j in range(n):
+            with T.block("drain"):
+                Y[i, j] = row[n - 1 - j]
+
+
+@T.macro
+def small_scratch_for_all_rows(X, Y, m, n):
+    pair = T.alloc_buffer((2,), "int32")
+    for i, j in T.grid(m, n):
+        for k in range(2):
+            with T.block("fill"):
+                pair[k] = X[i, j] + k
+        with T.block("drain"):
+            Y[i, j] = pair[0] * pair[1]
+
+
+@T.macro
+def halving(X, Y, m, n):
+    for i, j in T.grid(m, n):
+        while X[i, j] > 0:
+            X[i, j] = X[i, j] // 2
+            Y[i, j] += 1
+
+
+@T.macro
+def with_a_step(X, Y, m, n):
+    for i in range(m):
+        for j in range(1, n, 2):
+            Y[i, j] = X[i, j - 1]
+
+
+@T.macro
+def partly_bound(X, Y, m, n):
+    for i in T.thread_binding(m, thread="blockIdx.x"):
+        for j in range(n):
+            X[i, j] += 1
+    for i, j in T.grid(m, n):
+        Y[i, j] = X[m - 1 - i, j]
+
+
+@T.macro
+def scheduled_for_a_cpu(X, Y, m, n):
+    for i in T.parallel(m):
+        for j in range(n // 4):
+            for lane in T.vectorized(4):
+                Y[i, j * 4 + lane] = X[i, j * 4 + lane] * 3
+
+
+_MACROS = {
+    "in place": in_place,
+    "running sum down": running_sum_down,
+    "wavefront": wavefront,
+    "steps of a parallel loop": steps_of_a_parallel_loop,
+    "declared permutation": declared_permutation,
+    "histogram": histogram,
+    "triangle": triangle,
+    "loaded extent": loaded_extent,
+    "local between stages": local_between_stages,
+    "scratch in each row": scratch_in_each_row,
+    "one scratch for all rows": one_scratch_for_all_rows,
+    "small scratch for all rows": small_scratch_for_all_rows,
+    "halving": halving,
+    "with a step": with_a_step,
+    "partly bound": partly_bound,
+    "scheduled for a CPU": scheduled_for_a_cpu,
+}
+WRITTEN = {name: _of_two_matrices(write) for name, write in _MACROS.items()}
+
+
+def check_written(name, run, m, n):
+    """`run` takes the arguments, and returns them as the kernel leaves them."""
+    given = np.random.default_rng([m, n]).integers(-9, 10, (2, m, n), "int32")
+    expected = list(given.copy())
+    tir.interpret(WRITTEN[name], *expected)
+    np.testing.assert_array_equal(run(*given), expected, err_msg=name)
