@@ -53,6 +53,7 @@ MODULES = {
     "script.parser.tir": "script.tir",
     "target.datatype": "lowering.datatype",
     "tir.schedule": "schedule",
+    "tir.tensor_intrin": "schedule.intrinsics",
     "tir.transform": "lowering",
     "transform": "ir.transform",
 }

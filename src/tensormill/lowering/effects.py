@@ -17,7 +17,8 @@ _WRITE_MASK = 2
 EXTERN_CALLS = (builtin.CALL_EXTERN, builtin.CALL_PURE_EXTERN)
 # What is given to these may be written: by code that we cannot see, or through an integer.
 _ESCAPES = (
-    *EXTERN_CALLS, builtin.CALL_LLVM_INTRIN, builtin.CALL_PACKED, builtin.REINTERPRET, builtin.RET
+    *EXTERN_CALLS, builtin.CALL_LLVM_INTRIN, builtin.CALL_PACKED, builtin.REINTERPRET, builtin.RET,
+    builtin.STORE_MATRIX,
 )  # fmt: skip
 
 

@@ -21,6 +21,7 @@ from tensormill.lowering.common import function_pass
 from tensormill.lowering.intrinsics import runs_wgsl
 from tensormill.target import Target
 from tensormill.tir import Call, PrimExpr, PrimFunc, builtin, op
+from tensormill.tir.widening import narrowed
 
 _TYPED: Any = (PrimExpr, tir.Buffer, tir.Allocate)
 # These depend on the width of their operand, and not only on its value.
@@ -71,6 +72,10 @@ class _Lowerer:
                 return op.const(
                     np.array(old.value, old.dtype.numpy).view(stored.numpy).item(), stored
                 )
+            case tir.Cast() if (
+                old.dtype.is_half and (own := narrowed(old.value, old.dtype)) is not None
+            ):
+                return self.visit(own)
             case tir.Cast() if old.dtype.is_emulated:
                 return self._narrow(self._operand(old.value), old.dtype)
             case tir.Cast() if old.value.dtype.is_emulated:

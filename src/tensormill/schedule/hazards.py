@@ -13,8 +13,11 @@ from tensormill.tir.stmt import Allocate, DeclBuffer, LetStmt, While
 _HARMLESS = (
     builtin.CHECKED, builtin.PREFETCH, builtin.CALL_PURE_EXTERN, builtin.CALL_LLVM_PURE_INTRIN
 )  # fmt: skip
-_FOREIGN = (builtin.CALL_EXTERN, builtin.CALL_PURE_EXTERN, builtin.CALL_LLVM_INTRIN)
+_FOREIGN = (
+    builtin.CALL_EXTERN, builtin.CALL_PURE_EXTERN, builtin.CALL_LLVM_INTRIN, *builtin.ON_FRAGMENTS
+)  # fmt: skip
 _POINTERS = (builtin.ACCESS_PTR, builtin.ADDRESS_OF)
+_TILED = "tensor cores take its tiles"
 
 
 def has_effect(call: Call) -> bool:
@@ -86,7 +89,10 @@ class Hazards:
                 for view in current.match_buffers:
                     self._sources[view.buffer.data] = view.source.buffer.data
                     self.reasons[view.buffer.data] = "it is a view of another buffer"
-                    self.reasons[view.source.buffer.data] = "another buffer is a view of it"
+                    if _is_for_tensor_cores(current):
+                        self.reasons.setdefault(view.source.buffer.data, _TILED)
+                    else:
+                        self.reasons[view.source.buffer.data] = "another buffer is a view of it"
             case Allocate():
                 self._owned.add(current.buffer_var)
 
@@ -98,6 +104,10 @@ class Hazards:
             return "it is a view of other memory"
         return self.reasons.get(buffer.data)
 
+    def is_pinned(self, buffer: Buffer) -> bool:
+        """Whether lowering must leave it where it is. It sees through tensor cores."""
+        return self.reason(buffer) not in (None, _TILED)
+
     def may_overlap(self, a: Buffer, b: Buffer) -> bool:
         """Whether two different buffers may share elements. Arguments are taken not to."""
         first, second = self._storage(a.data), self._storage(b.data)
@@ -107,6 +117,11 @@ class Hazards:
         while address in self._sources:
             address = self._sources[address]
         return address
+
+
+def _is_for_tensor_cores(block: Block) -> bool:
+    call = block.body.value if isinstance(block.body, tir.Evaluate) else None
+    return isinstance(call, Call) and call.op in builtin.ON_FRAGMENTS
 
 
 def has_step(loop: For) -> bool:

@@ -156,7 +156,7 @@ def shared_buffers(tree: Tree, loop: For, action: str) -> dict[Buffer, list[Acce
 def _is_private(tree: Tree, buffer: Buffer, uses: Sequence[Access]) -> bool:
     """Whether lowering will give each iteration of the loop round `uses` a copy of `buffer`."""
     is_local = len(uses) == len(tree.accesses[buffer]) and tree.is_scratch(buffer)
-    return is_local and private_loop(uses) is not None and not tree.hazards.reason(buffer)
+    return is_local and private_loop(uses) is not None and not tree.hazards.is_pinned(buffer)
 
 
 def _require_independent(tree: Tree, loop: For, action: str, may_reduce: bool = False) -> None:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tensormill.ir import rewrite, rule, substitute, walk
 from tensormill.schedule.blockize import blockize_loop
 from tensormill.schedule.error import ScheduleError
 from tensormill.schedule.loop_kinds import keeping_independence
 from tensormill.schedule.operands import refusing
+from tensormill.schedule.storage import DIM_ALIGN
 from tensormill.schedule.tensor_intrin import TensorIntrin
 from tensormill.schedule.tile_match import match_tile
 from tensormill.schedule.tree import Tree
@@ -76,9 +79,20 @@ def _implemented(tree: Tree, tile: BlockRealize, intrin: TensorIntrin) -> PrimFu
         body=root.body,
         alloc_buffers=(*tile.block.alloc_buffers, *root.alloc_buffers),
         match_buffers=(*tile.block.match_buffers, *views, *root.match_buffers),
-        annotations={**root.annotations, **tile.block.annotations},
+        annotations={**root.annotations, **_alignment(tile.block), **tile.block.annotations},
     )
     return tree.edit({tile.block: block})
+
+
+def _alignment(tile: Block) -> dict[str, Any]:
+    """What `storage_align` has asked of a block inside `tile`, which is about to go."""
+    written = [each.buffer for each in tile.writes]
+    entries = [
+        [written.index(inner.writes[int(index)].buffer), *rest]
+        for inner in walk(tile.body, Block)
+        for index, *rest in inner.annotations.get(DIM_ALIGN, ())
+    ]
+    return {DIM_ALIGN: entries} if entries else {}
 
 
 def _renewed(tree: Tree, impl: PrimFunc) -> PrimFunc:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tensormill.base.dtype import HANDLE, INT64
+from tensormill.ir import walk
 from tensormill.tir import builtin, op
 from tensormill.tir.arith import Analyzer, Poly, solve
 from tensormill.tir.arith.polynomial import Compound
@@ -67,7 +68,9 @@ def own_accesses(stmt: Stmt, scope: Scope) -> list[Access]:
                 accesses.append(Access(node, inner, stmt))
         elif isinstance(node, Call | LetStmt):
             for buffer, mask in _addressed(node, inner):
-                target, place = any_element_of(buffer, inner, views)
+                # A view that tensor cores take is one fragment, all of which they touch.
+                is_whole = getattr(node, "op", None) in builtin.ON_FRAGMENTS and buffer in views
+                target, place = any_element_of(buffer, inner, views, is_whole)
                 store = BufferStore(target.buffer, target, target.indices)
                 uses: dict[int, BufferLoad | BufferStore] = {1: target, 2: store}
                 accesses += [Access(uses[b], place, stmt, target, True) for b in uses if mask & b]
@@ -82,8 +85,11 @@ def _addressed(user: Call | LetStmt, scope: Scope) -> list[tuple[Buffer, int]]:
             return [(buffer, mask)]
         case Call(op=builtin.ACCESS_PTR):
             mask = op.const_int(user.args[-1]) or mask
-    handles = (each for each in operands if isinstance(each, Var) and each.dtype is HANDLE)
-    return [(found, mask) for data in handles if (found := buffer_at(data, scope))]
+    handles = [each for each in operands if isinstance(each, Var) and each.dtype is HANDLE]
+    masks = [mask] * len(handles)
+    if isinstance(user, Call) and user.op in builtin.ON_FRAGMENTS:
+        masks = [1 if user.op is builtin.STORE_MATRIX else 2, 1, 1, 1]
+    return [(b, mask) for data, mask in zip(handles, masks) if (b := buffer_at(data, scope))]
 
 
 def by_buffer(accesses: Iterable[Access]) -> dict[Buffer, list[Access]]:
@@ -269,7 +275,15 @@ def _merge_guarded(
 def determined_vars(indices: Iterable[Poly], unknowns: Set[Var], scope: Scope) -> set[Var]:
     """Those of `unknowns` that differ only if one of `indices` differs."""
     equations = [(index, Poly.of(Var("index"))) for index in indices]
-    return set(solve(equations, unknowns, scope.analyzer))
+    analyzer = scope.analyzer
+    solved = set(solve(equations, unknowns, analyzer))
+    guards = (outer.guard for outer in scope.outward() if outer.guard is not None)
+    guarded = {var for guard in guards for var in walk(guard, Var)} & analyzer.ranges.keys()
+    return solved | {  # a guard may leave a loop only its first iteration
+        var
+        for var in guarded & (unknowns - solved)
+        if analyzer.is_nonnegative(analyzer.ranges[var][0] - Poly.of(var))
+    }
 
 
 def _body_at(scope: Scope, depth: int) -> Scope:

@@ -143,6 +143,13 @@ ACCESS_PTR = Op("tir.tvm_access_ptr", effect=True)
 TYPE_ANNOTATION = Op("tir.type_annotation")
 # (scope): wait for the threads of the block, and see what they wrote to memory of that scope.
 STORAGE_SYNC = Op("tir.tvm_storage_sync", effect=True)
+# Those of tensor cores; see `op.fragments`.
+FILL_FRAGMENT, LOAD_MATRIX, STORE_MATRIX, MMA_SYNC = ON_FRAGMENTS = tuple(
+    Op(f"tir.tvm_{name}", effect=True)
+    for name in ("fill_fragment", "load_matrix_sync", "store_matrix_sync", "mma_sync")
+)
+# A note on the block round an `MMA_SYNC`: the layouts in which its factors must have been loaded.
+FACTOR_LAYOUTS = "wmma_layouts"
 
 # The rest appear only in lowered code.
 

@@ -46,6 +46,8 @@ def is_written_first(accesses: Sequence[Access]) -> bool:
         if not _is_init(opening, realize) or any(a.indices != opening.indices for a in own):
             return False
     scope = next(inner for inner in opening.scope.outward() if inner.owner is realize)
+    if opening.is_by_address:  # its loops are made up, and it has a guard unless it is sure
+        scope = opening.scope
     if scope is not opening.scope and not _is_init(opening, realize):
         return False
     boxes = {}

@@ -52,9 +52,11 @@ def element_of(
     return _in_source(access.buffer, indices, views), scope
 
 
-def any_element_of(buffer: Buffer, scope: Scope, views: Views) -> tuple[BufferLoad, Scope]:
-    """What may be touched through the address of `buffer`."""
-    indices, scope = [], _maybe(scope)
+def any_element_of(
+    buffer: Buffer, scope: Scope, views: Views, is_sure: bool = False
+) -> tuple[BufferLoad, Scope]:
+    """What may be touched through the address of `buffer`, or surely is."""
+    indices, scope = [], scope if is_sure else _maybe(scope)
     for extent in buffer.shape:
         index, scope = _ranging_over(extent, scope)
         indices.append(index)

@@ -11,11 +11,13 @@ import shutil
 import tempfile
 import threading
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from support import gpus
 from tensormill.base import toolchain
 from tensormill.base.errors import TVMError
 from tensormill.runtime.gpu.driver import Copy, Driver, OutOfDeviceMemory, Properties
@@ -174,3 +176,20 @@ class Emulated(Driver):
         start = time.perf_counter()
         work()
         return time.perf_counter() - start
+
+
+@contextmanager
+def running(kind):
+    """A device for a target of the C family: OpenCL's own, or else an emulated one."""
+    kind = kind.split()[0]
+    if kind == "opencl":
+        yield gpus.require(kind)
+    else:
+        with gpus.played_by(kind, Emulated(kind)) as device:
+            yield device
+
+
+def run(kind, func, *args):
+    """Build a scheduled function and call it. The result is each array as the call leaves it."""
+    with running(kind):
+        return gpus.run_on(kind, func, *args)

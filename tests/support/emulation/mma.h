@@ -1,8 +1,12 @@
-// Tensor cores. The lanes of a warp hold a matrix between them, in an order that is not the plain one.
+// Tensor cores. The lanes of a warp hold a matrix between them, column by column.
 #pragma once
 #include "threads.h"
 
 using __half = _Float16;
+struct __nv_bfloat16 {
+  unsigned short bits;
+  operator float() const { return __builtin_bit_cast(float, (unsigned)bits << 16); }
+};
 
 namespace nvcuda::wmma {
 
@@ -41,8 +45,10 @@ inline const void* const* whole_warp(const void* mine) {
 
 template <typename Fragment, typename T, typename Move>
 void move_elements(T* memory, unsigned stride, bool is_row_major, Move move) {
-  if (whole_warp(memory)[0] != memory) emulation::fail("the lanes of a warp name different matrices");
-  if ((unsigned long)memory % 32 || stride * sizeof(T) % 16) emulation::fail("a matrix is misaligned");
+  if (whole_warp(memory)[0] != memory) emulation::fail("a warp names several matrices");
+  if ((unsigned long)memory % (sizeof(T) == 1 ? 16 : 32) || stride * sizeof(T) % 16) {
+    emulation::fail("a matrix is misaligned");
+  }
   for (int at = 0; at < Fragment::num_elements; ++at) {
     int row = Fragment::row(at), column = Fragment::column(at);
     move(at, memory[is_row_major ? row * stride + column : column * stride + row]);
@@ -79,15 +85,16 @@ void store_matrix_sync(
 template <int m, int n, int k, typename Sum, typename T, typename LayoutA, typename LayoutB>
 void mma_sync(
     fragment<accumulator, m, n, k, Sum>& d, const fragment<matrix_a, m, n, k, T, LayoutA>& a,
-    const fragment<matrix_b, m, n, k, T, LayoutB>& b, const fragment<accumulator, m, n, k, Sum>& c) {
+    const fragment<matrix_b, m, n, k, T, LayoutB>& b,
+    const fragment<accumulator, m, n, k, Sum>& c) {
   const void* lanes_of_a[emulation::WARP];
   __builtin_memcpy(lanes_of_a, whole_warp(&a), sizeof lanes_of_a);
   emulation::leave();
   const void* const* lanes_of_b = whole_warp(&b);
   for (int at = 0; at < d.num_elements; ++at) {
     double sum = c.x[at];
-    for (int r = 0; r < k; ++r) {
-      sum += (float)a.element(lanes_of_a, d.row(at), r) * (float)b.element(lanes_of_b, r, d.column(at));
+    for (int r = 0, row = d.row(at), column = d.column(at); r < k; ++r) {
+      sum += (float)a.element(lanes_of_a, row, r) * (float)b.element(lanes_of_b, r, column);
     }
     d.x[at] = sum;
   }

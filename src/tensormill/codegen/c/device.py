@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 import re
 
 from tensormill import tir
-from tensormill.base.dtype import FLOAT16, FLOAT32, DataType
+from tensormill.base.dtype import FLOAT16, FLOAT32, INT32, INT64, DataType
 from tensormill.base.errors import UnsupportedError, located
-from tensormill.codegen.c import device_intrinsics, intrinsics
+from tensormill.codegen.c import device_intrinsics, intrinsics, wmma
+from tensormill.codegen.c.arithmetic import infix
 from tensormill.codegen.c.device_vectors import VectorWriter
 from tensormill.codegen.c.expressions import Lanes
 from tensormill.codegen.c.gpu_dialects import DIALECTS
@@ -16,13 +16,14 @@ from tensormill.codegen.c.imports import defined_functions
 from tensormill.codegen.c.writer import Code, ModuleWriter, indented
 from tensormill.ir import IRModule
 from tensormill.lowering.effects import written_params
-from tensormill.lowering.gpu.device_function import THREADS
+from tensormill.lowering.gpu.device_function import BLOCKS, THREADS
+from tensormill.lowering.gpu.tensor_cores import FRAGMENT, Fragment
 from tensormill.lowering.imports import IMPORT_C, imported_code
+from tensormill.runtime.abi import DEVICE_ALIGNMENT
 from tensormill.target import Target
-from tensormill.tir import PrimFunc, op
+from tensormill.target.tensor_cores import TILE_ALIGNMENT
+from tensormill.tir import PrimExpr, PrimFunc, op
 from tensormill.tir.stmt import walk_statements
-
-_MOST_BLOCKS = {"x": 2**31 - 1, "y": 2**16 - 1, "z": 2**16 - 1}
 
 
 def kernel_parts(name: str, func: PrimFunc, target: Target) -> tuple[str, ...]:
@@ -43,22 +44,28 @@ class KernelWriter(VectorWriter):
     def __init__(self, module: ModuleWriter, func: PrimFunc) -> None:
         super().__init__(module, func)
         self.func = func
-        self.threads = dict(zip("xyz", map(int, func.attrs[THREADS]), strict=True))
+        self.allocations = {a.buffer_var: a for a in walk_statements(func.body, tir.Allocate)}
+        self.fragments = {
+            var: Fragment(*allocate.annotations[FRAGMENT])
+            for var, allocate in self.allocations.items()
+            if FRAGMENT in allocate.annotations
+        }
 
     def kernel(self, name: str) -> str:
         parameters = [*self._tensors(name), *self._scalars(name), *self.dialect.last_parameters]
-        for allocate in walk_statements(self.func.body, tir.Allocate):
-            if allocate.storage_scope == "shared" and allocate.buffer_var not in self.scopes:
+        for allocate in self.allocations.values():
+            if allocate.storage_scope == "shared":
                 self._declare_shared(allocate)
         self.statement(self.func.body)
-        threads = math.prod(self.threads.values())
-        head = self.dialect.kernel_head.format(name=name, threads=threads, **self.threads)
+        x, y, z = map(int, self.func.attrs[THREADS])
+        head = self.dialect.kernel_head.format(name=name, threads=x * y * z, x=x, y=y, z=z)
         listed = ",".join(f"\n    {parameter}" for parameter in parameters)
         return "\n".join([f"{head}({listed}) {{", *indented(self.lines), "}"])
 
     def extent_of(self, tag: str) -> int:
+        """The most that it may be."""
         index, axis = tag.split(".")
-        return (self.threads if index == "threadIdx" else _MOST_BLOCKS)[axis]
+        return int(self.func.attrs[THREADS if index == "threadIdx" else BLOCKS]["xyz".index(axis)])
 
     def _tensors(self, kernel: str) -> list[str]:
         func, parameters = self.func, []
@@ -96,30 +103,63 @@ class KernelWriter(VectorWriter):
         self.module.helpers[struct] = f"struct {struct} {{\n{members}}};"
         return [together.format(type=struct, number=len(self.func.buffers))]
 
-    def _declare_shared(self, allocate: tir.Allocate) -> None:
-        """OpenCL takes these only at the top of a kernel."""
+    def _declare(self, allocate: tir.Allocate) -> str:
         var, dtype = allocate.buffer_var, allocate.dtype
         count = max((op.const_int(op.product(allocate.extents)) or 0) * dtype.lanes, 1)
-        with located(allocate.span):
-            name, element = self.names.fresh(var.name), self.dialect.type_of(dtype, in_memory=True)
-        self.do(self.dialect.shared_array.format(declaration=f"{element} {name}[{count}]"))
-        self.scopes[var] = "shared"
-        self.name_array(var, Code(name), dtype)
+        if var in self.fragments:
+            self.module.helpers["wmma"] = wmma.HEADER
+            element = wmma.fragment_type(self, self.fragments[var])
+        else:
+            element = self.dialect.type_of(dtype, in_memory=True)
+        self.name_array(var, name := Code(self.names.fresh(var.name)), dtype)
+        return f"{element} {name}[{count}]"
+
+    def _declare_shared(self, allocate: tir.Allocate) -> None:
+        """OpenCL takes these only at the top of a kernel."""
+        aligned = (
+            f"__attribute__((aligned({TILE_ALIGNMENT if self.fragments else DEVICE_ALIGNMENT})))"
+        )
+        self.do(f"{self.dialect.shared_qualifier} {self._declare(allocate)} {aligned};")
+        self.scopes[allocate.buffer_var] = "shared"
 
     def _allocate(self, allocate: tir.Allocate) -> None:
-        if allocate.storage_scope == "shared":
-            self.statement(allocate.body)
-        else:
-            super()._allocate(allocate)
+        if allocate.storage_scope != "shared":
+            self.do(f"{self._declare(allocate)};")
+        self.statement(allocate.body)
+
+    def _compute(self, expr: PrimExpr) -> Lanes:
+        """Indices are divided without their sign, which reads badly where a shift would do."""
+        if (division := _match_division_by_bits(expr)) is not None:
+            dividend, divisor, is_remainder = self.value(division[0]), *division[1:]
+            low, high = dividend.bounds or expr.dtype.limits
+            if is_remainder:
+                masked = infix(dividend, "&", Code(str(divisor - 1)))
+                return [masked._replace(bounds=(0, divisor - 1))]
+            if low >= 0:
+                shifted = infix(dividend, ">>", Code(str(divisor.bit_length() - 1)))
+                return [shifted._replace(bounds=(0, high // divisor))]
+        return super()._compute(expr)
 
     def _call(self, call: tir.Call) -> Lanes:
         return intrinsics.emit(self, call, device_intrinsics.EMITTERS)
 
     def cast(self, code: Code, source: DataType, dtype: DataType) -> Code:
         if (source, dtype) in ((FLOAT16, FLOAT32), (FLOAT32, FLOAT16)):
-            kind = "widen" if source is FLOAT16 else "narrow"
+            kind = "from_half" if source is FLOAT16 else "to_half"
             return self.operation(kind, source, code, result=dtype)
         return super().cast(code, source, dtype)
 
     def failure(self, message: str, *shown: Code) -> str:
         raise UnsupportedError("a kernel's checks must be lowered to rows of its first tensor")
+
+
+def _match_division_by_bits(expr: PrimExpr) -> tuple[PrimExpr, int, bool] | None:
+    """For `int(uint(x) / n)` or `int(uint(x) % n)`, with a power of two: x, n, and which it is."""
+    division = expr.value if isinstance(expr, tir.Cast) and expr.dtype in (INT32, INT64) else None
+    if not isinstance(division, tir.Div | tir.Mod) or division.dtype != f"u{expr.dtype}":
+        return None
+    dividend, divisor = division.a, op.const_int(division.b) or 0
+    if not (isinstance(dividend, tir.Cast) and dividend.value.dtype is expr.dtype):
+        return None
+    is_power = divisor.bit_count() == 1 and divisor < 2**31
+    return (dividend.value, divisor, isinstance(division, tir.Mod)) if is_power else None

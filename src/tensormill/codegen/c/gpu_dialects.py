@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 
 from tensormill.codegen.c.dialect import C, Dialect
 from tensormill.codegen.c.helpers import Operation
-from tensormill.runtime.abi import DEVICE_ALIGNMENT
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +21,7 @@ class GpuDialect(Dialect):
     scalars_parameter: str = ""  # if the scalars come together, in a struct of this {type}
     last_parameters: tuple[str, ...] = ()
     address_spaces: Mapping[str, str] = field(default_factory=dict)  # of a pointer, by scope
-    shared_array: str
+    shared_qualifier: str
     thread_indices: Mapping[str, str] = field(default_factory=dict)  # where they are not CUDA's
     barriers: Mapping[str, str]  # by the scope whose writes are seen afterwards
     extensions: Mapping[str, str] = field(default_factory=dict)  # what a word of the source needs
@@ -39,14 +38,13 @@ def _shuffling(value: str) -> Operation:
 
 def _ptx(instruction: str, result: str, operand: str) -> Operation:
     line = f'asm("{instruction} %0, %1;" : "={result}"(result) : "{operand}"(a));'
-    return Operation("$T a", f"$R result; {line} return result;")
+    return Operation("$T a", f"$R result;\n  {line}\n  return result;")
 
 
 def _words(text: str) -> frozenset[str]:
     return C.reserved_words | frozenset(text.split())
 
 
-_ALIGNED = f"__attribute__((aligned({DEVICE_ALIGNMENT})))"
 _SHORT_TYPES = {
     "bool": "bool", "handle": "void*", "float16": "ushort", "float32": "float",
     "int8": "char", "int16": "short", "int32": "int", "int64": "long",
@@ -82,14 +80,14 @@ OPENCL = GpuDialect(
     no_alias="restrict",
     operations={
         **_BIT_COUNTS,
-        "widen": _returning("vload_half(0, (const half*)&a)"),
-        "narrow": Operation("$T a", "$R bits; vstore_half_rte(a, 0, (half*)&bits); return bits;"),
+        "from_half": _returning("vload_half(0, (const half*)&a)"),
+        "to_half": Operation("$T a", "$R r;\n  vstore_half_rte(a, 0, (half*)&r);\n  return r;"),
         "shuffle_xor": _shuffling("sub_group_shuffle_xor(a, mask)"),
     },
     kernel_head="__kernel __attribute__((reqd_work_group_size({x}, {y}, {z})))\nvoid {name}",
     takes_offsets=True,
     address_spaces={"global": "__global ", "shared": "__local "},
-    shared_array=f"__local {{declaration}} {_ALIGNED};",
+    shared_qualifier="__local",
     thread_indices={
         f"{index}.{axis}": f"{function}({number})"
         for index, function in (("blockIdx", "get_group_id"), ("threadIdx", "get_local_id"))
@@ -125,12 +123,12 @@ CUDA = GpuDialect(
         "popcount64": _returning("__popcll(a)"),
         "clz": _returning("__clz(($U)a) - (32 - $bits)"),
         "clz64": _returning("__clzll(a)"),
-        "widen": _ptx("cvt.f32.f16", "f", "h"),
-        "narrow": _ptx("cvt.rn.f16.f32", "h", "f"),
+        "from_half": _ptx("cvt.f32.f16", "f", "h"),
+        "to_half": _ptx("cvt.rn.f16.f32", "h", "f"),
         "shuffle_xor": _shuffling("__shfl_xor_sync(0xffffffffu, a, mask)"),
     },
     kernel_head='extern "C" __global__ void __launch_bounds__({threads}) {name}',
-    shared_array=f"__shared__ {_ALIGNED} {{declaration}};",
+    shared_qualifier="__shared__",
     barriers=dict.fromkeys(("shared", "global"), "__syncthreads();"),
     **_COMMON,  # type: ignore[arg-type]
 )  # fmt: skip
@@ -139,8 +137,8 @@ HIP = replace(CUDA, preamble="").derive(
     "HIP",
     "#pragma clang fp contract(off)",
     operations={
-        "widen": _returning("__builtin_bit_cast(_Float16, a)"),
-        "narrow": _returning("__builtin_bit_cast($R, (_Float16)a)"),
+        "from_half": _returning("__builtin_bit_cast(_Float16, a)"),
+        "to_half": _returning("__builtin_bit_cast($R, (_Float16)a)"),
         "shuffle_xor": _shuffling("__shfl_xor(a, mask)"),
     },
 )
@@ -175,8 +173,8 @@ METAL = GpuDialect(
     no_alias="__restrict",
     operations={
         **_BIT_COUNTS,
-        "widen": _returning("as_type<half>(a)"),
-        "narrow": _returning("as_type<ushort>((half)a)"),
+        "from_half": _returning("as_type<half>(a)"),
+        "to_half": _returning("as_type<ushort>((half)a)"),
         "hypot": Operation("$T a, $T b", _HYPOT),
         "shuffle_xor": _shuffling("simd_shuffle_xor(a, mask)"),
         "shuffle_xor64": _shuffling("as_type<$T>(simd_shuffle_xor(as_type<uint2>(a), mask))"),
@@ -189,7 +187,7 @@ METAL = GpuDialect(
         "uint3 threadIdx [[thread_position_in_threadgroup]]",
     ),
     address_spaces={"global": "device ", "shared": "threadgroup ", "local": "thread "},
-    shared_array=f"threadgroup {{declaration}} {_ALIGNED};",
+    shared_qualifier="threadgroup",
     barriers={
         "shared": "threadgroup_barrier(mem_flags::mem_threadgroup);",
         "global": "threadgroup_barrier(mem_flags::mem_threadgroup | mem_flags::mem_device);",

@@ -9,7 +9,7 @@ from enum import IntEnum
 from string import Template
 from typing import NamedTuple
 
-from tensormill.base.dtype import DataType
+from tensormill.base.dtype import FLOAT16, DataType
 from tensormill.codegen.c import helpers
 from tensormill.codegen.c.dialect import Dialect
 from tensormill.codegen.c.names import Names, is_free, mangled, string_literal
@@ -105,6 +105,7 @@ class ModuleWriter:
     def operation(self, kind: str, operand: DataType, result: DataType) -> str:
         """Define one of `helpers.OPERATIONS` for these dtypes, and give its identifier."""
         name = f"tm_{kind}_{operand}" + (f"_to_{result}" if result is not operand else "")
+        name = f"tm_{kind}" if FLOAT16 in (operand, result) else name  # it only converts
         if name not in self.helpers:
             type_of, (parameters, body) = (
                 self.dialect.type_of,

@@ -12,7 +12,9 @@ import math
 from dataclasses import dataclass
 
 from tensormill.dlight.base import ScheduleRule
+from tensormill.dlight.gpu import tensor_cores
 from tensormill.dlight.gpu.matmul_tiles import ROW_PADDING, Shape, Tiles, choose_tiles
+from tensormill.dlight.gpu.matrices import Fetch, Matrices
 from tensormill.dlight.gpu.product import (
     Axes,
     Factor,
@@ -24,6 +26,7 @@ from tensormill.dlight.gpu.product import (
     usual_size,
 )
 from tensormill.dlight.gpu.stages import schedule_stages
+from tensormill.dlight.gpu.tensor_cores import WarpTiles, choose_warp_tiles, tile_for_warps
 from tensormill.dlight.inlining import loops_below, top_blocks
 from tensormill.dlight.product import epilogue_of
 from tensormill.ir import walk
@@ -50,35 +53,19 @@ class Matmul(ScheduleRule):
         inline_all_but(sch, tiled)
         others = [block for block in top_blocks(sch) if block not in tiled]
         for each, plan in zip(matrices, plans.values()):
-            _tile(sch, each, plan)
+            if isinstance(plan.tiles, WarpTiles):
+                tile_for_warps(sch, each, plan.tiles, plan.fetches)
+            else:
+                _tile(sch, each, plan.tiles, plan.fetches)
         schedule_stages(sch, others, target)
         return sch
 
 
 @dataclass(frozen=True)
-class _Fetch:
-    is_along_depth: bool  # in the operand's memory
-    lanes: int
-
-
-@dataclass(frozen=True)
 class _Plan:
     product: Product
-    tiles: Tiles
-    fetches: tuple[_Fetch, _Fetch]
-
-
-@dataclass(frozen=True)
-class _Matrices:
-    """The blocks of C[batch, m, n] += A[batch, k, m] * B[batch, k, n], padded to whole tiles."""
-
-    fetches: tuple[BlockRV, BlockRV]
-    sums: BlockRV
-    store: BlockRV
-
-    @property
-    def blocks(self) -> list[BlockRV]:
-        return [*self.fetches, self.sums, self.store]
+    tiles: Tiles | WarpTiles
+    fetches: tuple[Fetch, Fetch]
 
 
 def _plan(sch: Schedule, block: BlockRV, target: Target) -> _Plan | None:
@@ -93,18 +80,21 @@ def _plan(sch: Schedule, block: BlockRV, target: Target) -> _Plan | None:
     batch = math.prod(size([axis]) or 1 for axis in product.batch)
     shape = Shape(batch, *map(usual_size, (product.rows, product.columns, product.depth)))
     itemsize = max(product.stage.store.buffer.dtype.itemsize, 4)
-    tiles = choose_tiles(shape, itemsize, target.gpu, size(product.stage.axes) is not None)
+    may_cut_depth = size(product.stage.axes) is not None
+    for_warps = choose_warp_tiles(sch, block, shape, target.gpu, may_cut_depth)
+    tiles = for_warps or choose_tiles(shape, itemsize, target.gpu, may_cut_depth)
+    lanes = tensor_cores.LANES if for_warps else _LANES
 
-    def fetch(factor: Factor, own: Axes) -> _Fetch:
+    def fetch(factor: Factor, own: Axes) -> Fetch:
         is_along_depth = not product.lies_along(factor, own)
         axes = product.depth if is_along_depth else own
-        return _Fetch(is_along_depth, product.lanes(factor, axes, _LANES))
+        return Fetch(is_along_depth, product.lanes(factor, axes, lanes))
 
     fetches = fetch(product.a, product.rows), fetch(product.b, product.columns)
     return tiles and _Plan(product, tiles, fetches)
 
 
-def _as_matrices(sch: Schedule, block: BlockRV, plan: _Plan) -> _Matrices:
+def _as_matrices(sch: Schedule, block: BlockRV, plan: _Plan) -> Matrices:
     product, tiles = plan.product, plan.tiles
     batch = [product.batch] if product.batch else []
     product.collapse(sch, block, *batch, product.rows, product.columns, product.depth)
@@ -137,11 +127,11 @@ def _as_matrices(sch: Schedule, block: BlockRV, plan: _Plan) -> _Matrices:
     if reader != store:
         sch.reverse_compute_inline(store)
         sch.set_scope(block, 0, "local")
-    return _Matrices((fetches[0], fetches[1]), block, reader)
+    return Matrices((fetches[0], fetches[1]), block, reader)
 
 
-def _tile(sch: Schedule, matrices: _Matrices, plan: _Plan) -> None:
-    block, tiles = matrices.sums, plan.tiles
+def _tile(sch: Schedule, matrices: Matrices, tiles: Tiles, fetches: tuple[Fetch, Fetch]) -> None:
+    block = matrices.sums
     *batch, m, n, k = sch.get_loops(block)
     across = tiles.columns // tiles.thread_columns
     abreast = min(across, _THREADS_ABREAST)
@@ -161,7 +151,7 @@ def _tile(sch: Schedule, matrices: _Matrices, plan: _Plan) -> None:
         sch.set_scope(fetch, 0, "shared")
         sch.transform_layout(fetch, ("write", 0), lambda *at: (*at[:-2], at[-1], at[-2]))
         sch.compute_at(fetch, slices, preserve_unit_loops=True)
-    for fetch, how in zip(matrices.fetches, plan.fetches):
+    for fetch, how in zip(matrices.fetches, fetches):
         _fetch_together(sch, fetch, how, tiles.threads)
     *_, row, column = loops_below(sch, matrices.store, thread)
     _in_registers(sch, row, column, _LANES)
@@ -171,7 +161,7 @@ def _tile(sch: Schedule, matrices: _Matrices, plan: _Plan) -> None:
     sch.bind(sch.fuse(*batch, m_tile, n_tile), "blockIdx.x")
 
 
-def _fetch_together(sch: Schedule, fetch: BlockRV, how: _Fetch, threads: int) -> None:
+def _fetch_together(sch: Schedule, fetch: BlockRV, how: Fetch, threads: int) -> None:
     """Neighbouring threads read neighbouring vectors."""
     loops = sch.get_loops(fetch)[-2:]
     if not how.is_along_depth:

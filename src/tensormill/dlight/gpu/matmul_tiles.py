@@ -56,12 +56,14 @@ def choose_tiles(shape: Shape, itemsize: int, gpu: Gpu, may_cut_depth: bool) -> 
     )
 
 
+def cuts_of(depth: int) -> list[int]:
+    """Into how many equal parts it may be cut."""
+    most = min(depth // _SHORTEST_PART, _MOST_PARTS)
+    return [1, *(n for n in range(2, most + 1) if depth % (n * 16) == 0)]
+
+
 def _choices(shape: Shape, itemsize: int, gpu: Gpu, may_cut_depth: bool) -> Iterator[Tiles]:
-    most_parts = shape.depth // _SHORTEST_PART if may_cut_depth else 1
-    cuts = [
-        1,
-        *(n for n in range(2, min(most_parts, _MOST_PARTS) + 1) if shape.depth % (n * 16) == 0),
-    ]
+    cuts = cuts_of(shape.depth) if may_cut_depth else [1]
     for rows, columns, thread_rows in itertools.product(_SIDES, _SIDES, (8, 4, 2, 1)):
         room = gpu.max_shared_bytes // ((rows + columns + 2 * ROW_PADDING) * itemsize)
         depth = next((n for n in (16, 8, 4, 2) if n <= room and n < 2 * shape.depth), 0)

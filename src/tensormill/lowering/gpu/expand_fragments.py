@@ -33,7 +33,7 @@ from tensormill.tir import (
 from tensormill.tir.indirect import buffer_at, views_in
 from tensormill.tir.layout import flat_position, is_dense, strides_of
 from tensormill.tir.scope import Scope, rewrite_in_scope, scoped_nodes
-from tensormill.tir.stmt import sequence, serial_loop
+from tensormill.tir.stmt import sequence, serial_loop, walk_statements
 
 MARK = "pragma_tensor_cores"  # the name of the operation, `m`, `n`, `k`, and the layout
 A, B, ACCUMULATOR = SCOPES = "wmma.matrix_a", "wmma.matrix_b", "wmma.accumulator"
@@ -62,6 +62,12 @@ class Form(NamedTuple):
 
 def ExpandFragments() -> Pass:
     return function_pass("ExpandFragments", _expand_fragments)
+
+
+def stores_of_warps(root: Stmt) -> set[tir.BufferStore]:
+    """Those that the lanes of a warp make together, each some of the elements."""
+    nests = (loop for loop in walk_statements(root, tir.For) if MARK in loop.annotations)
+    return {store for nest in nests for store in walk_statements(nest, tir.BufferStore)}
 
 
 def _expand_fragments(func: PrimFunc) -> PrimFunc:
@@ -220,7 +226,9 @@ def _is_block(owner: object) -> TypeGuard[tir.BlockRealize]:
 
 
 def _assign(place: BufferLoad, value: PrimExpr) -> Stmt:
-    return tir.BufferStore(place.buffer, value, place.indices)
+    """In a block of its own, as the analyses expect of a store that fills a buffer."""
+    store = tir.BufferStore(place.buffer, value, place.indices)
+    return tir.BlockRealize((), op.const(True), tir.Block((), (), (), "element", store))
 
 
 def _marked(call: Call, form: Form, at: Sequence[Var], extents: Sequence[int], body: Stmt) -> Stmt:

@@ -17,6 +17,7 @@ from tensormill.lowering.common import function_pass
 from tensormill.lowering.gpu.device_function import THREADS, is_device_function
 from tensormill.lowering.gpu.expand_fragments import ACCUMULATOR, MARK, ROW_MAJOR, A, B, Form
 from tensormill.lowering.gpu.threads import current_gpu
+from tensormill.schedule.structure import unconverted
 from tensormill.target.tensor_cores import FACTORS, ROW_ALIGNMENT, TILE_ALIGNMENT, WARP
 from tensormill.tir import BufferLoad, BufferStore, Call, For, PrimExpr, PrimFunc, Var, builtin, op
 from tensormill.tir.arith import Analyzer, Poly
@@ -67,11 +68,12 @@ class _Lowerer:
         self.scopes = scopes
         self.types: dict[Var, Fragment] = {}
         self.threads_along_x = int(func.attrs[THREADS][0])
-        self.lanes = {
-            let.var for let in walk_statements(func.body, tir.LetStmt)
-            for call in walk(let.value, Call)
-            if call.op is builtin.THREAD_INDEX and call.args[0].value == "threadIdx.x"
-        }  # fmt: skip
+        # Index arithmetic puts the value of a binding in place of its variable.
+        self.thread_names = {
+            call: op.cast(let.var, call.dtype)
+            for let in walk_statements(func.body, tir.LetStmt)
+            if isinstance(call := unconverted(let.value), Call) and call.op is builtin.THREAD_INDEX
+        }
 
     def lower(self, old: Node, new: Node, scope: Scope) -> Node | None:
         if isinstance(new, tir.Allocate) and (kind := self.types.get(new.buffer_var)):
@@ -79,10 +81,12 @@ class _Lowerer:
             count = op.ceildiv(op.product(new.extents), rows * columns)
             return new.replace(extents=[count], annotations={**new.annotations, FRAGMENT: kind})
         if isinstance(old, For) and MARK in old.annotations:
+            guard = op.all(*(each.condition for each in walk_statements(old, tir.IfThenElse)))
             with located(old.span):
                 call = self._operation(old, scope)
-                self._require_whole_warps(call, scope)
-            return tir.Evaluate(call, span=old.span)
+                self._require_whole_warps([guard, call], scope)
+            operation = tir.Evaluate(substitute(call, self.thread_names), span=old.span)
+            return operation if op.is_const(guard, 1) else tir.IfThenElse(guard, operation)
         return None
 
     def _operation(self, nest: For, scope: Scope) -> PrimExpr:
@@ -90,8 +94,10 @@ class _Lowerer:
         intrinsic, form = Op.get(name), Form(int(m), int(n), int(k), layout)
         loops, stores = list(walk_statements(nest, For)), list(walk_statements(nest, BufferStore))
         is_product = intrinsic is builtin.MMA_SYNC
-        if len(loops) != 2 + is_product or any(walk_statements(nest, tir.IfThenElse)):
-            raise UnsupportedError("tensor cores cannot be used under a virtual thread")
+        if len(loops) != 2 + is_product or any(walk_statements(nest, tir.Evaluate)):
+            raise UnsupportedError(
+                "tensor cores cannot take a tile that threads share out or race for"
+            )
         for loop in loops:
             scope = Scope(loop, scope)
         tile, store = _Tile(loops, scope), stores[-1]
@@ -124,22 +130,36 @@ class _Lowerer:
         rows, columns = form._replace(layout=layout).as_stored(scope, form.extents(scope))
         return buffer.data, tile.number(access, rows, columns)
 
-    def _require_whole_warps(self, call: PrimExpr, scope: Scope) -> None:
+    def _require_whole_warps(self, values: list[PrimExpr], scope: Scope) -> None:
         if self.threads_along_x % WARP:
             raise InvalidValueError(
-                f"tensor cores need whole warps, but threadIdx.x has {self.threads_along_x} threads",
+                f"tensor cores need whole warps, but threadIdx.x counts {self.threads_along_x}",
                 hint=f"bind {WARP} threads of a fetch to threadIdx.x, and the warps to threadIdx.y",
             )
         warp, lane, analyzer = Var("warp", "int64"), Var("lane", "int64"), Analyzer()
         analyzer.bind(lane, tir.Range.of(op.int64(WARP)))
-        parts = {var: op.cast(warp * WARP + lane, var.dtype) for var in self.lanes}
+        places = {
+            call: op.cast(warp * WARP + lane, call.dtype)
+            for call in self.thread_names
+            if str(getattr(call.args[0], "value", "")) == "threadIdx.x"
+        }
         guards = [outer.guard for outer in scope.outward() if outer.guard is not None]
-        for value in (*guards, call):
-            if lane in set(walk(analyzer.simplify(substitute(value, parts)), Var)):
+        bounds = [loop.extent for loop in scope.loops]
+        for value in (*guards, *bounds, *values):
+            by_lane = substitute(substitute(value, _bindings(scope)), places)
+            if lane in set(walk(analyzer.simplify(by_lane), Var)):
                 raise InvalidValueError(
                     f"the threads of a warp use tensor cores together, but differ in {value}",
                     hint="give each warp its tiles by threadIdx.y or threadIdx.z",
                 )
+
+
+def _bindings(scope: Scope) -> dict[Var, PrimExpr]:
+    values: dict[Var, PrimExpr] = {}
+    for outer in reversed(list(scope.outward())):
+        if isinstance(outer.owner, tir.LetStmt):
+            values[outer.owner.var] = substitute(outer.owner.value, values)
+    return values
 
 
 def _require_dtypes(a: str, b: str, sums: str) -> None:

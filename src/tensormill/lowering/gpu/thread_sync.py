@@ -18,6 +18,7 @@ from tensormill.ir import rewrite, rule, walk
 from tensormill.ir.transform import Pass
 from tensormill.lowering.gpu.convergence import converged, is_barrier
 from tensormill.lowering.gpu.crossing import Writer, lie_apart
+from tensormill.lowering.gpu.expand_fragments import MARK
 from tensormill.lowering.gpu.threads import (
     BLOCK_AXES,
     THREAD_AXES,
@@ -32,7 +33,7 @@ from tensormill.lowering.gpu.threads import (
 from tensormill.lowering.gpu.unify_threads import EXCHANGED
 from tensormill.tir import Call, PrimExpr, StringImm, Var, builtin, op
 from tensormill.tir.access import Access, own_accesses
-from tensormill.tir.scope import Scope
+from tensormill.tir.scope import Scope, scoped_nodes
 from tensormill.tir.stmt import (
     NO_OP,
     AttrStmt,
@@ -107,6 +108,11 @@ class _Placer:
     def visit(self, stmt: Stmt, scope: Scope) -> _Stretch:
         if is_barrier(stmt):
             return _Stretch(stmt, is_fenced=True)
+        if isinstance(stmt, For) and MARK in stmt.annotations:  # one step of tensor cores
+            parts = (self._touches(*each) for each in scoped_nodes(stmt, scope))
+            touches = tuple(itertools.chain.from_iterable(parts))
+            self.touches += touches
+            return _Stretch(stmt, touches, touches)
         if isinstance(stmt, SeqStmt):
             stretch = _Stretch(NO_OP)
             for part in stmt.seq:

@@ -20,6 +20,7 @@ from tensormill.base.errors import InvalidValueError
 from tensormill.ir import Node, substitute, walk
 from tensormill.ir.transform import Pass
 from tensormill.lowering.gpu.crossing import Writer, lie_apart
+from tensormill.lowering.gpu.expand_fragments import stores_of_warps
 from tensormill.lowering.gpu.threads import (
     BLOCK_AXES,
     THREAD_AXES,
@@ -69,6 +70,7 @@ class _Unifier:
         self.plural = [a for a, n in self.extents.items() if n != 1 and a not in VIRTUAL_AXES]
         self.scopes = storage_scopes(kernel)
         self.elected: set[Var] = set()
+        self.of_whole_warps = stores_of_warps(kernel)
         self._axes_below: dict[Stmt, frozenset[str]] = {}
 
     @cached_property
@@ -134,6 +136,7 @@ class _Unifier:
         if data in variance.own:
             return
         place = variance.control[store] | variance.of(data, *store.indices)
+        place = place | {"threadIdx.x"} if store in self.of_whole_warps else place
         for axis in self.plural:
             is_per_block = axis in BLOCK_AXES and data in self.scopes
             is_own_value = axis in loops and axis in variance.of(store.value)

@@ -122,6 +122,12 @@ from tensormill.tir.op.floats import (
     tanh,
     trunc,
 )
+from tensormill.tir.op.fragments import (
+    tvm_fill_fragment,
+    tvm_load_matrix_sync,
+    tvm_mma_sync,
+    tvm_store_matrix_sync,
+)
 from tensormill.tir.op.llvm import (
     call_llvm_intrin,
     call_llvm_pure_intrin,

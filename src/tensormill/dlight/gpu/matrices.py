@@ -1,0 +1,26 @@
+"""A product that is ready to be tiled, whether for threads or for tensor cores."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tensormill.schedule import BlockRV
+
+
+@dataclass(frozen=True)
+class Fetch:
+    is_along_depth: bool  # in the operand's memory
+    lanes: int
+
+
+@dataclass(frozen=True)
+class Matrices:
+    """The blocks of C[batch, m, n] += A[batch, k, m] * B[batch, k, n], padded to whole tiles."""
+
+    fetches: tuple[BlockRV, BlockRV]
+    sums: BlockRV
+    store: BlockRV
+
+    @property
+    def blocks(self) -> list[BlockRV]:
+        return [*self.fetches, self.sums, self.store]
