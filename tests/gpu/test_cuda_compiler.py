@@ -62,10 +62,10 @@ def test_a_faulty_source_is_refused_in_the_compilers_words(arch):
         compile('extern "C" __global__ void f(int* x) { *x = nonsense; }', arch)
 
 
-@pytest.mark.parametrize("arch", ["", "ampere", "sm_80 --help", "sm_10"])
+@pytest.mark.parametrize("arch", ["", "ampere", "sm_80 --help", "sm_10", "gfx1234"])
 def test_an_unknown_architecture_is_refused(arch):
     with pytest.raises(TVMError, match="architecture"):
-        compile("", arch)
+        compile("__global__ void f() {}", arch)
 
 
 def test_hip_has_every_function_of_the_table():
@@ -85,7 +85,7 @@ def test_a_missing_package_is_named(monkeypatch):
 
 
 def test_a_missing_driver_is_named(monkeypatch):
-    monkeypatch.setattr("cuda.bindings.driver.cuDriverGetVersion", _unloadable)
+    monkeypatch.setattr("cuda.bindings.driver.cuInit", _unloadable)
     with pytest.raises(NoDevice, match=r"(?s)libcuda.so.1, cannot be loaded.*nvidia-smi"):
         Cuda("cuda", 0)
 

@@ -1,6 +1,7 @@
 """The stand-in's C libraries. Each function has its vendor's own prototype, and calls Python."""
 
 import ctypes
+import ctypes.util
 import importlib.util
 import os
 import re
@@ -54,11 +55,14 @@ def install(machine, folder):
         cases = (f'if (!strcmp(name, "{name}")) *found = {name};' for name in names)
         own, options = _LOOK_UP % "\n".join(cases), ["-Wl,-soname,libcuda.so.1"]
     else:
-        # The real library is behind this one, for hiprtc and for the names of errors.
+        # The real library is behind this one, for the names of errors.
         ctypes.CDLL("libamdhip64.so", os.RTLD_NOW)
         header, path = _HIP_HEADER, folder / "lib" / "libamdhip64.so"
         own, options = "", ["-Wl,--no-as-needed", "-lamdhip64"]
         path.parent.mkdir()
+        real = subprocess.check_output(["gcc", "-print-file-name=libamdhip64.so"], text=True)
+        if not ctypes.util.find_library("hiprtc"):  # it is then a part of HIP
+            path.with_name("libhiprtc.so").symlink_to(real.strip())
         os.environ["ROCM_PATH"] = str(folder)
     text = header.read_text()
     source = [

@@ -67,7 +67,7 @@ class Machine:
         return 0
 
     def learn(self, images, arch):
-        emulated = emulation.compile_source("cuda", source_of(self.loading))
+        emulated = emulation.compile_source("cuda", self.prelude + source_of(self.loading))
         for image, kernel in zip(images, self.loading, strict=True):
             self._images[image] = arch, kernel, emulated[kernel.name]
 
@@ -221,7 +221,7 @@ class Machine:
 
 
 class Nvidia(Machine):
-    kind, prefix = "cuda", "cu"
+    kind, prefix, prelude = "cuda", "cu", ""
     constants = tuple(
         f"CU_DEVICE_ATTRIBUTE_{name}"
         for name in (
@@ -303,6 +303,7 @@ class Nvidia(Machine):
 
 class Amd(Machine):
     kind, prefix = "rocm", "hip"
+    prelude = "#define __shfl_xor(value, mask) __shfl_xor_sync(~0u, value, mask)\n"
     constants = (
         *(
             f"hipDeviceAttribute{name}"

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import os
 import re
+import subprocess
+import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -23,6 +26,7 @@ from tensormill.runtime.gpu.cuda_api import (
 from tensormill.runtime.gpu.driver import NoDevice
 
 INSTALL_CUDA_12 = (
+    "pip uninstall nvidia-cuda-nvrtc nvidia-cuda-runtime nvidia-cuda-crt; "
     "pip install 'cuda-bindings==12.*' nvidia-cuda-nvrtc-cu12 nvidia-cuda-runtime-cu12 "
     "nvidia-cuda-nvcc-cu12"
 )
@@ -50,6 +54,11 @@ class Compiled(NamedTuple):
 
 def compile(source: str, arch: str) -> Compiled:
     """A cubin for "sm_80", PTX for "compute_80", or AMD's code object for "gfx90a"."""
+    _compiler_for(arch)
+    return _compile_in_child(source, arch) if arch.startswith("gfx") else _compile(source, arch)
+
+
+def _compile(source: str, arch: str) -> Compiled:
     compiler, output = _compiler_for(arch)
     options = [each.encode() for each in _options(source, arch)]
     program = compiler("CreateProgram", source.encode(), b"kernel.cu", 0, [], [])
@@ -64,6 +73,35 @@ def compile(source: str, arch: str) -> Compiled:
         compiler("DestroyProgram", program)
 
 
+def _compile_in_child(source: str, arch: str) -> Compiled:
+    """hiprtc ends its process if it does not know the architecture, and where it shares its LLVM
+    with an OpenCL driver that is loaded too.
+    """
+    program = f"from {__name__} import _serve; _serve()"
+    child = subprocess.run(
+        [sys.executable, "-c", program, arch],
+        input=source.encode(),
+        capture_output=True,
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+    )
+    log = child.stderr.decode(errors="replace").strip()
+    if child.returncode < 0:
+        hint = "this release of ROCm may not know that architecture"
+        raise TVMError(f"hiprtc crashed while it compiled for {arch}: {log}", hint=hint)
+    if child.returncode:
+        raise TVMError(log)
+    return Compiled(child.stdout, log)
+
+
+def _serve() -> None:
+    try:
+        image, log = _compile(sys.stdin.buffer.read().decode(), sys.argv[1])
+    except TVMError as error:
+        sys.exit(str(error))
+    sys.stdout.buffer.write(image)
+    sys.stderr.write(log)
+
+
 def images(sources: Sequence[str], arch: str) -> list[bytes]:
     """The image of each source, from the disk cache or else compiled side by side."""
     version = _compiler_for(arch)[0]("Version")
@@ -75,8 +113,7 @@ def images(sources: Sequence[str], arch: str) -> list[bytes]:
             cache_folder.write_kernel(name, image := compile(source, arch).image)
         return image
 
-    is_thread_safe = not arch.startswith("gfx")
-    with ThreadPoolExecutor(usable_cores() if is_thread_safe else 1) as pool:
+    with ThreadPoolExecutor(usable_cores()) as pool:
         return list(pool.map(image_of, sources))
 
 

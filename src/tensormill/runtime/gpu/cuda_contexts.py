@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+from tensormill.base.errors import TVMError
 from tensormill.runtime.gpu import cuda_compiler
 from tensormill.runtime.gpu.cuda_api import AmdLibrary, CallFailed, Library, NvidiaLibrary
 from tensormill.runtime.gpu.driver import NoDevice, Properties
@@ -72,11 +73,13 @@ class CudaContext(Context):
     def __init__(self, index: int) -> None:
         call = NvidiaLibrary("driver", "cu")
         try:
-            version = call("DriverGetVersion")
+            super().__init__("NVIDIA", call, index)
+        except TVMError:
+            raise
         except RuntimeError as error:
             hint = "install it: nvidia-smi should list a GPU"
             raise NoDevice("NVIDIA's driver, libcuda.so.1, cannot be loaded", hint=hint) from error
-        super().__init__("NVIDIA", call, index)
+        version = call("DriverGetVersion")
         self._attributes = call.module.CUdevice_attribute
         self.capture_mode = call.module.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         major, minor = (self._attribute(f"COMPUTE_CAPABILITY_{x}") for x in ("MAJOR", "MINOR"))
