@@ -20,7 +20,7 @@ _MODELS = [*CASES, *TASKS]
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     names = (
-        f"sections ({', '.join(SECTIONS)}; by default all but the last three), and models to "
+        f"sections ({', '.join(SECTIONS)}; by default all but the last five), and models to "
         f"take the place of the sections' own ({', '.join(_MODELS)})"
     )
     parser.add_argument("names", nargs="*", help=names)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import onnx
 
-from benchmarks import engines, graphs, kernels, pytorch, quantized, report, threads
+from benchmarks import engines, gpu_sections, graphs, kernels, pytorch, quantized, report, threads
 from benchmarks.engines import ENGINES, OURS, REFERENCE, Feeds, Shapes, shapes_of
 from benchmarks.models import CASES, HEADLINE, OTHERS, tokens
 from benchmarks.race import Race, race, require_agreement, started
@@ -271,4 +271,11 @@ DEFAULT = {
     "torch": torch_compile,
     "quantized": quantized_models,
 }
-SECTIONS = {**DEFAULT, "others": others, "tasks": tasks, "tvm": untuned_tvm}
+SECTIONS = {
+    **DEFAULT,
+    "others": others,
+    "tasks": tasks,
+    "tvm": untuned_tvm,
+    "opencl": gpu_sections.opencl,
+    "cuda": gpu_sections.cuda,
+}
