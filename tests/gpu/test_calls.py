@@ -161,7 +161,12 @@ def test_python_sees_finished_tensors_on_the_device(vm, device):
 
 def test_an_instrument_and_a_profile_see_each_kernel(vm, device):
     seen, args = [], (np.float32([1, 2, 3]), np.array([2, 0]))
-    vm.set_instrument(lambda f, name, before, _, *given: before or seen.append(given[-1].numpy()))
+
+    def note(func, name, is_before, result, *given):
+        if not is_before:
+            seen.append(given[-1].numpy())
+
+    vm.set_instrument(note)
     vm["look_up"](*args)
     vm.set_instrument(None)
     assert seen[-1].tolist() == [-3, -1]

@@ -1,11 +1,12 @@
 """Branches, loops, calls and closures, in each kind of back end."""
 
 # ruff: noqa: SIM108
+import functools
 import threading
 
 import numpy as np
 import pytest
-from support.machines import WITH_A_GPU, floats, heap_bytes, machine, plain
+from support.machines import TARGETS, WITH_A_GPU, floats, heap_bytes, machine, plain
 
 import tensormill as tm
 from tensormill import driver
@@ -123,9 +124,13 @@ class Flow:
         return (R.negative(parts[0]), parts[1], parts[2])
 
 
-@pytest.fixture(scope="module", params=WITH_A_GPU)
+flow_on = functools.cache(lambda target: machine(Flow, target))
+on_a_cpu = pytest.mark.parametrize("vm", TARGETS, indirect=True)  # for its heap, or its speed
+
+
+@pytest.fixture(params=WITH_A_GPU)
 def vm(request):
-    return machine(Flow, request.param)
+    return flow_on(request.param)
 
 
 def test_a_branch_may_change_the_shape(vm):
@@ -163,6 +168,7 @@ def test_carried_variables_change_together(vm):
     np.testing.assert_allclose(plain(vm["swap"](*given, np.int64(5))), (a, b), rtol=1e-5)
 
 
+@on_a_cpu
 def test_a_loop_runs_in_constant_memory(vm):
     heap_samples.clear()
     result = vm["sampled"](np.zeros(10_000, "float32"), np.int64(300))
@@ -170,10 +176,12 @@ def test_a_loop_runs_in_constant_memory(vm):
     assert max(heap_samples[10:]) - heap_samples[10] < 200_000
 
 
+@on_a_cpu
 def test_a_tail_call_is_a_loop(vm):
     assert vm["sum_by_tail"](np.int64(200_000), np.int64(0)).numpy() == sum(range(200_001))
 
 
+@on_a_cpu
 def test_endless_recursion_is_an_error_that_frees_its_memory(vm):
     assert vm["sum_to"](np.int64(2000)).numpy() == sum(range(2001))
     before = heap_bytes()
@@ -182,6 +190,7 @@ def test_endless_recursion_is_an_error_that_frees_its_memory(vm):
     assert heap_bytes() - before < 200_000
 
 
+@on_a_cpu
 def test_recursion_heeds_the_stack_of_its_thread(vm):
     errors, function = [], vm["sum_to"]
 
@@ -201,7 +210,7 @@ def test_recursion_heeds_the_stack_of_its_thread(vm):
 
 def test_a_closure_outlives_its_call(vm):
     factor, x = floats(3), floats(4)[:3]
-    scale = vm["scaler"](tm.runtime.tensor(factor))
+    scale = vm["scaler"](factor)
     np.testing.assert_equal(vm.invoke_closure(scale, x).numpy(), x * factor)
     np.testing.assert_equal(vm["twice"](scale, x).numpy(), x * factor * factor)
     np.testing.assert_equal(vm["twice"](lambda y: y.numpy() * 2, x).numpy(), x * 4)
