@@ -10,14 +10,21 @@ from tensormill.te.index_dtype import with_index_dtype
 from tensormill.tir import BufferLoad, PrimFunc, op
 
 
-def inlined_schedule(func: PrimFunc) -> Schedule | None:
-    """A schedule with that done; None unless `func` is a sequence of stages, none of them empty."""
+def staged_schedule(func: PrimFunc) -> Schedule | None:
+    """None unless `func` is a sequence of stages, none of them empty."""
     stages = match_stages(func)
     if not stages or any(op.is_const(a.dom.extent, 0) for stage in stages for a in stage.axes):
         return None
     if any(axis.var.dtype is not INT64 for stage in stages for axis in stage.block.iter_vars):
         func = with_index_dtype(func, INT64, keeps_signature=True)  # a cast would hide an axis
-    sch = Schedule(func)
+    return Schedule(func)
+
+
+def inlined_schedule(func: PrimFunc) -> Schedule | None:
+    """A `staged_schedule` with that done."""
+    sch = staged_schedule(func)
+    if sch is None:
+        return None
     # Going backward, the two paths of a diamond have merged by the time its source is reached.
     for block in reversed(top_blocks(sch)):
         if _should_inline(sch, block):

@@ -6,6 +6,7 @@ Nothing here looks at a name. An axis of extent 1 is ignored throughout.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -172,6 +173,11 @@ class Stage:
         )
 
 
+def usual_bytes(buffer: tir.Buffer) -> int:
+    """Its size, with a guess for each open dimension."""
+    return math.prod(op.const_int(n) or USUAL_SIDE for n in buffer.shape) * buffer.dtype.itemsize
+
+
 @functools.lru_cache(maxsize=256)
 def match_stages(func: PrimFunc) -> list[Stage] | None:
     """The stages of a kernel that is a sequence of plain loop nests, each of which fills a dense
@@ -244,13 +250,14 @@ class Contraction:
     n: IterVar
 
 
-def match_contraction(stage: Stage) -> Contraction | None:
+def match_contraction(stage: Stage, may_convert: bool = False) -> Contraction | None:
     """A sum of products in which some operand is used more than once."""
     reduction = match_reduction(stage.block) if stage.is_reduction else None
     if reduction is None or reduction.combiner is not tir.Add or not stage.spatial:
         return None
-    match reduction.source:
-        case tir.Mul(BufferLoad() as a, BufferLoad() as b):
+    factors = match_factors(stage) if may_convert else None
+    match tuple(map(unconverted, factors)) if factors else reduction.source:
+        case tir.Mul(BufferLoad() as a, BufferLoad() as b) | (BufferLoad() as a, BufferLoad() as b):
             pass
         case tir.Call(op=dot, args=(BufferLoad() as a, BufferLoad() as b, tir.IntImm())) if (
             dot.has_attr("holds")

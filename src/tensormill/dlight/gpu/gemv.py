@@ -104,7 +104,7 @@ class _Shares(NamedTuple):
 
 
 def _shares(product: Product, rows: int, gpu: Gpu) -> _Shares | None:
-    """None if the GPU has no room for two threads that work together."""
+    """None unless two threads can share the depth, with two steps or more for each."""
     matrix = product.b
     is_along_depth = not product.lies_along(matrix, product.columns)
     widest = min(_VECTOR_BYTES // matrix.source.dtype.itemsize, _MOST_LANES)
@@ -114,18 +114,18 @@ def _shares(product: Product, rows: int, gpu: Gpu) -> _Shares | None:
     columns, depth = usual_size(product.columns), usual_size(product.depth)
     total_bytes = rows * product.stage.store.buffer.dtype.itemsize
     lanes = min(lanes, _power_below(256 // total_bytes))
-    lanes = min(lanes, _power_below(depth // 2)) if is_along_depth else lanes
+    lanes = min(lanes, _power_below(depth // 4)) if is_along_depth else lanes
     room = gpu.max_shared_bytes // (2 * total_bytes * (1 if is_along_depth else lanes))
     threads = _power_below(min(_THREADS, gpu.max_threads, room))
     if is_along_depth:
         vectors, wanted = columns, max(WARP, _BUSY_THREADS // (columns * usual_size(product.batch)))
-        deep = min(threads, wanted, depth // lanes)
+        deep = min(threads, wanted, depth // (2 * lanes))
     else:  # a run of 128 bytes is read at full speed, and short runs leave work for more blocks
         vectors = -(-columns // lanes)
         deep = min(threads // min(vectors, max(8, WARP // lanes)), depth // 4)
     deep = max(_power_below(deep), 2)
     across = min(threads // deep, vectors)
-    return _Shares(rows, is_along_depth, lanes, across, deep) if across else None
+    return _Shares(rows, is_along_depth, lanes, across, deep) if across and depth >= 4 else None
 
 
 def _power_below(limit: int) -> int:

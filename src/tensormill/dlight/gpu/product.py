@@ -11,11 +11,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from tensormill import tir
-from tensormill.dlight.inlining import inlined_schedule, readers, top_blocks
+from tensormill.dlight.inlining import staged_schedule, readers, top_blocks
 from tensormill.ir import substitute, walk
 from tensormill.schedule import BlockRV, Schedule
 from tensormill.schedule.stage import axis_of_each_index
-from tensormill.schedule.structure import Stage, match_factors, match_stages
+from tensormill.schedule.structure import Stage, match_factors, match_stages, usual_bytes
 from tensormill.tir import BufferLoad, IterVar, PrimExpr, PrimFunc, Var, op
 
 Axes = Sequence[IterVar]
@@ -72,11 +72,14 @@ def usual_size(axes: Axes) -> int:
 
 def sums_of_products(func: PrimFunc) -> tuple[Schedule, list[BlockRV]] | None:
     """If there are any: a schedule in which only their operands still wait to be inlined."""
-    sch = inlined_schedule(func) if any(map(match_factors, match_stages(func) or ())) else None
+    sch = staged_schedule(func) if any(map(match_factors, match_stages(func) or ())) else None
     if sch is None:
         return None
     sums = [block for block in top_blocks(sch) if match_factors(Stage(sch.get(block)))]
-    inline_all_but(sch, [each for block in sums for each in sch.get_producers(block)])
+    for block in reversed(top_blocks(sch)):
+        is_operand = any(each in sums for each in sch.get_consumers(block))
+        if is_inlinable(sch, block) and (not is_operand or Stage(sch.get(block)).is_copy):
+            sch.compute_inline(block)
     return sch, sums
 
 
@@ -133,12 +136,7 @@ def _source(value: PrimExpr, producers: Sequence[Stage]) -> BufferLoad | None:
         pairs = zip(maker.store.indices, load.indices)
         place = {axis: op.cast(index, axis.dtype) for axis, index in pairs if isinstance(axis, Var)}
         loads += [substitute(each, place) for each in maker.loads]
-
-    def usual_bytes(load: BufferLoad) -> int:
-        extents = (op.const_int(extent) or _USUAL_EXTENT for extent in load.buffer.shape)
-        return math.prod(extents) * load.dtype.itemsize
-
-    return max(loads, key=usual_bytes, default=None)
+    return max(loads, key=lambda load: usual_bytes(load.buffer), default=None)
 
 
 def _group_sizes(product: Product) -> dict[PrimExpr, int]:
@@ -155,15 +153,16 @@ def _group_sizes(product: Product) -> dict[PrimExpr, int]:
     return found
 
 
-def is_inlinable(sch: Schedule, block: BlockRV) -> bool:
-    stage = Stage(sch.get(block))
-    is_scratch = stage.store.buffer not in sch.func.buffers
-    has_plain_indices = axis_of_each_index(stage.block, stage.store) is not None
-    return is_scratch and has_plain_indices and not stage.is_reduction
-
-
 def inline_all_but(sch: Schedule, kept: Collection[BlockRV]) -> None:
     for block in reversed(top_blocks(sch)):
-        # What is read in several ways would be computed several times, at each step of a chain.
-        if block not in kept and is_inlinable(sch, block) and len(readers(sch, block)) <= 2:
+        if block not in kept and is_inlinable(sch, block):
             sch.compute_inline(block)
+
+
+def is_inlinable(sch: Schedule, block: BlockRV) -> bool:
+    stage = Stage(sch.get(block))
+    if stage.is_reduction or stage.store.buffer in sch.func.buffers:
+        return False
+    # What is read in several ways would be computed several times, at each step of a chain.
+    is_cheap = stage.is_copy or len(readers(sch, block)) <= 2
+    return is_cheap and axis_of_each_index(stage.block, stage.store) is not None

@@ -3,8 +3,10 @@
 A group has one result, and nothing outside it uses its other values. First each contraction takes
 the elementwise work after it, as an epilogue. Then each remaining call joins its consumers, if
 they are all in one group that has room for it. Last, groups that work on the same panels merge,
-as the steps of attention do. Any grouping is correct; these are the quick ones. On a GPU no group
-has more tensors than one launch can take, and the last step, which is for caches, is left out.
+as the steps of attention do. Any grouping is correct; these are the quick ones.
+
+On a GPU no group has more tensors than one launch can take, and the last step, which is for caches,
+is left out. A contraction there also takes light work on its operands, such as dequantisation.
 """
 
 from __future__ import annotations
@@ -21,7 +23,7 @@ from tensormill.relax.kernel_call import KernelCall
 from tensormill.relax.op.builtin import IN_PLACE_CALLS
 from tensormill.relax.transform.kernel_calls import is_transparent
 from tensormill.relax.transform.op_pattern import OP_PATTERN, OpPattern
-from tensormill.schedule.structure import Stage, match_contraction, match_depthwise, match_stages
+from tensormill.schedule.structure import Stage, match_contraction, match_depthwise, match_stages, usual_bytes
 from tensormill.target.gpus import Gpu
 from tensormill.tir import Call, PrimFunc, builtin, op
 from tensormill.tir.arith import Analyzer, Poly
@@ -52,6 +54,21 @@ class _Kernel:
         return any(call.op is builtin.CHECKED for call in walk(self.func.body, Call))
 
     @cached_property
+    def is_light(self) -> bool:
+        """Whether it is plain arithmetic that reads little more than it writes."""
+        if self.pattern > OpPattern.INJECTIVE or self.has_checks:
+            return False
+        *inputs, result = map(usual_bytes, self.func.buffers)
+        has_math = any(call.op.get_attr("libm") for call in walk(self.func.body, Call))
+        is_copy = all(stage.is_copy for stage in self.stages)
+        return is_copy or (not has_math and 2 * sum(inputs) <= 3 * result)
+
+    def is_contraction(self, gpu: Gpu | None) -> bool:
+        if gpu is None or self.reductions != 1:
+            return self.pattern == OpPattern.OUT_ELEMWISE_FUSABLE
+        return any(match_contraction(stage, may_convert=True) for stage in self.stages)
+
+    @cached_property
     def rows(self) -> list[Poly]:
         """The extents along which its first reduction keeps separate results."""
         stage = next(stage for stage in self.stages if stage.is_reduction)
@@ -71,7 +88,7 @@ class _Kernel:
 class _Group:
     members: list[int]  # positions of bindings; the greatest gives the result
     arguments: int
-    operand_side: set[int] = field(default_factory=set)  # a contraction, and the copies it reads
+    operand_side: set[int] = field(default_factory=set)  # a contraction, and the work before it
     rows: list[Poly] | None = None
 
 
@@ -81,11 +98,12 @@ def find_groups(
     """Groups of two or more positions in `bindings`. `escaping` are used after the block."""
     grouper = _Grouper(bindings, escaping, mod, gpu)
     for position, kernel in grouper.kernels.items():
-        if kernel.pattern == OpPattern.OUT_ELEMWISE_FUSABLE:
+        if kernel.is_contraction(gpu):
             grouper.grow_epilogue(position)
+    light = grouper.light_work() if gpu else set()
     for position in reversed(grouper.kernels):
         if position not in grouper.groups:
-            grouper.join_consumers(position)
+            grouper.join_consumers(position, position in light)
     if gpu is None:
         for group in sorted(set(grouper.groups.values()), key=lambda group: -max(group.members)):
             grouper.join_panels(group)
@@ -185,10 +203,20 @@ class _Grouper:
         fuses = all(user and user.pattern <= OpPattern.COMM_REDUCE for user in users)
         return widens and fuses and self._users_of(before) == {last} and len(users) == 1
 
-    def join_consumers(self, position: int) -> None:
+    def light_work(self) -> set[int]:
+        """The light kernels that have no heavier one before them to join instead."""
+        found: set[int] = set()
+        for at, kernel in self.kernels.items():
+            makers = (self.positions.get(arg, -1) for arg in self.calls[at].args)
+            free = (m for m in makers if m in self.kernels and m not in self.groups)
+            if kernel.is_light and all(m in found or len(self._users_of(m)) > 1 for m in free):
+                found.add(at)
+        return found
+
+    def join_consumers(self, position: int, is_light: bool) -> None:
         users, kernel = self._users_of(position), self.kernels[position]
         group, *others = {self.groups.get(user) for user in users} or {None}
-        if group is None or others or not self._fits(position, group):
+        if group is None or others or not self._fits(position, group, is_light):
             group = self._found([position])
         else:
             group.members.append(position)
@@ -255,16 +283,15 @@ class _Grouper:
         shape = self.calls[position].result.shape
         return [Analyzer().poly(extent) for extent in shape if not op.is_const(extent, 1)]
 
-    def _fits(self, position: int, group: _Group) -> bool:
+    def _fits(self, position: int, group: _Group, is_light: bool) -> bool:
         kernel, call = self.kernels[position], self.calls[position]
         if len(group.members) >= _MAX_CALLS or group.arguments + len(call.args) > MAX_ARGUMENTS:
             return False
         if not self._can_launch([*group.members, position]):
             return False
         if self._users_of(position) & group.operand_side:
-            return len(kernel.stages) == 1 and (
-                kernel.stages[0].is_copy or kernel.stages[0].is_padding
-            )
+            first, *others = kernel.stages
+            return is_light or (not others and (first.is_copy or first.is_padding))
         if kernel.pattern <= OpPattern.INJECTIVE:
             return True
         if sum(self.kernels[at].reductions for at in [*group.members, position]) > _MAX_REDUCTIONS:
