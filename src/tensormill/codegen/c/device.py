@@ -9,7 +9,7 @@ from tensormill.base.dtype import FLOAT16, FLOAT32, INT32, INT64, DataType
 from tensormill.base.errors import UnsupportedError, located
 from tensormill.codegen.c import device_intrinsics, intrinsics, wmma
 from tensormill.codegen.c.arithmetic import infix
-from tensormill.codegen.c.device_vectors import VectorWriter
+from tensormill.codegen.c.device_vectors import LOCAL_ALIGNMENT, VectorWriter
 from tensormill.codegen.c.expressions import Lanes
 from tensormill.codegen.c.gpu_dialects import DIALECTS
 from tensormill.codegen.c.imports import defined_functions
@@ -124,7 +124,9 @@ class KernelWriter(VectorWriter):
 
     def _allocate(self, allocate: tir.Allocate) -> None:
         if allocate.storage_scope != "shared":
-            self.do(f"{self._declare(allocate)};")
+            is_cast = self.dialect.has_vectors and allocate.buffer_var in self.vector_arrays
+            aligned = f" __attribute__((aligned({LOCAL_ALIGNMENT})))" if is_cast else ""
+            self.do(f"{self._declare(allocate)}{aligned};")
         self.statement(allocate.body)
 
     def _compute(self, expr: PrimExpr) -> Lanes:

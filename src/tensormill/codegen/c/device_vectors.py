@@ -23,7 +23,11 @@ from tensormill.tir import PrimExpr, PrimFunc, builtin, op
 
 Access = tir.BufferLoad | tir.BufferStore
 
+# Of a thread's own arrays in OpenCL. To give one to `vload` can keep it out of registers.
+LOCAL_ALIGNMENT = 32
+
 _WIDEST = 16  # lanes
+_ACCESSES: tuple[type[Access], ...] = (tir.BufferLoad, tir.BufferStore)
 _LETS: tuple[type[tir.Let | tir.LetStmt], ...] = (tir.Let, tir.LetStmt)
 _FLOAT_OPERATORS: dict[type, str] = {tir.Add: "+", tir.Sub: "-", tir.Mul: "*", tir.Div: "/"}
 _VECTOR = """\
@@ -41,6 +45,8 @@ class VectorWriter(StatementWriter):
         super().__init__(module, func)
         self.scopes: dict[tir.Var, str] = {}  # of the arrays that are not local
         self.constant_arrays: set[tir.Var] = set()
+        accesses = walk(func.body, _ACCESSES)
+        self.vector_arrays = {x.buffer.data for x in accesses if x.indices[0].dtype.lanes > 1}
         self._bindings: dict[tir.Var, list[PrimExpr]] = {}
         self._factors: dict[PrimExpr, int] = {}
         for let in walk(func.body, _LETS):
@@ -81,9 +87,10 @@ class VectorWriter(StatementWriter):
         return 1
 
     def _aligned_lanes(self, access: Access, ramp: tir.Ramp) -> int:
-        if access.buffer.data not in self.scopes:
+        is_local = access.buffer.data not in self.scopes
+        if is_local and not self.dialect.has_vectors:
             return 1  # it lies in registers
-        most = DEVICE_ALIGNMENT // access.buffer.dtype.itemsize
+        most = (LOCAL_ALIGNMENT if is_local else DEVICE_ALIGNMENT) // access.buffer.dtype.itemsize
         return math.gcd(ramp.lanes, most, self._factor(ramp.base))
 
     def _width(self, access: Access) -> int:

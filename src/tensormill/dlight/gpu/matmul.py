@@ -146,39 +146,59 @@ def _tile(sch: Schedule, matrices: Matrices, tiles: Tiles, fetches: tuple[Fetch,
     sch.reorder(m_tile, n_tile, *threads, slices, steps, rows, columns)
     sch.reverse_compute_at(matrices.store, n_thread, preserve_unit_loops=True)
     thread = sch.fuse(*threads)
+    shares = [_share(sch, fetch, how) for fetch, how in zip(matrices.fetches, fetches)]
+    for share in shares:
+        part = sch.cache_read(block, Stage(sch.get(share)).store.buffer, "local")
+        sch.compute_at(part, steps, preserve_unit_loops=True)
+        _as_vectors(sch, sch.get_loops(part)[-1], _LANES)
     sch.bind(thread, "threadIdx.x")
-    for fetch in matrices.fetches:
-        sch.set_scope(fetch, 0, "shared")
-        sch.transform_layout(fetch, ("write", 0), lambda *at: (*at[:-2], at[-1], at[-2]))
-        sch.compute_at(fetch, slices, preserve_unit_loops=True)
-    for fetch, how in zip(matrices.fetches, fetches):
-        _fetch_together(sch, fetch, how, tiles.threads)
+    for share in shares:
+        sch.compute_at(share, slices, preserve_unit_loops=True)
+    for fetch, share, how in zip(matrices.fetches, shares, fetches):
+        _fetch_together(sch, fetch, share, how, tiles.threads)
     *_, row, column = loops_below(sch, matrices.store, thread)
-    _in_registers(sch, row, column, _LANES)
-    _in_registers(sch, rows, columns, tiles.thread_columns)
-    sch.unroll(steps)
+    _as_vectors(sch, column, _LANES)
+    _as_vectors(sch, columns, tiles.thread_columns)
+    for loop in (steps, rows, row):
+        sch.unroll(loop)
     sch.decompose_reduction(block, slices)
     sch.bind(sch.fuse(*batch, m_tile, n_tile), "blockIdx.x")
 
 
-def _fetch_together(sch: Schedule, fetch: BlockRV, how: Fetch, threads: int) -> None:
+def _share(sch: Schedule, fetch: BlockRV, how: Fetch) -> BlockRV:
+    """The block that writes an operand to shared memory, where the depth is the outer axis.
+
+    A vector that lies along the depth is read whole into registers, and scattered from there.
+    """
+    is_scattered = how.is_along_depth and how.lanes > 1
+    share = sch.cache_write(fetch, 0, "local") if is_scattered else fetch
+    sch.set_scope(share, 0, "shared")
+    sch.transform_layout(share, ("write", 0), lambda *at: (*at[:-2], at[-1], at[-2]))
+    if how.is_along_depth:
+        sch.storage_align(share, 0, axis=-2, factor=2 * ROW_PADDING, offset=ROW_PADDING)
+    return share
+
+
+def _fetch_together(
+    sch: Schedule, fetch: BlockRV, share: BlockRV, how: Fetch, threads: int
+) -> None:
     """Neighbouring threads read neighbouring vectors."""
-    loops = sch.get_loops(fetch)[-2:]
+    loops = sch.get_loops(share)[-2:]
     if not how.is_along_depth:
         sch.reorder(*(loops := loops[::-1]))
     slow, fast = (op.const_int(sch.get(loop).extent) or 1 for loop in loops)
     lanes = min(how.lanes, fast, max(slow * fast // threads, 1))
     rounds, thread, lane = sch.split(sch.fuse(*loops), [None, threads, lanes])
+    if fetch != share:
+        sch.compute_at(fetch, thread, preserve_unit_loops=True)
+        sch.unroll(lane)
+    sch.vectorize(sch.get_loops(fetch)[-1])
     sch.bind(thread, "threadIdx.x")
     sch.unroll(rounds)
-    sch.vectorize(lane)
-    if how.is_along_depth:
-        sch.storage_align(fetch, 0, axis=-2, factor=2 * ROW_PADDING, offset=ROW_PADDING)
 
 
-def _in_registers(sch: Schedule, rows: LoopRV, columns: LoopRV, lanes: int) -> None:
+def _as_vectors(sch: Schedule, loop: LoopRV, most: int) -> None:
     """An array stays in registers only if every index into it is a constant."""
-    vectors, lane = sch.split(columns, [None, lanes])
-    sch.unroll(rows)
+    vectors, lane = sch.split(loop, [None, min(most, op.const_int(sch.get(loop).extent) or 1)])
     sch.unroll(vectors)
     sch.vectorize(lane)

@@ -18,6 +18,7 @@ ROW_PADDING = 4  # of a shared tile, so that its columns lie in different banks
 
 _SIDES = (4, 8, 16, 32, 64, 128)
 _MOST_THREADS = 256
+_SAFE_THREADS = 64  # for a device of unknown make; on POCL, 256 take 1.6 times as long
 _SUM_BYTES = 256  # of a thread: 64 registers, which leaves room for its operands
 _SHORTEST_PART, _MOST_PARTS = 128, 64
 
@@ -64,12 +65,13 @@ def cuts_of(depth: int) -> list[int]:
 
 def _choices(shape: Shape, itemsize: int, gpu: Gpu, may_cut_depth: bool) -> Iterator[Tiles]:
     cuts = cuts_of(shape.depth) if may_cut_depth else [1]
+    most_threads = min(gpu.max_threads, _MOST_THREADS if gpu.warp_size > 1 else _SAFE_THREADS)
     for rows, columns, thread_rows in itertools.product(_SIDES, _SIDES, (8, 4, 2, 1)):
         room = gpu.max_shared_bytes // ((rows + columns + 2 * ROW_PADDING) * itemsize)
         depth = next((n for n in (16, 8, 4, 2) if n <= room and n < 2 * shape.depth), 0)
         tiles = Tiles(rows, columns, depth, thread_rows, min(columns, 8), 1)
         fits = thread_rows * tiles.thread_columns * itemsize <= _SUM_BYTES
-        if depth and fits and 0 < tiles.threads <= min(gpu.max_threads, _MOST_THREADS):
+        if depth and fits and 0 < tiles.threads <= most_threads:
             yield from (tiles._replace(parts=parts) for parts in cuts)
 
 

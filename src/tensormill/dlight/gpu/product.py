@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from tensormill import tir
-from tensormill.dlight.inlining import staged_schedule, readers, top_blocks
+from tensormill.dlight.inlining import readers, staged_schedule, top_blocks
 from tensormill.ir import substitute, walk
 from tensormill.schedule import BlockRV, Schedule
 from tensormill.schedule.stage import axis_of_each_index

@@ -23,7 +23,13 @@ from tensormill.relax.kernel_call import KernelCall
 from tensormill.relax.op.builtin import IN_PLACE_CALLS
 from tensormill.relax.transform.kernel_calls import is_transparent
 from tensormill.relax.transform.op_pattern import OP_PATTERN, OpPattern
-from tensormill.schedule.structure import Stage, match_contraction, match_depthwise, match_stages, usual_bytes
+from tensormill.schedule.structure import (
+    Stage,
+    match_contraction,
+    match_depthwise,
+    match_stages,
+    usual_bytes,
+)
 from tensormill.target.gpus import Gpu
 from tensormill.tir import Call, PrimFunc, builtin, op
 from tensormill.tir.arith import Analyzer, Poly
