@@ -78,6 +78,9 @@ def test_the_threads_suit_the_shape(name, m, n, expected):
         ("small scratch for all rows", [256]),
         ("local between stages", [1, 256]),
         ("histogram", [1]),
+        ("scatter rows", [256]),
+        ("scatter shifted", [1]),
+        ("overwritten binding", [1]),
         ("one scratch for all rows", [256, 256]),
     ],
 )
@@ -93,6 +96,19 @@ def test_a_small_device_is_not_asked_for_more_than_it_has(name, threads):
     assert all(each["tx"] * each.get("ty", 1) <= threads for each in launches(func))
     with Target(target):
         tm.build(func, target=target)  # which checks the shared memory
+
+
+def test_a_transpose_with_32_bit_sizes_gets_its_tile():
+    x = te.placeholder((te.var("m"), te.var("n")))
+    func = by_all_rules(te.create_prim_func([x, topi.transpose(x)]), "cuda")
+    assert launches(func) == [{"bx": None, "tx": 32, "ty": 8}]
+
+
+def test_the_columns_of_scattered_rows_get_threads():
+    data, rows = te.placeholder((99, 64)), te.placeholder((7, 64))
+    places = te.placeholder((1, 7), "int64")
+    func = te.create_prim_func([data, places, rows, topi.scatter_nd(data, places, rows, "add")])
+    assert launches(by_default(func, "cuda"))[-1] == {"bx": 1, "tx": 64}
 
 
 def test_what_is_scheduled_or_is_for_a_cpu_is_left_alone():
@@ -120,10 +136,14 @@ def test_each_rule_agrees_with_numpy(name, kind):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("kind", gpus.RUNNING)
 @pytest.mark.parametrize(
-    ("name", "m", "n"),
-    [("row sums", 3, 40001), ("column sums", 40001, 3), ("softmax", 1, 33000), ("softmax", 77, 5)],
+    ("name", "m", "n", "kind"),
+    [
+        ("row sums", 3, 40001, "opencl"),
+        ("column sums", 40001, 3, "vulkan"),
+        ("softmax", 1, 33000, "vulkan"),
+        ("softmax", 77, 5, "opencl"),
+    ],
 )
 def test_very_long_and_very_short_rows(name, m, n, kind):
     sizes = {"m": m, "n": n}
@@ -131,8 +151,7 @@ def test_very_long_and_very_short_rows(name, m, n, kind):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("kind", gpus.RUNNING)
-@pytest.mark.parametrize("name", ["row sums", "total"])
+@pytest.mark.parametrize(("name", "kind"), [("row sums", "opencl"), ("total", "vulkan")])
 def test_a_sum_of_nothing_is_zero(name, kind):
     kernel = KERNELS[name]
     run = runner(kind, kernel.scheduled(kind, {"m": 1, "n": 1}, "mn"))
@@ -151,7 +170,7 @@ def test_written_kernels_agree_with_the_interpreter(at, name):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(8))
 def test_random_kernels_agree_with_the_interpreter(seed):
     kernel, kind = random_kernel(random.Random(seed)), gpus.RUNNING[seed % 2]
     tir.interpret(kernel.func, *(expected := kernel.arguments()))

@@ -5,8 +5,12 @@ import numpy as np
 from tensormill import tir
 from tensormill.script import tir as T
 
+WRITTEN = {}
 
-def _of_two_matrices(write):
+
+def _kernel(body):
+    write = T.macro(body)
+
     @T.prim_func
     def main(x: T.handle, y: T.handle):
         m, n = T.int64(), T.int64()
@@ -14,63 +18,87 @@ def _of_two_matrices(write):
         Y = T.match_buffer(y, (m, n), "int32")
         write(X, Y, m, n)
 
-    return main
+    WRITTEN[body.__name__.replace("_", " ")] = main
 
 
-@T.macro
+@_kernel
 def in_place(X, Y, m, n):
     for i, j in T.grid(m, n):
         X[i, j] = X[i, j] * 2 + Y[i, j]
 
 
-@T.macro
+@_kernel
 def running_sum_down(X, Y, m, n):
     for i in range(1, m):
         for j in range(n):
             X[i, j] = X[i - 1, j] + X[i, j]
 
 
-@T.macro
+@_kernel
 def wavefront(X, Y, m, n):
     for i, j in T.grid(m - 1, n - 1):
         X[i + 1, j] = X[i, j + 1] - X[i + 1, j]
 
 
-@T.macro
+@_kernel
 def steps_of_a_parallel_loop(X, Y, m, n):
     for i in range(1, m):
         for j in T.parallel(n):
             X[i, j] = X[i - 1, (j + 1) % n] + Y[i, j]
 
 
-@T.macro
+@_kernel
 def declared_permutation(X, Y, m, n):
     for i in T.parallel(m):
         for j in range(n):
             Y[T.min(T.max(i, 0) * T.max(X[i, 0] // 100 + 1, 1), m - 1), j] = X[i, j]
 
 
-@T.macro
+@_kernel
 def histogram(X, Y, m, n):
     for i, j in T.grid(m, n):
         Y[0, X[i, j] % n] += 1
 
 
-@T.macro
+@_kernel
+def scatter_rows(X, Y, m, n):
+    for i in range(m):
+        row: T.int64 = T.int64(X[i, 0]) % m
+        for j in range(n):
+            Y[row, j] = Y[row, j] * 2 + X[i, j]
+
+
+@_kernel
+def scatter_shifted(X, Y, m, n):
+    for i in range(m):
+        shift: T.int64 = T.int64(X[i, 0]) % 2
+        for j in range(n - 1):
+            Y[0, j + shift] = Y[0, j + shift] * 2 + X[i, j]
+
+
+@_kernel
+def overwritten_binding(X, Y, m, n):
+    for i in range(m):
+        first: T.int32 = Y[0, 0]
+        for j in range(n):
+            Y[0, j] = first + X[i, j]
+
+
+@_kernel
 def triangle(X, Y, m, n):
     for i in range(m):
         for j in range(T.min(i, n)):
             Y[i, j] = X[i, j]
 
 
-@T.macro
+@_kernel
 def loaded_extent(X, Y, m, n):
     if m * n > 0:
         for j in range(T.min(T.int64(X[0, 0]) + 4, n)):
             Y[0, j] = 9
 
 
-@T.macro
+@_kernel
 def local_between_stages(X, Y, m, n):
     total = T.decl_buffer((1,), "int32", scope="local")
     total[0] = 0
@@ -80,7 +108,7 @@ def local_between_stages(X, Y, m, n):
         Y[i, j] = X[i, j] - total[0]
 
 
-@T.macro
+@_kernel
 def scratch_in_each_row(X, Y, m, n):
     for i in range(m):
         row = T.decl_buffer((n,), "int32", scope="shared")
@@ -90,7 +118,7 @@ def scratch_in_each_row(X, Y, m, n):
             Y[i, j] = row[n - 1 - j]
 
 
-@T.macro
+@_kernel
 def one_scratch_for_all_rows(X, Y, m, n):
     row = T.alloc_buffer((n,), "int32")
     for i in T.parallel(m):
@@ -102,7 +130,7 @@ def one_scratch_for_all_rows(X, Y, m, n):
                 Y[i, j] = row[n - 1 - j]
 
 
-@T.macro
+@_kernel
 def small_scratch_for_all_rows(X, Y, m, n):
     pair = T.alloc_buffer((2,), "int32")
     for i, j in T.grid(m, n):
@@ -113,7 +141,7 @@ def small_scratch_for_all_rows(X, Y, m, n):
             Y[i, j] = pair[0] * pair[1]
 
 
-@T.macro
+@_kernel
 def halving(X, Y, m, n):
     for i, j in T.grid(m, n):
         while X[i, j] > 0:
@@ -121,14 +149,14 @@ def halving(X, Y, m, n):
             Y[i, j] += 1
 
 
-@T.macro
+@_kernel
 def with_a_step(X, Y, m, n):
     for i in range(m):
         for j in range(1, n, 2):
             Y[i, j] = X[i, j - 1]
 
 
-@T.macro
+@_kernel
 def partly_bound(X, Y, m, n):
     for i in T.thread_binding(m, thread="blockIdx.x"):
         for j in range(n):
@@ -137,33 +165,12 @@ def partly_bound(X, Y, m, n):
         Y[i, j] = X[m - 1 - i, j]
 
 
-@T.macro
+@_kernel
 def scheduled_for_a_cpu(X, Y, m, n):
     for i in T.parallel(m):
         for j in range(n // 4):
             for lane in T.vectorized(4):
                 Y[i, j * 4 + lane] = X[i, j * 4 + lane] * 3
-
-
-_MACROS = {
-    "in place": in_place,
-    "running sum down": running_sum_down,
-    "wavefront": wavefront,
-    "steps of a parallel loop": steps_of_a_parallel_loop,
-    "declared permutation": declared_permutation,
-    "histogram": histogram,
-    "triangle": triangle,
-    "loaded extent": loaded_extent,
-    "local between stages": local_between_stages,
-    "scratch in each row": scratch_in_each_row,
-    "one scratch for all rows": one_scratch_for_all_rows,
-    "small scratch for all rows": small_scratch_for_all_rows,
-    "halving": halving,
-    "with a step": with_a_step,
-    "partly bound": partly_bound,
-    "scheduled for a CPU": scheduled_for_a_cpu,
-}
-WRITTEN = {name: _of_two_matrices(write) for name, write in _MACROS.items()}
 
 
 def check_written(name, run, m, n):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from tensormill.base.dtype import INT64
 from tensormill.ir import substitute
 from tensormill.ir.printer import identifier
 from tensormill.schedule.error import ScheduleError
@@ -57,7 +58,7 @@ def cache_read(
             hint="for a block that updates a buffer, use cache_inplace", block=block, buffer=buffer,
         )  # fmt: skip
     cache, scope = new_buffer(buffer, storage_scope), tree.around(stretch[0])
-    copier = _copier(tree, buffer, cache, f"{buffer.name}_{storage_scope}")
+    copier = _copier(tree, block, buffer, cache, f"{buffer.name}_{storage_scope}")
     reads = _accesses_in(tree, consumers, buffer)
     region = _touched(copier, reads, scope) if scope.loops else Region()
     fetch = nest_over(copier, region, scope, keep_unit_loops=not scope.loops)
@@ -90,7 +91,7 @@ def cache_write(
     if stretch is None or any(access.is_write for access in others):
         raise refuse("other code uses it between its writes")
     scope, cache = tree.around(stretch[0]), new_buffer(buffer, storage_scope)
-    copier = _copier(tree, cache, buffer, f"{buffer.name}_{storage_scope}")
+    copier = _copier(tree, block, cache, buffer, f"{buffer.name}_{storage_scope}")
     region = _written(copier, writes, scope)
     consumers = _require_readers(tree, consumer_blocks or (), buffer)
     if not tree.is_scratch(buffer):  # what the buffer held before matters
@@ -119,7 +120,10 @@ def cache_inplace(
         )  # fmt: skip
     scope, cache = tree.around(stretch[0]), new_buffer(buffer, storage_scope)
     name = f"{buffer.name}_{storage_scope}"
-    copiers = [_copier(tree, buffer, cache, name), _copier(tree, cache, buffer, f"{name}_back")]
+    copiers = [
+        _copier(tree, block, buffer, cache, name),
+        _copier(tree, block, cache, buffer, f"{name}_back"),
+    ]
     fetch, store = (
         nest_over(copier, _touched(copier, own, scope), scope, keep_unit_loops=not scope.loops)
         for copier in copiers
@@ -148,10 +152,12 @@ def new_buffer(model: Buffer, storage_scope: str) -> Buffer:
     return op.decl_buffer(model.shape, model.dtype, name).replace(storage_scope=storage_scope)
 
 
-def _copier(tree: Tree, source: Buffer, target: Buffer, name: str) -> Block:
+def _copier(tree: Tree, user: BlockRealize, source: Buffer, target: Buffer, name: str) -> Block:
+    # Narrower axes than its user's would need casts, through which no analysis can see.
+    is_wide = any(axis.var.dtype is INT64 for axis in user.block.iter_vars)
     axes = tuple(
         IterVar(Range.of(extent), Var(f"v{at}", extent.dtype), IterVar.DataPar)
-        for at, extent in enumerate(source.shape)
+        for at, extent in enumerate(op.int64(n) if is_wide else n for n in source.shape)
     )
     element = source[[axis.var for axis in axes]]
     store = BufferStore(target, element, element.indices)

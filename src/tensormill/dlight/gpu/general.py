@@ -54,17 +54,21 @@ class Transpose(_Cooperative):
 RMSNorm = Reduction
 
 
+class _ThreadForEachResult(ScheduleRule):
+    def apply(self, func: PrimFunc, target: Target, tunable: bool) -> Schedule | None:
+        if (sch := inlined_schedule(func)) is not None:
+            schedule_stages(sch, top_blocks(sch), target, cooperate=False)
+        return sch
+
+
 class Fallback(ScheduleRule):
     """Any kernel: a thread for each result that is independent, and one thread for the rest."""
 
     def apply(self, func: PrimFunc, target: Target, tunable: bool) -> Schedule | None:
         if target.gpu is None:
             return None
-        sch = inlined_schedule(func)
-        if sch is None:
-            return Schedule(with_launches(func, target))
-        schedule_stages(sch, top_blocks(sch), target, cooperate=False)
-        return sch
+        staged = schedule_by_rules(func, [_ThreadForEachResult()], target)
+        return Schedule(with_launches(func, target) if staged is func else staged)
 
 
 def DefaultGPUSchedule() -> Pass:

@@ -14,6 +14,8 @@ import itertools
 from collections.abc import Sequence
 
 from tensormill import tir
+from tensormill.base.dtype import INT64
+from tensormill.dlight.gpu.sinking import sunk
 from tensormill.dlight.gpu.sizes import block_size, estimate
 from tensormill.dlight.gpu.thread_memory import in_global_memory, is_small, with_own_slices
 from tensormill.ir import Node, rewrite, rule, substitute, walk
@@ -38,7 +40,10 @@ _HOST_CALLS = (builtin.CALL_FUNCTION, builtin.CALL_EXTERN, builtin.CALL_PACKED, 
 def with_launches(func: PrimFunc, target: Target) -> PrimFunc:
     """`func` with each load and store in some thread. What is bound already stays as it is."""
     func = in_global_memory(func, [s for s in walk_statements(func.body, Stmt) if _is_launch(s)])
-    return func.with_body(_Launcher(func, target).place(func.body))
+    launcher = _Launcher(func, target)
+    if (body := launcher.with_deeper_nests(func.body)) is not func.body:
+        launcher = _Launcher(func.with_body(body), target)
+    return func.with_body(launcher.place(body))
 
 
 class _Launcher:
@@ -46,6 +51,14 @@ class _Launcher:
         self._tree, self._target = Tree(func), target
         self._on_host = self._cells_of_the_host()
         self._free: dict[For, list[For]] = {}
+
+    def with_deeper_nests(self, stmt: Stmt) -> Stmt:
+        """Where a loop would be kept from its threads only by a binding or a check before it."""
+        free = [loop for loop in walk_statements(stmt, For) if self._free_loops(loop)]
+        if not free or stmt is free[0] or _is_launch(stmt):
+            return stmt
+        stmt = stmt.map_children(lambda c: self.with_deeper_nests(c) if isinstance(c, Stmt) else c)
+        return sunk(stmt, self._tree.hazards)
 
     def place(self, stmt: Stmt) -> Stmt:
         if _is_launch(stmt) or not self._touches_tensors(stmt):
@@ -131,7 +144,7 @@ class _Launcher:
         extents = [analyzer.simplify(op.max(op.int64(loop.extent), 0)) for loop in loops]
         count = analyzer.simplify(op.product(extents))
         threads = block_size(self._target, count)
-        block, thread = Var("block", "int64"), Var("thread", "int64")
+        block, thread = Var("block", INT64), Var("thread", INT64)
         number = block * threads + thread
         # An extent of 0 launches nothing, but must not be left as a divisor.
         places = op.unflatten_index(

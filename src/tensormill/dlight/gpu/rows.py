@@ -59,7 +59,7 @@ def team_for(stage: Stage, target: Target) -> Team:
 def schedule_rows(
     sch: Schedule, totals: Sequence[BlockRV], last: BlockRV, depth: int, team: Team, target: Target
 ) -> None:
-    """The first `depth` axes of `last` are the rows, and each of `totals` has one value for each."""
+    """The first `depth` axes of `last` are the rows. Each of `totals` has a value for each row."""
     row = _fused_rows(sch, last, depth)
     count = op.const_int(sch.get(row).extent)
     height = 1 if team.is_adjacent else block_size(target, count)

@@ -66,7 +66,7 @@ def _totals_for(
     sch: Schedule, earlier: Sequence[BlockRV], last: BlockRV, target: Target, cooperate: bool
 ) -> tuple[list[BlockRV], Team]:
     """The reductions that give one value for each row of `last`, and that nothing else needs."""
-    final, totals, team = Stage(sch.get(last)), [], Team()
+    final, totals, team = Stage(sch.get(last)), list[BlockRV](), Team()
     for block in reversed(earlier):
         stage = Stage(sch.get(block))
         if not stage.is_reduction or stage.store.buffer in sch.func.buffers:

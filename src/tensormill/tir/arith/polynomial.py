@@ -240,7 +240,7 @@ class Poly:
         total: PrimExpr = IntImm(dtype, 0)
         for monomial, coefficient in sorted(self.terms.items(), key=position):
             factors = [atom.to_expr(dtype) for atom in monomial]
-            scale = op.cast(IntImm(DataType("uint64"), abs(coefficient)), dtype)
+            scale = op.cast(IntImm(DataType("uint64"), abs(coefficient) % 2**64), dtype)
             term = functools.reduce(op.multiply, [*factors, scale])
             total = total + term if coefficient > 0 else total - term
         return total
