@@ -235,7 +235,7 @@ def _decompose_reduction(sch, rng):
 
 def _rfactor(sch, rng):
     loop = _pick(rng, sch.get_loops(_reduction(sch, rng))[-2:])
-    sch.rfactor(loop, rng.randint(-2, 2))
+    sch.rfactor(loop, rng.randint(-2, 2), in_place=rng.random() < 0.5)
 
 
 def _reindex(sch, rng):

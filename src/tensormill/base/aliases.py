@@ -98,6 +98,10 @@ NAMES: dict[str, dict[str, str]] = {
         "log10 log2 max_value min_value multiply nearbyint popcount power round rsqrt sigmoid "
         "sin sinh sqrt subtract tan tanh trunc truncdiv truncmod",
     },
+    "tir.analysis": {
+        "lowering.gpu.limits": "verify_gpu_code",
+        "lowering.gpu.verify_memory": "verify_memory",
+    },
     "topi.transform": {
         "topi": "adv_index arange einsum flip gather gather_nd layout_transform matmul one_hot "
         "split strided_slice take tensordot where",

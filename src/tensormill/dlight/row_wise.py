@@ -216,7 +216,7 @@ def _reduce_along(sch: Schedule, block: BlockRV, loops: Sequence[LoopRV], lanes:
     *outer, across = loops
     for width in (4 * lanes, lanes) if (size or 0) >= 32 * lanes else (lanes,):
         steps, lane = sch.split(across, [None, width])
-        partial = sch.rfactor(lane, factor_axis=-1)
+        partial = sch.rfactor(lane, factor_axis=-1, in_place=True)
         sch.vectorize(lane)
         sch.decompose_reduction(partial, [*outer, steps][0])
         outer, across = [], sch.get_loops(block)[-1]

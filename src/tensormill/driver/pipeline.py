@@ -9,6 +9,7 @@ from tensormill.driver.concatenation import ConcatenateInPlace
 from tensormill.ir import IRModule
 from tensormill.ir.transform import Pass, Sequential
 from tensormill.lowering import default_lowering
+from tensormill.lowering.gpu.threads import has_kernels
 from tensormill.relax import transform
 from tensormill.target import Target
 from tensormill.tir import PrimFunc, verify_well_formed
@@ -94,6 +95,11 @@ def lower(
         )
     if isinstance(inp, PrimFunc):
         inp = IRModule({inp.attrs.get("global_symbol", name): inp})
+    if Target.current() is None and any(
+        map(has_kernels, _verified(inp).functions_of(PrimFunc).values())
+    ):
+        with Target("opencl"):  # it has no warps, so the result suits any GPU
+            return lower(inp)
     lowering = default_lowering()
     passes = [each for each in lowering.passes if each.info.name not in _FOR_A_BACK_END]
     return Sequential(passes, name=lowering.info.name)(_verified(inp))

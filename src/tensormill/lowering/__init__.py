@@ -26,11 +26,13 @@ from tensormill.lowering.gpu.canonical_threads import CanonicalizeThreads
 from tensormill.lowering.gpu.checks import LowerDeviceChecks
 from tensormill.lowering.gpu.cross_thread import LowerCrossThreadReduction
 from tensormill.lowering.gpu.expand_fragments import ExpandFragments
+from tensormill.lowering.gpu.inline_calls import InlineDeviceCalls
 from tensormill.lowering.gpu.limits import VerifyGPUCode
 from tensormill.lowering.gpu.narrow_indices import NarrowDeviceIndices
 from tensormill.lowering.gpu.place_in_kernels import PlaceInKernels
 from tensormill.lowering.gpu.split_host_device import SplitHostDevice
 from tensormill.lowering.gpu.tensor_cores import LowerTensorCores
+from tensormill.lowering.gpu.thread_allreduce import LowerThreadAllreduce
 from tensormill.lowering.gpu.thread_sync import ThreadSync
 from tensormill.lowering.gpu.unify_threads import UnifyThreadBinding
 from tensormill.lowering.gpu.verify_memory import VerifyMemory
@@ -71,6 +73,7 @@ def default_lowering() -> Sequential:
     reuse_storage = [] if is_set("tir.disable_storage_rewrite") else [StorageRewrite]
     passes = [
         AddedPasses(0),
+        *for_a_gpu(InlineDeviceCalls),
         LiftImports(),
         *([SkipAssert()] if is_set("tir.disable_assert") else []),
         UnpackVectorBuffers(),
@@ -79,7 +82,7 @@ def default_lowering() -> Sequential:
         *for_a_cpu(CanonicalizeLoop),
         *([InstrumentBoundCheckers()] if is_set("tir.instrument_bound_checkers") else []),
         *for_a_cpu(LowerMatchBuffer),
-        *for_a_gpu(LowerCrossThreadReduction),
+        *for_a_gpu(LowerThreadAllreduce, LowerCrossThreadReduction),
         LowerInitBlock(),
         FuseMultiplyAdd(),
         PlanAndUpdateBufferAllocationLocation(),

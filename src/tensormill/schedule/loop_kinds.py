@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensormill.ir import walk
+from tensormill.schedule.combiners import match_combiner
 from tensormill.schedule.error import ScheduleError
 from tensormill.schedule.hazards import (
     micro_kernel_calls,
@@ -15,7 +16,7 @@ from tensormill.schedule.hazards import (
     storage_allocated_in,
     views_declared_in,
 )
-from tensormill.schedule.stage import steps_commute
+from tensormill.schedule.stage import driving_vars, starts_with_init, steps_commute
 from tensormill.schedule.tree import Tree, within_block
 from tensormill.tir import BlockRealize, Buffer, For, ForKind, IterVar, PrimFunc, Range, Var, op
 from tensormill.tir.access import Access
@@ -169,11 +170,21 @@ def _require_independent(tree: Tree, loop: For, action: str, may_reduce: bool = 
             )  # fmt: skip
     for buffer, accesses in shared_buffers(tree, loop, action).items():
         is_distinct = touches_distinct_elements(accesses, loop, set())
-        if not is_distinct and not (may_reduce and steps_commute(tree, accesses, [loop])):
+        if not is_distinct and not (may_reduce and _can_be_combined(tree, accesses, loop)):
             raise ScheduleError(
                 "cannot {action} {loop}: two iterations may touch the same element of {buffer}",
                 action=action, loop=loop, buffer=buffer,
             )  # fmt: skip
+
+
+def _can_be_combined(tree: Tree, accesses: Sequence[Access], loop: For) -> bool:
+    """Whether they are the steps of one reduction, of which each thread could take some."""
+    block, *others = {access.scope.realize for access in accesses}
+    if block is None or others or match_combiner(block.block) is None:
+        return steps_commute(tree, accesses, [loop])
+    reducing = driving_vars(block, of_reductions=True)
+    is_step = loop.loop_var in reducing - driving_vars(block, of_reductions=False)
+    return is_step and (block.block.init is None or starts_with_init(tree, block, reducing))
 
 
 def _require_constant_extent(loop: For, action: str) -> None:

@@ -95,11 +95,14 @@ def require_separable_init(tree: Tree, block: BlockRealize, loop: For) -> set[Va
 
 
 @within_block
-def rfactor(tree: Tree, loop: For, factor_axis: int) -> tuple[PrimFunc, Block]:
+def rfactor(
+    tree: Tree, loop: For, factor_axis: int, in_place: bool = False
+) -> tuple[PrimFunc, Block]:
     """Keep one partial result for each iteration of the reduction loop `loop`.
 
     The partial results get a buffer with a new dimension at `factor_axis`. Returns the block that
-    computes them, in which `loop` is spatial; the original block then combines them.
+    computes them, in which `loop` is spatial; the original block then combines them, in a nest of
+    its own. With `in_place` the two keep sharing the loops outside the reduction.
     """
     blocks = list(walk(loop, BlockRealize))
     if not blocks:
@@ -165,17 +168,20 @@ def rfactor(tree: Tree, loop: For, factor_axis: int) -> tuple[PrimFunc, Block]:
     )
     values = (*(block.bindings[axis.var] for axis in spatial), *axes)
     realize = BlockRealize(values, op.all(*outer_guards), partial_block)
-    partial_nest = substitute(reduction_loops[0], {block: realize})
+    top = reduction_loops[0] if in_place else own[0]
+    partial_nest = substitute(top, {block: realize})
 
     across = axis_for(loop, IterVar.CommReduce)
     piece = substitute(partial, {axes[loop.loop_var].var: across.var})
     total = store.replace(value=reduction.combiner(store.buffer[store.indices], piece))
-    total_block = with_new_axes(block.block.replace(iter_vars=(*spatial, across), body=total))
+    order = (*spatial, across) if in_place else (across, *spatial)
+    total_block = with_new_axes(block.block.replace(iter_vars=order, body=total))
     last = serial_loop(loop.loop_var.replace(), loop.extent, loop.body).replace(min=loop.min)
-    inner = [*own[own.index(reduction_loops[0]) :], last]
-    values = (*(block.bindings[axis.var] for axis in spatial), last.loop_var)
+    inner = own[own.index(top) :]
+    inner.insert(len(inner) if in_place else inner.index(loop), last)
+    values = tuple(block.bindings.get(axis.var, last.loop_var) for axis in order)
     total_nest = nest_beside(block, total_block, values, inner, reducing)
-    changes = {reduction_loops[0]: sequence([partial_nest, total_nest])}
+    changes = {top: sequence([partial_nest, total_nest])}
     return tree.edit(changes, allocate=[partials]), partial_block
 
 

@@ -10,6 +10,7 @@ from tensormill import tir
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.ir import Binds, Node, node, structural_equal, substitute
+from tensormill.ir.printer import Printer, Text, expression
 from tensormill.schedule.stage import Reduction
 from tensormill.tir import IterVar, PrimExpr, Range, Var, op
 from tensormill.tir.arith import Analyzer
@@ -40,6 +41,14 @@ class CommReducer(Node):
         neutral = Reduction(type(result), result).identity
         is_neutral = structural_equal(neutral, self.identity_element[0])
         return type(result) if is_plain and is_neutral else None
+
+
+@expression.register
+def _(combiner: CommReducer, p: Printer) -> str:
+    with p.scope():
+        names = ", ".join(p.name(var, var.name) for var in (*combiner.lhs, *combiner.rhs))
+        function = Text(f"lambda {names}: {p.text(list(combiner.result))}")
+    return p.call("T.comm_reducer", function, list(combiner.identity_element))
 
 
 @node

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
+from tensormill.base.aliases import lazy_names
 from tensormill.base.errors import InvalidValueError
 from tensormill.ir import IRModule, Node, structural_equal, walk
 from tensormill.tir import builtin, op
@@ -113,3 +114,6 @@ def _peak_bytes(stmt: s.Stmt) -> dict[str, int]:
             )
         peak[stmt.storage_scope] = peak.get(stmt.storage_scope, 0) + count * stmt.dtype.itemsize
     return peak
+
+
+__getattr__ = lazy_names(__name__)

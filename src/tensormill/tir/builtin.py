@@ -150,6 +150,8 @@ FILL_FRAGMENT, LOAD_MATRIX, STORE_MATRIX, MMA_SYNC = ON_FRAGMENTS = tuple(
 )
 # A note on the block round an `MMA_SYNC`: the layouts in which its factors must have been loaded.
 FACTOR_LAYOUTS = "wmma_layouts"
+# (count, *values, condition, *results, *thread indices): combine values across those threads.
+THREAD_ALLREDUCE = Op("tir.tvm_thread_allreduce", effect=True)
 
 # The rest appear only in lowered code.
 

@@ -79,7 +79,7 @@ def touches_distinct_elements(accesses: Sequence[Access], loop: For, varying: Se
     depth = next(at for at, outer in enumerate(accesses[0].loops) if outer is loop)
     if accesses[0].scope.analyzer.poly(loop.extent) == 1:
         return True
-    if all(access.scope.analyzer.interval(Poly.of(var)) == (0, 0) for access in accesses):
+    if all(access.scope.analyzer.is_below(Poly.of(var), Poly.of(1)) for access in accesses):
         return True  # a guard leaves only one iteration
     if all(access.indices == accesses[0].indices for access in accesses):
         scopes = {access.scope: access for access in accesses}.values()

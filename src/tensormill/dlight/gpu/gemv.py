@@ -183,12 +183,12 @@ def _share_out(sch: Schedule, block: BlockRV, store: BlockRV, shares: _Shares) -
 def _partial_sums(sch: Schedule, block: BlockRV, shares: _Shares) -> tuple[BlockRV, BlockRV]:
     """The block that sums in each lane of a thread, and that which shares each thread's total."""
     _, place = sch.split(sch.get_loops(block)[-1], [None, shares.deep * shares.depth_lanes])
-    in_lanes = sch.rfactor(place, factor_axis=-1)
+    in_lanes = sch.rfactor(place, factor_axis=-1, in_place=True)
     if shares.depth_lanes == 1:
         in_threads = sch.cache_write(in_lanes, 0, "local")
     else:
         owner, _ = sch.split(sch.get_loops(block)[-1], [shares.deep, None])
-        in_threads = sch.rfactor(owner, factor_axis=-1)
+        in_threads = sch.rfactor(owner, factor_axis=-1, in_place=True)
         sch.set_scope(in_lanes, 0, "local")
     sch.set_scope(in_threads, 0, "shared")
     # The totals of neighbouring columns then lie in different banks.

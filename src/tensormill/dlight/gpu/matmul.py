@@ -102,7 +102,7 @@ def _as_matrices(sch: Schedule, block: BlockRV, plan: _Plan) -> Matrices:
         *spatial, depth = sch.get_loops(block)
         part, _ = sch.split(depth, [tiles.parts, None])
         sch.reorder(part, *spatial)
-        block = sch.rfactor(part, factor_axis=0)
+        block = sch.rfactor(part, factor_axis=0, in_place=True)
         sch.reorder(*spatial, part)
         sch.transform_block_layout(block, lambda *axes: (axes[-2], *axes[:-2], axes[-1]))
     epilogue = epilogue_of(sch, block) if tiles.parts == 1 else None

@@ -107,4 +107,4 @@ def _partial_totals(sch: Schedule, block: BlockRV) -> BlockRV:
     sch.reorder(*rows, *steps)
     part, _ = sch.split(sch.fuse(*steps), [_PARTS_OF_A_ROW, None])
     sch.reorder(part, *rows)
-    return sch.rfactor(part, factor_axis=0)
+    return sch.rfactor(part, factor_axis=0, in_place=True)

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence, Set
 
 from tensormill.lowering.common import bind_all
-from tensormill.lowering.gpu.threads import THREAD_AXES, current_gpu, thread_index
+from tensormill.lowering.gpu.threads import THREAD_AXES, bound_loop, current_gpu, thread_index
 from tensormill.lowering.gpu.virtual_threads import REDUCE_SCOPE
 from tensormill.tir import BufferLoad, PrimExpr, Var, builtin, op
 from tensormill.tir.stmt import (
@@ -40,7 +40,7 @@ def assign(targets: Sequence[BufferLoad], values: Sequence[PrimExpr]) -> Stmt:
 def all_reduce(
     totals: Sequence[BufferLoad], combine: Combine, axes: Set[str], threads: Mapping[str, int]
 ) -> Stmt:
-    """Combine the elements `totals` along `axes`, in a block with so many `threads` on each."""
+    """Combine the elements `totals` along `axes`; the block has so many `threads` on each."""
     extents = {axis: threads[axis] for axis in THREAD_AXES if threads.get(axis, 1) > 1}
     places = {axis: thread_index(axis) for axis in extents}
     reduced = [axis for axis in extents if axis in axes]
@@ -69,7 +69,14 @@ def all_reduce(
     if member[1] > 1:
         is_minor = reduced[0] == next(iter(extents))
         steps.append(_through_memory(totals, combine, is_first, member, group, is_minor))
-    return AttrStmt(None, REDUCE_SCOPE, op.const(0), sequence(steps))
+    return by_all_threads(AttrStmt(None, REDUCE_SCOPE, op.const(0), sequence(steps)), axes, threads)
+
+
+def by_all_threads(stmt: Stmt, axes: Set[str], threads: Mapping[str, int]) -> Stmt:
+    """`stmt`, run by those threads too for which a shorter loop round it has no work."""
+    for axis in sorted(axes):
+        stmt = bound_loop(Var("thread"), op.const(threads[axis]), axis, stmt)
+    return stmt
 
 
 def _shuffle_masks(axis: str, extents: Mapping[str, int]) -> list[int]:

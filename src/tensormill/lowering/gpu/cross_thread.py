@@ -16,7 +16,7 @@ from tensormill.base.errors import UnsupportedError
 from tensormill.ir import structural_equal, substitute, walk
 from tensormill.ir.transform import Pass
 from tensormill.lowering.common import function_pass
-from tensormill.lowering.gpu.all_reduce import all_reduce, assign
+from tensormill.lowering.gpu.all_reduce import all_reduce, assign, by_all_threads
 from tensormill.lowering.gpu.threads import (
     THREAD_AXES,
     axis_of,
@@ -134,8 +134,9 @@ class _SharedReduction:
             results = combiner.combine(so_far, partials)
         step = assign(partials, combiner.combine(partials, combiner.sources))
         update = self.realize.replace(block=self.block.replace(init=None, body=step))
+        start = self._stage("start", assign(partials, neutral))
         parts = [
-            self._for_each_element(self._stage("start", assign(partials, neutral))),
+            self._for_each_element(by_all_threads(start, self.axes, threads)),
             substitute(self.top, {self.realize: update}),
             self._for_each_element(
                 sequence([combined, self._stage("end", assign(totals, results))])

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Set
 
 from tensormill.base.dtype import INT64
+from tensormill.ir import walk
 from tensormill.lowering.gpu.threads import bound_loops
 from tensormill.tir import Var
 from tensormill.tir.access import Access
@@ -30,7 +31,7 @@ class Writer:
     def may_cross(self, other: Access, axis: str) -> bool:
         """Whether `other` may touch an element that was written at another place along `axis`."""
         loops = bound_loops(other.scope)
-        if other.buffer is not self.write.buffer or axis not in self.loops or axis not in loops:
+        if not _are_comparable(self.write, other) or axis not in self.loops or axis not in loops:
             return True
         analyzer, var = other.scope.analyzer, self.loops[axis].loop_var
         place = analyzer.poly(loops[axis].loop_var)
@@ -47,7 +48,13 @@ class Writer:
 
 def lie_apart(a: Access, b: Access) -> bool:
     """Whether the two never touch one element, whatever their variables are."""
-    if a.buffer is not b.buffer:
+    if not _are_comparable(a, b):
         return False
     ranges = ([each.scope.analyzer.interval(index) for index in each.indices] for each in (a, b))
     return any(x[1] < y[0] or y[1] < x[0] for x, y in zip(*ranges))
+
+
+def _are_comparable(a: Access, b: Access) -> bool:
+    """Whether equal indices, and only those, mean one element. A view may start anywhere."""
+    offset = a.buffer.elem_offset
+    return a.buffer is b.buffer and (offset is None or not any(True for _ in walk(offset, Var)))

@@ -186,9 +186,10 @@ def _choose_owners(func: PrimFunc) -> PrimFunc:
     for buffer in homes.keys() & movable_buffers(func) & accesses.keys():
         uses, home = accesses[buffer], homes[buffer]
         if is_shared(buffer.scope()):
-            if _has_overlapping_updates(uses, home):
-                layouts[buffer] = buffer.replace(storage_scope="local"), tuple
-        elif not _is_fragment(buffer) and _passes_between_threads(uses, home):
+            needs_copies = _has_overlapping_updates(uses, home)
+        else:
+            needs_copies = not _is_fragment(buffer) and _passes_between_threads(uses, home)
+        if needs_copies:
             layouts[buffer] = _promoted(buffer, uses, home)
     return func.with_body(relayout(func.body, layouts))
 
@@ -220,9 +221,9 @@ def _promoted(buffer: Buffer, uses: Sequence[Access], home: Scope) -> tuple[Buff
     kernel = next(scope for scope in reversed(list(home.outward())) if is_bound(scope.owner))
     assert isinstance(kernel.owner, For) and kernel.parent is not None
     extents = launch_extents(kernel.owner, kernel.parent)
-    bound = ((w, loop) for w in uses if w.is_write for loop in _thread_loops(w).values())
-    fixed = {loop.loop_var for loop in home.loops}
-    axes = sorted({axis_of(o) for w, o in bound if o.loop_var in fixed or not _tells_apart(w, o)})
+    bound = [(w, loop) for w in uses if w.is_write for loop in _thread_loops(w).values()]
+    dividing = {axis_of(o) for w, o in bound if o not in home.loops and _tells_apart(w, o)}
+    axes = sorted({axis_of(loop) for _, loop in bound} - dividing)
     shape = [*(extents[axis].constant for axis in axes), *buffer.shape]
     promoted = buffer.replace(shape=shape, storage_scope=PROMOTED)
     return promoted, lambda indices: [*map(thread_index, axes), *indices]
@@ -231,9 +232,11 @@ def _promoted(buffer: Buffer, uses: Sequence[Access], home: Scope) -> tuple[Buff
 def _has_overlapping_updates(uses: Sequence[Access], home: Scope) -> bool:
     """Whether each thread computes all that it reads, in steps that another's would disturb."""
     updates = {access.statement for access in uses if not access.is_write}
-    around = set(home.loops)
     for write in (access for access in uses if access.is_write and access.statement in updates):
-        loops, used = _thread_loops(write).values(), {v for i in write.indices for v in i.variables}
-        if around.issuperset(loops) and private_loop(uses) is not None:
-            return any(o.loop_var in used and not _tells_apart(write, o) for o in loops)
+        guards = (scope.guard for scope in write.scope.outward() if scope.guard is not None)
+        used = {var for guard in guards for var in walk(guard, Var)}
+        used.update(*(index.variables for index in write.indices))
+        for loop in set(_thread_loops(write).values()).intersection(home.loops):
+            if loop.loop_var in used and not _tells_apart(write, loop):
+                return private_loop(uses) is not None
     return False

@@ -13,7 +13,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tensormill.base.dtype import HANDLE, INT32
+from tensormill.base.dtype import HANDLE
 from tensormill.ir import rewrite, rule, walk
 from tensormill.ir.transform import Pass
 from tensormill.lowering.gpu.convergence import converged, is_barrier
@@ -95,7 +95,7 @@ def _synchronize(kernel: For, scope: Scope) -> Stmt:
 
 
 def barrier(storage_scope: str = "shared") -> Stmt:
-    return Evaluate(op.call(INT32, builtin.STORAGE_SYNC, storage_scope))
+    return Evaluate(op.tvm_storage_sync(storage_scope))
 
 
 class _Placer:

@@ -14,7 +14,7 @@ from tensormill.target import Target
 from tensormill.target.gpus import Gpu
 from tensormill.tir import For, ForKind, IterVar, PrimExpr, PrimFunc, Range, Stmt, Var, builtin, op
 from tensormill.tir.arith import Poly
-from tensormill.tir.definitions import defined_in
+from tensormill.tir.definitions import defined_in, match_thread_launch
 from tensormill.tir.scope import Scope, scoped_nodes
 from tensormill.tir.stmt import Allocate, Block, walk_statements
 
@@ -79,6 +79,11 @@ def kernels_in(stmt: Stmt, scope: Scope) -> Iterator[tuple[For, Scope]]:
     for child in stmt.children():
         if isinstance(child, Stmt):
             yield from kernels_in(child, scope.of_child(stmt, child))
+
+
+def has_kernels(func: PrimFunc) -> bool:
+    loops = (match_thread_launch(stmt) or stmt for stmt in walk_statements(func.body, Stmt))
+    return any(is_bound(loop) and axis_of(loop) not in VIRTUAL_AXES for loop in loops)
 
 
 def map_kernels(func: PrimFunc, change: Callable[[For, Scope], Stmt]) -> PrimFunc:

@@ -6,7 +6,7 @@
         for j in threadIdx.x(40): g(j)                  f(t)
                                                         if t < 40: g(t)
 
-A store to common memory that would be the same in many threads is left to the first of them.
+A store that many threads would make to one element is left to the first of them.
 """
 
 from __future__ import annotations
@@ -31,11 +31,13 @@ from tensormill.lowering.gpu.threads import (
     is_bound,
     kernel_pass,
     launch_extents,
+    open_nest,
     own_parts,
     storage_scopes,
 )
 from tensormill.lowering.gpu.variance import Variance
-from tensormill.tir import Call, PrimExpr, StringImm, Var, builtin, op
+from tensormill.schedule.tree import access_key
+from tensormill.tir import BufferLoad, Call, PrimExpr, StringImm, Var, builtin, op
 from tensormill.tir.access import Access, common_loops, find_accesses
 from tensormill.tir.scope import Scope
 from tensormill.tir.stmt import (
@@ -135,21 +137,19 @@ class _Unifier:
         data, variance = store.buffer.data, self.variance
         if data in variance.own:
             return
-        place = variance.control[store] | variance.of(data, *store.indices)
+        place = variance.control[store] | variance.of(store.buffer, *store.indices)
         place = place | {"threadIdx.x"} if store in self.of_whole_warps else place
         for axis in self.plural:
             is_per_block = axis in BLOCK_AXES and data in self.scopes
-            is_own_value = axis in loops and axis in variance.of(store.value)
-            if axis not in place and not is_own_value and not is_per_block:
+            if axis not in place and not is_per_block:
+                if axis in loops:
+                    _require_no_shared_update(store, loops[axis])
                 self.elected.add(data)
                 yield self.indices[axis] < 1
 
     def _exchanged(self) -> list[Var]:
         """The iterations of one bound loop are independent, so a plain nest needs no analysis."""
-        outermost, inner = 0, self.kernel
-        while is_bound(inner):
-            outermost, inner = outermost + 1, inner.body  # type: ignore[assignment]
-        if not self.elected and not self._bound_in(inner):
+        if not self.elected and not self._bound_in(open_nest(self.kernel)[1]):
             return []
         uses: dict[Var, list[Access]] = {}
         for access in find_accesses(self.kernel, self.scope):
@@ -204,6 +204,17 @@ def _require_unused(outer: For, user: Stmt, part: Node, lets: Mapping[Var, Node]
             f"threads do its work together, but that work depends on {outer.loop_var.name!r}",
             hint='to fetch together, give the buffer the scope "shared" before compute_at',
             at=user.span or outer.span,
+        )
+
+
+def _require_no_shared_update(store: BufferStore, loop: For) -> None:
+    """All iterations of `loop` make this store to one element."""
+    loaded = {access_key(load) for load in walk(store.value, BufferLoad)}
+    if access_key(store) in loaded and loop.loop_var in set(walk(store.value, Var)):
+        raise InvalidValueError(
+            f"all along {axis_of(loop)} update one element of {store.buffer.name!r} at once",
+            hint="write it as a block with a reduction axis, which threads can share",
+            at=store.span or loop.span,
         )
 
 

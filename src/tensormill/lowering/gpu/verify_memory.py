@@ -9,6 +9,7 @@ from tensormill.ir import IRModule, walk
 from tensormill.ir.transform import Pass
 from tensormill.lowering.gpu.device_function import is_device_function
 from tensormill.lowering.gpu.threads import is_bound, storage_scopes
+from tensormill.target import Target
 from tensormill.tir import BufferLoad, BufferStore, PrimExpr, PrimFunc, Stmt, Var, builtin
 from tensormill.tir.definitions import match_thread_launch
 from tensormill.tir.expr import Call
@@ -23,6 +24,17 @@ def VerifyMemory() -> Pass:
         return mod
 
     return Pass("tir.VerifyMemory", verify)
+
+
+def verify_memory(func: PrimFunc) -> bool:
+    """Whether the function is fit for its "target" attribute, or the current target, if a GPU."""
+    target = func.attrs.get("target") or Target.current()
+    try:
+        if target is not None and Target(target).gpu is not None:
+            require_bound("main", func)
+    except InvalidValueError:
+        return False
+    return True
 
 
 def require_bound(name: str, func: PrimFunc) -> None:

@@ -75,6 +75,8 @@ from tensormill.tir.op.calls import (
     tvm_call_packed,
     tvm_stack_make_array,
     tvm_stack_make_shape,
+    tvm_storage_sync,
+    tvm_thread_allreduce,
     undef,
 )
 from tensormill.tir.op.floats import (

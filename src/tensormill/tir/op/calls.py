@@ -94,6 +94,16 @@ def ret(val: Any) -> e.PrimExpr:
     return call(convert(val).dtype, builtin.RET, val)
 
 
+def tvm_storage_sync(storage_scope: Any = "shared") -> e.PrimExpr:
+    """Wait for the other threads of the block, and see what they wrote."""
+    return call(INT32, builtin.STORAGE_SYNC, storage_scope)
+
+
+def tvm_thread_allreduce(*freduce_args: Any) -> e.PrimExpr:
+    """Combine values across threads, and store the results in each; see `THREAD_ALLREDUCE`."""
+    return call(INT32, builtin.THREAD_ALLREDUCE, *freduce_args)
+
+
 def likely(cond: Any) -> e.PrimExpr:
     cond = truth(cond)
     return cond if isinstance(cond, e.IntImm) else call(cond.dtype, builtin.LIKELY, cond)

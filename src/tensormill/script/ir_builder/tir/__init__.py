@@ -51,6 +51,7 @@ from tensormill.script.ir_builder.tir.statements import (
 from tensormill.script.ir_builder.tir.values import (
     Call,
     Let,
+    comm_reducer,
     extent_from,
     handle,
     iter_var,

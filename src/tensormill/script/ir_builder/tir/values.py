@@ -15,6 +15,7 @@ from tensormill.base.dtype import BOOL, HANDLE, DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, TVMError
 from tensormill.ir import Op
 from tensormill.target import Target
+from tensormill.te.reduction import CommReducer
 from tensormill.tir import op
 from tensormill.tir.expr import Range
 from tensormill.tir.printer import conventions
@@ -116,6 +117,20 @@ def iter_var(v: tir.Var | str, dom: Any, iter_type: str, thread_tag: str = "") -
 
 def target(target_config: Any) -> Target:
     return Target(target_config)
+
+
+def comm_reducer(combiner: Callable[..., Any], identity: Sequence[Any]) -> CommReducer:
+    """For `T.tvm_thread_allreduce`. `combiner` takes one thread's values, and then another's."""
+    identities = tuple(map(operand, identity))
+    lhs, rhs = (
+        tuple(tir.Var(f"{name}{at}", each.dtype) for at, each in enumerate(identities))
+        for name in "xy"
+    )
+    result = combiner(*lhs, *rhs)
+    results = tuple(map(operand, result if isinstance(result, tuple | list) else [result]))
+    if [each.dtype for each in results] != [each.dtype for each in identities]:
+        raise InvalidTypeError("a combiner must give one value for each identity, of its dtype")
+    return CommReducer(lhs, rhs, results, identities)
 
 
 def Let(expr: Any, where: Mapping[tir.Var, Any]) -> tir.PrimExpr:
