@@ -24,7 +24,7 @@ from pathlib import Path
 import pytest
 
 from support.stand_in import libraries
-from support.stand_in.machine import Amd, Nvidia
+from support.stand_in.vendors import Amd, Nvidia
 from tensormill.runtime.gpu import accelerator
 
 
