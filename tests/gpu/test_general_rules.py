@@ -74,14 +74,14 @@ def test_the_threads_suit_the_shape(name, m, n, expected):
         ("in place", [256]),
         ("running sum down", [256]),
         ("declared permutation", [256]),
-        ("scratch in each row", [256]),
+        ("scratch in each row", [16]),
         ("small scratch for all rows", [256]),
         ("local between stages", [1, 256]),
         ("histogram", [1]),
         ("scatter rows", [256]),
         ("scatter shifted", [1]),
         ("overwritten binding", [1]),
-        ("one scratch for all rows", [256, 256]),
+        ("one scratch for all rows", [256]),
     ],
 )
 def test_only_independent_iterations_get_threads(name, threads):

@@ -10,9 +10,9 @@ from tensormill import relax
 from tensormill.base.errors import TVMError
 from tensormill.relax import op
 
-X = normal(3, 4, dtype="float64")
-ANY_RANK, MATRIX = (relax.TensorStructInfo(dtype="float64", ndim=rank) for rank in (-1, 2))
-ROW, ONE = relax.const([1]), relax.const(1.0, "float64")
+X = normal(3, 4)
+ANY_RANK, MATRIX = (relax.TensorStructInfo(dtype="float32", ndim=rank) for rank in (-1, 2))
+ROW, ONE = relax.const([1]), relax.const(1.0, "float32")
 
 # For each operator, a call and the same in NumPy.
 CALLS = {
@@ -29,8 +29,8 @@ CALLS = {
     "split": (lambda x: op.split(x, 2, 1), tuple(np.split(X, 2, 1))),
     "take": (lambda x: op.take(x, ROW, 0), X[[1]]),
     "strided_slice": (lambda x: op.strided_slice(x, [1], [1], [3]), X[:, 1:3]),
-    "index_put": (lambda x: op.index_put(x, [ROW], ONE), np.stack([X[0], np.ones(4), X[2]])),
-    "view": (lambda x: op.memory.view(x, dtype="int64"), X.view("int64")),
+    "index_put": (lambda x: op.index_put(x, [ROW], ONE), np.stack([X[0], X[1] * 0 + 1, X[2]])),
+    "view": (lambda x: op.memory.view(x, dtype="int32"), X.view("int32")),
     "sum": (op.sum, X.sum()),
     "max": (lambda x: op.max(x, 1), X.max(1)),
     "median": (lambda x: op.median(x, 0), (np.median(X, 0), X.argsort(0)[1])),

@@ -53,6 +53,12 @@ def saturated(value: PrimExpr, dtype: DataType) -> PrimExpr:
 
 
 def _nearest_integer(ratio: PrimExpr, zero: PrimExpr, dtype: DataType) -> PrimExpr:
+    if dtype.bits == 32 and ratio.dtype.bits <= 32 and zero.dtype.is_integer:
+        # Not every GPU has float64. Beyond these limits no zero point brings it back into range.
+        ratio = op.select(op.isnan(ratio), 0, ratio).astype("float32")
+        whole = op.int64(op.min(op.max(op.nearbyint(ratio), -(2.0**34)), 2.0**34)) + op.int64(zero)
+        low, high = map(op.int64, dtype.limits)
+        return op.min(op.max(whole, low), high).astype(dtype)
     exact = "float64" if dtype.bits == 32 or ratio.dtype.bits == 64 else "float32"
     ratio, (low, high) = ratio.astype(exact), (op.const(limit, exact) for limit in dtype.limits)
     ratio = op.select(op.isnan(ratio), 0, ratio)

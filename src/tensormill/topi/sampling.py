@@ -27,8 +27,10 @@ def fresh_key() -> te.Tensor:
     """A vector of one uint64 from the operating system, so that a program needs no state."""
 
     def write(ib: IRBuilder, out: BufferVar) -> None:
-        status = op.call_extern("int32", "getentropy", op.address_of(out.asobject()), op.int64(8))
+        seed = ib.allocate("uint64", 1, "seed")  # `out` may lie on a GPU
+        status = op.call_extern("int32", "getentropy", op.address_of(seed.asobject()), op.int64(8))
         ib.emit(AssertStmt(ib.let("status", status) == 0, "the system gave no random seed"))
+        out[0] = ib.let("key", seed[0])
 
     return filled_by(write, [], [([op.int64(1)], "uint64")], "fresh_key")[0]
 

@@ -17,33 +17,53 @@ from tensormill import tir
 from tensormill.base.dtype import INT64
 from tensormill.dlight.gpu.sinking import sunk
 from tensormill.dlight.gpu.sizes import block_size, estimate
-from tensormill.dlight.gpu.thread_memory import in_global_memory, is_small, with_own_slices
-from tensormill.ir import Node, rewrite, rule, substitute, walk
+from tensormill.ir import Node, rewrite, rule, walk
 from tensormill.schedule import ScheduleError
 from tensormill.schedule.hazards import has_step
-from tensormill.schedule.loop_kinds import bound_to, require_transparent, shared_buffers
+from tensormill.schedule.loop_kinds import bound_to, shared_buffers
 from tensormill.schedule.loops import guarded
 from tensormill.schedule.structure import Element
 from tensormill.schedule.tree import WRAPPERS, Tree
 from tensormill.target import Target
-from tensormill.tir import For, ForKind, PrimFunc, Stmt, Var, builtin, op
+from tensormill.tir import Buffer, For, ForKind, PrimFunc, Stmt, Var, builtin, op
 from tensormill.tir.definitions import match_thread_launch
 from tensormill.tir.dependence import carrying_loops, reduction_vars, touches_distinct_elements
 from tensormill.tir.stmt import sequence, serial_loop, walk_statements
 
 # One thread does about this many steps in the time that a launch takes.
 _WORTH_A_LAUNCH = 256
+# Even the spare threads of the last block get their own copy of what a thread allocates.
+_MUCH_MEMORY, _THREADS_WITH_MUCH_MEMORY = 4096, 16
 _ACCESSES: tuple[type[Element], ...] = (tir.BufferLoad, tir.BufferStore)
 _HOST_CALLS = (builtin.CALL_FUNCTION, builtin.CALL_EXTERN, builtin.CALL_PACKED, builtin.RET)
 
 
 def with_launches(func: PrimFunc, target: Target) -> PrimFunc:
     """`func` with each load and store in some thread. What is bound already stays as it is."""
-    func = in_global_memory(func, [s for s in walk_statements(func.body, Stmt) if _is_launch(s)])
+    func = _in_global_memory(func, [s for s in walk_statements(func.body, Stmt) if _is_launch(s)])
     launcher = _Launcher(func, target)
     if (body := launcher.with_deeper_nests(func.body)) is not func.body:
         launcher = _Launcher(func.with_body(body), target)
     return func.with_body(launcher.place(body))
+
+
+def _in_global_memory(func: PrimFunc, launches: Sequence[Stmt]) -> PrimFunc:
+    """`func` without the scopes of buffers that none of `launches` uses.
+
+    A new launch could not pass a local buffer to the next, and its threads must not share one.
+    """
+    kept = {var for launch in launches for var in walk(launch, Var)}
+
+    @rule
+    def of_buffer(buffer: Buffer) -> Buffer | None:
+        is_right = buffer.data in kept or buffer.scope() == "global"
+        return None if is_right else buffer.replace(storage_scope="global")
+
+    @rule
+    def of_storage(stmt: tir.Allocate) -> tir.Allocate | None:
+        return None if stmt.buffer_var in kept else stmt.replace(storage_scope="global")
+
+    return rewrite(func, [of_buffer, of_storage])
 
 
 class _Launcher:
@@ -112,13 +132,11 @@ class _Launcher:
         tree, blocks = self._tree, walk_statements(nest[-1], tir.BlockRealize)
         tied = set().union(*(reduction_vars(tree.inside(block)) for block in blocks))
         try:
-            used = require_transparent(tree, nest[-1], "bind")
-        except ScheduleError:
+            shared = shared_buffers(tree, nest[-1], "bind")
+        except ScheduleError:  # it has effects that cannot be followed
             return []
-        shared = shared_buffers(tree, nest[-1], "bind")
-        for buffer, uses in used.items():
-            if any(use.is_write for use in uses) and (buffer in shared or not is_small(buffer)):
-                tied.update(loop.loop_var for loop in carrying_loops(uses, nest))
+        for uses in shared.values():
+            tied.update(loop.loop_var for loop in carrying_loops(uses, nest))
         return [loop for loop in nest if loop.loop_var not in tied]
 
     def _is_declared_parallel(self, loop: For) -> bool:
@@ -144,6 +162,9 @@ class _Launcher:
         extents = [analyzer.simplify(op.max(op.int64(loop.extent), 0)) for loop in loops]
         count = analyzer.simplify(op.product(extents))
         threads = block_size(self._target, count)
+        sizes = (op.product(each.extents) for each in walk_statements(body, tir.Allocate))
+        if any((op.const_int(size) or _MUCH_MEMORY) >= _MUCH_MEMORY for size in sizes):
+            threads = min(threads, _THREADS_WITH_MUCH_MEMORY)
         block, thread = Var("block", INT64), Var("thread", INT64)
         number = block * threads + thread
         # An extent of 0 launches nothing, but must not be left as a divisor.
@@ -151,17 +172,12 @@ class _Launcher:
             number, [op.int64(1) if op.is_const(n, 0) else n for n in extents]
         )
         values = {o.loop_var: op.cast(at, o.loop_var.dtype) + o.min for o, at in zip(loops, places)}
-
-        def over_threads(inner: Stmt) -> Stmt:
-            inner = substitute(inner, values)
-            if not analyzer.can_prove(count % threads == 0):
-                inner = guarded(inner, number < count)
-            inner = bound_to(serial_loop(thread, op.int64(threads), inner), "threadIdx.x")
-            blocks = analyzer.simplify(op.ceildiv(count, threads))
-            return bound_to(serial_loop(block, blocks, inner), "blockIdx.x")
-
-        body = rewrite(body, [_without_parallel])
-        return with_own_slices(body, number, count, set(values), over_threads)
+        body = rewrite(body, [_without_parallel], values)
+        if not analyzer.can_prove(count % threads == 0):
+            body = guarded(body, number < count)
+        body = bound_to(serial_loop(thread, op.int64(threads), body), "threadIdx.x")
+        blocks = analyzer.simplify(op.ceildiv(count, threads))
+        return bound_to(serial_loop(block, blocks, body), "blockIdx.x")
 
     def _rectangular_nest(self, stmt: Stmt) -> list[For]:
         """The directly nested loops from `stmt` on whose ranges the host can work out."""
