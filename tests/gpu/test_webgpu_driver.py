@@ -94,7 +94,7 @@ def test_more_blocks_than_one_dispatch_may_have(driver):
 def test_a_tensor_too_large_to_bind_is_refused(driver, monkeypatch):
     monkeypatch.setitem(driver._limits, "max-storage-buffer-binding-size", 1024)
     large = Span(driver.allocate(1025), 1025)
-    with pytest.raises(tm.TVMError, match="a tensor of 1025 bytes.* at most 1024"):
+    with pytest.raises(tm.TVMError, match=r"a tensor of 1025 bytes.* at most 1024"):
         driver.prepare([launch_of(driver, large, large, large, count=1)])
 
 

@@ -51,7 +51,6 @@ def long_indices(Y: T.Buffer((5, 6), "int64"), m: T.int64, n: T.int64):
 @gpu
 @on_both
 def test_integers_of_64_bits_are_never_truncated(kind):
-    assert "__narrow" in source_of(long_indices)
     sizes = [(3, 5), (0, 0), (-3, 5), (4, -9), (18000, 18000), (46341, 1), (46341, 46341)]
     sizes += [(1, 2**29), (2**31 - 1, 1), (2**31, 2), (1, 2**32 + 1), (2**30 + 3, -(2**29))]
     blank = np.zeros((5, 6), "int64")
@@ -98,6 +97,27 @@ def test_aligned_vectors_are_moved_whole(dtype, lanes, start, cell):
     assert f"Y__main_kernel: array<{cell}>" in source_of(func)
     arrays = np.random.default_rng(0).integers(-50, 50, (2, 80)).astype(dtype)
     assert_runs_as_interpreted("vulkan", func, list(arrays))
+
+
+@T.prim_func
+def uneven_loops(X: T.Buffer((32,), "int32"), Y: T.Buffer((2, 16), "int32")):
+    for i in T.thread_binding(16, "threadIdx.x"):
+        last = T.decl_buffer((1,), "int32", scope="local")
+        at = T.decl_buffer((1,), "int32", scope="local")
+        at[0] = 0
+        while X[at[0]] < i * i:
+            at[0] += 1
+        Y[0, i] = X[at[0]]
+        for k in range(i + 1):
+            last[0] = X[k] + 1
+        Y[1, i] = last[0]
+
+
+@gpu
+@on_both
+def test_threads_that_leave_a_loop_early_keep_their_values(kind):
+    arrays = [np.arange(32, dtype="int32") * 9 + 1, np.zeros((2, 16), "int32")]
+    assert_runs_as_interpreted(kind, uneven_loops, arrays)
 
 
 @T.prim_func

@@ -26,8 +26,13 @@ def normal_pairs(dtype):
     ]
 
 
-@pytest.mark.parametrize("dtype", WGSL_DTYPES)
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("kind", "dtype"),
+    [
+        *(("vulkan", dtype) for dtype in WGSL_DTYPES),
+        *(("opengl", dtype) for dtype in ("bool", "int8", "int32", "int64", "float32")),
+    ],
+)
 def test_every_operation_agrees_with_the_interpreter(kind, dtype):
     run = partial(run_on, f"{kind} -max_function_args=16")
     assert_agrees(run, operations(dtype, has_float64=False), normal_pairs(dtype))

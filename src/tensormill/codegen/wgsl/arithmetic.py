@@ -69,6 +69,8 @@ class ArithmeticWriter(Writer):
             return result if issubclass(kind, tir.Comparison) else self.cast(result, INT32, BOOL)
         if kind in _FOLDED and a.bounds and b.bounds:
             return constant(dtype, op.wrapped(_FOLDED[kind](a.bounds[0], b.bounds[0]), dtype).value)
+        if kind is tir.Add and (0, 0) in (a.bounds, b.bounds):
+            return a if b.bounds else b
         if b.binding is Binding.LITERAL:
             a = self.at_run_time(a)
         name = kind.__name__.lower()

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from tensormill import tir
+from tensormill.base.dtype import INT32
 from tensormill.base.errors import UnsupportedError, located
 from tensormill.codegen.c.writer import Binding, Code
 from tensormill.codegen.wgsl import intrinsics
@@ -22,12 +23,12 @@ _LONGEST = 160  # characters of an expression, which keeps it within a parser's 
 
 
 class ExpressionWriter(MemoryWriter):
-    def __init__(self, threads: Sequence[int]) -> None:
+    def __init__(self, threads: Sequence[int], let_values: Mapping[tir.Var, PrimExpr]) -> None:
         super().__init__()
         self.threads = threads
         self.variables: dict[tir.Var, Lanes] = {}
         self.storages: dict[tir.Var, Storage] = {}
-        self.let_values: dict[tir.Var, PrimExpr] = {}
+        self.let_values = let_values
         self._computed: dict[PrimExpr, Lanes] = {}
         self._uses: Counter[object] = Counter()
 
@@ -122,8 +123,7 @@ class ExpressionWriter(MemoryWriter):
     def bound(self, var: tir.Var, value: Lanes) -> Iterator[None]:
         outer = self.variables.get(var)
         self.variables[var] = [
-            code if code.binding is Binding.LITERAL else self.define(var.name, code)
-            for code in value
+            code if code.binding <= Binding.NAME else self.define(var.name, code) for code in value
         ]
         yield
         del self.variables[var]
@@ -141,7 +141,14 @@ class ExpressionWriter(MemoryWriter):
         """The first index, if the access is to whole cells that hold several elements each."""
         cell, index = self.storage_of(access).cell.itemsize, access.indices[0]
         is_run = access.buffer.dtype.itemsize < cell <= aligned_bytes(access, self.let_values)
-        return self.value(index.base) if is_run and isinstance(index, tir.Ramp) else None
+        if is_run and isinstance(index, tir.Ramp):
+            return self.cast(self.value(index.base), index.base.dtype, INT32)
+        return None
+
+    def indices(self, access: Access) -> Lanes:
+        """No binding is so large that an index inside it needs more than 31 bits."""
+        (index,) = access.indices
+        return [self.cast(code, index.dtype.scalar, INT32) for code in self.lanes(index)]
 
     def mask(self, access: Access, count: int) -> list[Code | None]:
         if access.predicate is None:
@@ -154,7 +161,7 @@ class ExpressionWriter(MemoryWriter):
         if (start := self.start_of_run(load)) is not None:
             return self.load(storage, dtype, start, count)
         codes = []
-        for index, condition in zip(self.lanes(load.indices[0]), self.mask(load, count)):
+        for index, condition in zip(self.indices(load), self.mask(load, count)):
             (code,) = self.load(storage, dtype, index)
             # WGSL makes any index harmless, so a lane that is masked off may load.
             codes.append(self.choose(condition, code, constant(dtype, 0)) if condition else code)

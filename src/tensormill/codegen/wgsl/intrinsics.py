@@ -7,10 +7,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tensormill import tir
-from tensormill.base.dtype import INT32
 from tensormill.base.errors import UnsupportedError
 from tensormill.codegen.c.writer import Binding, Code, applied
-from tensormill.codegen.wgsl.arithmetic import UINT32, constant, family, opaque, wrapped
+from tensormill.codegen.wgsl.arithmetic import UINT32, family, opaque, wrapped
 from tensormill.codegen.wgsl.words import type_of
 from tensormill.codegen.wgsl.writer import infix, integer, unsigned
 from tensormill.ir import Op, walk
@@ -137,7 +136,7 @@ def _thread_index(w: ExpressionWriter, call: Call, tag: Any) -> list[Code]:
     is_thread, axis = tag.value.startswith("thread"), tag.value[-1]
     if is_thread and w.threads["xyz".index(axis)] == 1:
         return [integer(0)]  # which WGSL then knows to be the same for all threads
-    return [Code(f"tm_{'thread' if is_thread else 'block'}.{axis}", Binding.NAME)]
+    return [Code(f"tm_{'thread' if is_thread else 'block'}.{axis}", Binding.POSTFIX)]
 
 
 @_emits(builtin.SHUFFLE_XOR)
@@ -150,6 +149,15 @@ def _shuffle(w: ExpressionWriter, call: Call, value: Any, mask: Any) -> list[Cod
     return w.unpacked(found, dtype, call.dtype.lanes)
 
 
+@_emits(builtin.STORAGE_SYNC)
+def _barrier(w: ExpressionWriter, call: Call, scope: Any) -> list[Code]:
+    if scope.value == "global":
+        w.do("storageBarrier();")
+    w.do("workgroupBarrier();")
+    w.note_change()
+    return [integer(0)]
+
+
 @_emits(builtin.PREFETCH)
 def _prefetch(w: ExpressionWriter, call: Call, load: Any) -> list[Code]:
-    return [constant(INT32, 0)]
+    return [integer(0)]

@@ -51,13 +51,12 @@ fn tm_fmod(a: f32, b: f32) -> f32 {
   let x = tm_unpacked(a);
   let y = tm_unpacked(b);
   let divisor = max(y.x, 1u);
-  var rest = x.x;
+  var rest = x.x % divisor;
   var places = max(x.y, y.y) - y.y;
-  loop {
+  while places != 0u {
     let step = min(places, 8u);
     rest = (rest << step) % divisor;
     places -= step;
-    if places == 0u { break; }
   }
   let lead = min(countLeadingZeros(rest) - 8u, y.y - 1u);
   let bits = select((rest << lead) + ((y.y - 1u - lead) << 23u), 0u, rest == 0u);
@@ -193,13 +192,12 @@ fn tm_divide_64(a: vec2u, b: vec2u) -> vec4u {
   var rest = a;
   var places = tm_clz_64(b) - min(tm_clz_64(a), tm_clz_64(b));
   var divisor = tm_shl_64(b, places);
-  loop {
+  while i32(places) >= 0 {
     let goes = !tm_less_u64(rest, divisor);
     rest = select(rest, tm_sub_64(rest, divisor), goes);
     quotient = tm_shl_64(quotient, 1u) | vec2u(u32(goes), 0u);
     divisor = tm_shr_u64(divisor, 1u);
     places -= 1u;
-    if i32(places) < 0 { break; }
   }
   return select(vec4u(quotient, rest), vec4u(), (b.x | b.y) == 0u);
 }

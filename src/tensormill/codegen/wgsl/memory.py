@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from tensormill import tir
 from tensormill.base.dtype import INT32, DataType
+from tensormill.base.errors import UnsupportedError
 from tensormill.codegen.c.writer import Binding, Code, applied
 from tensormill.codegen.wgsl.arithmetic import UINT32, ArithmeticWriter
 from tensormill.codegen.wgsl.words import type_of
@@ -29,12 +30,24 @@ class Storage:
     is_atomic: bool = False
     start: Code | None = None  # the cell at which the elements begin
     length: int = 0  # in cells, if it is fixed
+    is_local: bool = False
 
     @property
     def cell_type(self) -> str:
         if self.is_atomic:
             return "atomic<u32>"
         return f"vec4<{type_of(self.cell)}>" if self.cell.lanes > 1 else type_of(self.cell)
+
+    @property
+    def type_name(self) -> str:
+        return f"array<{self.cell_type}{f', {self.length}' if self.length else ''}>"
+
+
+def element_count(allocation: tir.Allocate) -> int:
+    count = op.const_int(op.product(allocation.extents))
+    if count is None:
+        raise UnsupportedError("an array in WGSL needs a constant size", at=allocation.span)
+    return count * allocation.dtype.lanes
 
 
 def aligned_bytes(access: Access, values: Mapping[tir.Var, PrimExpr]) -> int:
@@ -89,6 +102,7 @@ class MemoryWriter(ArithmeticWriter):
     def _cells(self, storage: Storage, dtype: DataType, index: Code, count: int) -> list[Code]:
         """Those that hold `count` elements from `index` on."""
         size, cell = dtype.itemsize, storage.cell.itemsize
+        index = self.settled(index)
         if size != cell:
             places = unsigned(abs(size.bit_length() - cell.bit_length()))
             index = infix(self.at_run_time(index), "<<" if size > cell else ">>", places)
@@ -111,13 +125,17 @@ class MemoryWriter(ArithmeticWriter):
         cells = self._cells(storage, dtype, index, count)
         if storage.is_atomic:
             cells = [applied("atomicLoad", f"&{cell}") for cell in cells]
+        if not storage.is_local:
+            cells = [self.fetched(cell) for cell in cells]
         if storage.cell.lanes > 1:
-            cells = [member(vector, lane) for vector in map(self.pinned, cells) for lane in "xyzw"]
+            cells = [member(vector, lane) for vector in cells for lane in "xyzw"]
         if is_part:
             return [self.from_word(cells[0], dtype, self._shift(dtype, index))]
         return cells if is_plain else self.unpacked(cells, dtype, count)
 
     def store(self, storage: Storage, dtype: DataType, index: Code, values: list[Code]) -> None:
+        if not storage.is_local:
+            self.note_change()
         if storage.cell.scalar is not dtype and len(values) * dtype.itemsize < _WORD:
             self._store_part(storage, dtype, self.pinned(index), values[0])
             return

@@ -39,10 +39,17 @@ def unsigned(number: int) -> Code:
     return integer(number, "u")
 
 
+def _reads_memory(code: Code) -> bool:
+    return "[" in code.text
+
+
 class Writer:
     def __init__(self) -> None:
         self.names = Names(WGSL, [])
         self.lines: list[str] = []
+        # Not every driver sees that a value is computed or loaded twice.
+        self._held: dict[tuple[str, int | None], Code] = {}
+        self._changes = 0  # of the memory that threads share, as far as this thread may see them
 
     def do(self, line: str) -> None:
         self.lines.append(line)
@@ -54,19 +61,46 @@ class Writer:
 
     def pinned(self, code: Code) -> Code:
         """The value that `code` has now, in a form that costs nothing to repeat."""
-        return code if code.binding <= Binding.NAME else self.define("t", code)
+        if code.binding <= Binding.NAME:
+            return code
+        return self.define("t", code) if _reads_memory(code) else self._named(code, None)
+
+    def settled(self, code: Code) -> Code:
+        """The same, but only so that no store changes it."""
+        return self.pinned(code) if _reads_memory(code) else code
+
+    def fetched(self, cell: Code) -> Code:
+        """What a cell of a tensor or of shared memory holds now. Its index is `settled`."""
+        return self._named(cell, self._changes)
+
+    def note_change(self) -> None:
+        self._changes += 1
+
+    def _named(self, code: Code, moment: int | None) -> Code:
+        if (code.text, moment) not in self._held:
+            self._held[code.text, moment] = self.define("t", code)
+        return self._held[code.text, moment]
 
     def at_run_time(self, code: Code) -> Code:
         """An operation on constants alone is an error in WGSL if it overflows."""
-        return self.define("t", code) if code.binding is Binding.LITERAL else code
+        return self._named(code, None) if code.binding is Binding.LITERAL else code
 
     @contextmanager
     def aside(self) -> Iterator[list[str]]:
         """What the body writes goes to a list, to become a block."""
-        outer, self.lines = self.lines, []
+        outer, count, self.lines = self.lines, len(self._held), []
         with self.names.block():
             yield self.lines
         self.lines = outer
+        while len(self._held) > count:
+            self._held.popitem()
+
+    @contextmanager
+    def repeatedly(self) -> Iterator[None]:
+        self.note_change()  # an earlier round may have made one
+        with self.aside() as lines:
+            yield
+        self.block("loop", lines)
 
     def block(self, head: str, lines: Sequence[str], otherwise: Sequence[str] = ()) -> None:
         self.lines += [f"{head} {{".lstrip(), *indented(lines)]

@@ -123,7 +123,8 @@ class WebGpu(Driver):
                 size = _rounded_up(skipped + piece.size, _WORD)
                 words = self._queue.read_buffer(buffer, offset + start - skipped, size)
                 piece[:] = np.frombuffer(words, np.uint8, piece.size, skipped)
-            self._require_whole_loops()
+            if self._is_watch_due:
+                self._read_watch()
 
     def load(self, kernels: Sequence[DeviceKernel]) -> Sequence[Any]:
         return [self._program(kernel) for kernel in kernels]
@@ -202,7 +203,7 @@ class WebGpu(Driver):
         places, program = [place for place, _ in found], launch.loaded
         written = {id(places[at][0]) for at in program.written}
         writable = frozenset(at for at, place in enumerate(places) if id(place[0]) in written)
-        pipeline = program.pipeline(launch, writable)
+        pipeline = program.pipeline(writable)
         (x, y, z), most = launch.blocks, self._limits["max-compute-workgroups-per-dimension"]
         for first in range(0, x, most):
             words = np.array([first, *(gap // DEVICE_ALIGNMENT for _, gap in found)], np.uint32)
@@ -244,9 +245,8 @@ class WebGpu(Driver):
         layout = programs.group_layout(self._device, "storage")
         return buffer, programs.bind_group(self._device, layout, (buffer, 0, buffer.size))
 
-    def _require_whole_loops(self) -> None:
-        if not self._is_watch_due:
-            return
+    def _read_watch(self) -> None:
+        """Like any read, it waits for the work so far."""
         self._is_watch_due = False
         if number := np.frombuffer(self._queue.read_buffer(self._watch[0]), np.uint32)[0]:
             self._queue.write_buffer(self._watch[0], 0, programs.WATCH_AT_REST)
@@ -258,9 +258,7 @@ class WebGpu(Driver):
 
     def wait(self) -> None:
         with self._trying("finish its work"):
-            self._queue.submit([])  # writes are held back until then
-            self._queue.on_submitted_work_done_sync()
-            self._require_whole_loops()
+            self._read_watch()
 
     def time(self, work: Callable[[], object]) -> float:
         has_clock = "timestamp-query" in self._device.features

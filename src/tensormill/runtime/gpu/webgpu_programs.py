@@ -10,18 +10,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensormill.runtime.gpu import webgpu_abi
-from tensormill.runtime.gpu.driver import DeviceKernel, Launch, source_of
+from tensormill.runtime.gpu.driver import DeviceKernel, source_of
 
 LLVMPIPE_ROUNDS = 65535
+_LOOP = re.compile(r"^ *(loop|while) ", re.MULTILINE)
 _INTEL = 0x8086  # its compilers choose the size of a subgroup for each shader
 
 # The loops of a thread share one count of rounds in llvmpipe. When that is spent, each loop ends
 # after its first round, in silence. So a short loop at the end shows whether that happened.
-_WATCH_DECLARATION = "@group(1) @binding(0) var<storage, read_write> tm_watch: array<u32, 3>;"
 _WATCH = """\
   var tm_rounds = 0u;
   loop {{ tm_rounds++; if tm_rounds >= tm_watch[1] {{ break; }} }}
   if tm_rounds < tm_watch[2] {{ tm_watch[0] = {number}u; }}
+}}
+@group(1) @binding(0) var<storage, read_write> tm_watch: array<u32, 3>;
 """
 # The number of a program, and then the rounds: twice, or a compiler would see that they agree.
 WATCH_AT_REST = np.array([0, 4, 4], np.uint32)
@@ -80,55 +82,39 @@ class Program:
     """`number` is what it leaves in the watch's buffer if the device cuts its loops short."""
 
     def __init__(self, device: Any, kernel: DeviceKernel, number: int | None) -> None:
-        self.kernel = kernel
-        self._device = device
+        self._device, self._kernel = device, kernel
         self._source = _with_subgroups(device, kernel, source_of([kernel]))
-        self._bound = webgpu_abi.condition_in(self._source)
-        self._is_watched = number is not None and "loop {" in self._source
+        self._is_watched = number is not None and bool(_LOOP.search(self._source))
         if self._is_watched:
-            *helpers, own = self._source.partition("@compute")
-            own = own.replace("\n}\n", f"\n{_WATCH.format(number=number)}}}\n")
-            self._source = "".join([*helpers, own, _WATCH_DECLARATION])
+            unclosed = self._source.rstrip().removesuffix("}")
+            self._source = unclosed + _WATCH.format(number=number)
         found = re.findall(r"@binding\((\d+)\) var<storage, read_write>", kernel.parts[-1])
         self.written = frozenset(map(int, found))
-        self._modules = {self.written: self._module(self.written)}
-        self._pipelines: dict[tuple[str, frozenset[int]], Pipeline] = {}
+        self._module = device.create_shader_module(label=kernel.name, code=self._source)
+        self._pipelines: dict[frozenset[int], Pipeline] = {}
 
-    def _module(self, writable: frozenset[int]) -> Any:
-        source = self._source
-        for at in writable:
-            binding = f"@binding({at}) var<storage, "
-            source = source.replace(f"{binding}read>", f"{binding}read_write>")
-        return self._device.create_shader_module(label=self.kernel.name, code=source)
-
-    def pipeline(self, launch: Launch, writable: frozenset[int]) -> Pipeline:
+    def pipeline(self, writable: frozenset[int]) -> Pipeline:
         """WebGPU wants all the bindings of one buffer to be `writable`, if any is."""
-        sizes = [*launch.blocks, *map(_magnitude, launch.scalars)]
-        is_narrow = self._bound is not None and webgpu_abi.is_narrow(self._bound, sizes)
-        entry = webgpu_abi.narrow_entry(self.kernel.name) if is_narrow else self.kernel.name
-        if (entry, writable) not in self._pipelines:
-            self._pipelines[entry, writable] = self._compiled(entry, writable)
-        return self._pipelines[entry, writable]
+        if writable not in self._pipelines:
+            self._pipelines[writable] = self._compiled(writable)
+        return self._pipelines[writable]
 
-    def _compiled(self, entry: str, writable: frozenset[int]) -> Pipeline:
-        device, count = self._device, len(self.kernel.tensors)
-        if writable not in self._modules:
-            self._modules[writable] = self._module(writable)
-        kinds = ["storage" if at in writable else "read-only-storage" for at in range(count)]
+    def _compiled(self, writable: frozenset[int]) -> Pipeline:
+        device, name, module = self._device, self._kernel.name, self._module
+        if writable != self.written:
+            pattern = rf"(@binding\((?:{'|'.join(map(str, writable))})\) var<storage, read)>"
+            source = re.sub(pattern, r"\1_write>", self._source)
+            module = device.create_shader_module(label=name, code=source)
+        places = range(len(self._kernel.tensors))
+        kinds = ["storage" if at in writable else "read-only-storage" for at in places]
         layouts = [group_layout(device, *kinds, "uniform")]
         layouts += [group_layout(device, "storage")] if self._is_watched else []
         code = device.create_compute_pipeline(
-            label=entry,
+            label=name,
             layout=device.create_pipeline_layout(bind_group_layouts=layouts),
-            compute={"module": self._modules[writable], "entry_point": entry},
+            compute={"module": module, "entry_point": name},
         )
         return Pipeline(code, layouts[0], self._is_watched)
-
-
-def _magnitude(scalar: np.generic) -> float:
-    """A narrow entry point takes no integer of 64 bits that is negative."""
-    value = scalar.item()
-    return webgpu_abi.NARROW_LIMIT if scalar.itemsize == 8 and value < 0 else abs(value)
 
 
 @functools.cache
