@@ -5,6 +5,7 @@ import time
 import numpy as np
 import pytest
 from support.onnx_graphs import Graph, assert_same, check, type_of
+from support.target_option import chosen_target
 
 import tensormill as tm
 from tensormill import relax
@@ -131,7 +132,7 @@ def test_loops_nest_and_hold_branches():
 
 
 def test_a_long_loop_collects_in_linear_time():
-    g, count = Graph(), 100_000
+    g, count = Graph(), 1000 if chosen_target().gpu else 100_000  # there each round is a launch
     x = g.input("x", [64])
     body = g.body(lambda i, go: (g.Identity(go), g.Add(x, g.Cast(i, to=1))), **COUNTER)
     model, started = tm.compile_model(g.model(g.Loop(count, "", body=body))), time.thread_time()

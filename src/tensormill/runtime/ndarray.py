@@ -199,7 +199,9 @@ def from_dlpack(ext_tensor: Any) -> Tensor:
 
 def memory_of(value: Any) -> Array:
     """The elements of a tensor of any library, which are not copied."""
-    return value.memory if isinstance(value, Tensor) else dlpack.borrow(value)
+    if isinstance(value, Tensor):
+        return value.memory
+    return value if isinstance(value, DeviceArray) else dlpack.borrow(value)
 
 
 def _as_array(source: Any, dtype: DataType | None = None) -> Array:
