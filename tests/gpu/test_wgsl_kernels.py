@@ -121,6 +121,20 @@ def test_threads_that_leave_a_loop_early_keep_their_values(kind):
 
 
 @T.prim_func
+def doubling(X: T.Buffer((2, 3), "int32")):
+    for i in T.thread_binding(2, "threadIdx.y"):
+        for j in T.thread_binding(3, "threadIdx.x"):
+            while X[i, j] < 100:
+                X[i, j] *= 2
+
+
+@gpu
+@on_both
+def test_a_loop_ends_in_a_block_that_fills_no_whole_vector(kind):
+    assert_runs_as_interpreted(kind, doubling, [np.arange(1, 7, dtype="int32").reshape(2, 3)])
+
+
+@T.prim_func
 def long_sum(Y: T.Buffer((1,), "int32"), m: T.int32, n: T.int32):
     for _ in T.thread_binding(1, "threadIdx.x"):
         for i, j in T.grid(m, n):

@@ -86,8 +86,10 @@ class Program:
         self._source = _with_subgroups(device, kernel, source_of([kernel]))
         self._is_watched = number is not None and bool(_LOOP.search(self._source))
         if self._is_watched:
-            unclosed = self._source.rstrip().removesuffix("}")
-            self._source = unclosed + _WATCH.format(number=number)
+            # Spare lanes of llvmpipe's vectors load zeros, and might never leave a `While`.
+            spare = rf"if !\1 | (tm_local.x >= {kernel.threads[0]}u) {{ break; }}"
+            source = re.sub(r"if !(\w+) \{ break; \}", spare, self._source)
+            self._source = source.rstrip().removesuffix("}") + _WATCH.format(number=number)
         found = re.findall(r"@binding\((\d+)\) var<storage, read_write>", kernel.parts[-1])
         self.written = frozenset(map(int, found))
         self._module = device.create_shader_module(label=kernel.name, code=self._source)
