@@ -152,7 +152,7 @@ MATRICES = {
     "gram": Case(gpu.Matmul(), _floats("mk"), _gram, lambda x: x @ x.T),
     "attention": _attention(gpu.Matmul()),
     "channels_last": _convolution("NHWC", 8, 10, strides=2),
-    "channels_first": _convolution("NCHW", 3, 5, dilation=2),
+    "channels_first": _convolution("NCHW", 3, 5, dilation=2, padding=3),
     "groups": _convolution("NHWC", 12, 18, groups=3, dtype="float16"),
 }
 VECTORS = {

@@ -17,6 +17,7 @@ from tensormill.dlight.gpu.product import (
     inline_all_but,
     match_product,
     size,
+    stage_result,
     sums_of_products,
     usual_size,
 )
@@ -137,10 +138,7 @@ def _with_epilogue(sch: Schedule, block: BlockRV, product: Product) -> BlockRV:
     epilogue = epilogue_of(sch, block)
     groups = filter(None, (product.batch, product.rows, product.columns, product.depth))
     product.collapse(sch, block, *groups)
-    store = sch.reindex_cache_write(block, 0, "local", lambda *axes: axes[:-1])
-    if epilogue is not None:
-        sch.reverse_compute_inline(epilogue)
-    return store
+    return stage_result(sch, block, epilogue)
 
 
 def _share_out(sch: Schedule, block: BlockRV, store: BlockRV, shares: _Shares) -> None:
@@ -175,7 +173,9 @@ def _share_out(sch: Schedule, block: BlockRV, store: BlockRV, shares: _Shares) -
     sch.bind(sch.fuse(*threads), "threadIdx.x")
 
     sch.decompose_reduction(block, sch.get_loops(block)[-1])
-    _, thread = sch.split(sch.fuse(rows, columns), [None, shares.across * shares.deep])
+    results, most = shares.rows * shares.across * shares.column_lanes, shares.across * shares.deep
+    writers = next(count for count in range(most, 0, -1) if results % count == 0)
+    _, thread = sch.split(sch.fuse(rows, columns), [None, writers])
     sch.bind(thread, "threadIdx.x")
     sch.bind(sch.fuse(*batch, column_tiles, row_tiles), "blockIdx.x")
 

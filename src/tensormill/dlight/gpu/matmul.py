@@ -22,9 +22,11 @@ from tensormill.dlight.gpu.product import (
     inline_all_but,
     match_product,
     size,
+    stage_result,
     sums_of_products,
     usual_size,
 )
+from tensormill.dlight.gpu.sizes import block_size
 from tensormill.dlight.gpu.stages import schedule_stages
 from tensormill.dlight.gpu.tensor_cores import WarpTiles, choose_warp_tiles, tile_for_warps
 from tensormill.dlight.inlining import loops_below, top_blocks
@@ -57,6 +59,8 @@ class Matmul(ScheduleRule):
                 tile_for_warps(sch, each, plan.tiles, plan.fetches)
             else:
                 _tile(sch, each, plan.tiles, plan.fetches)
+            if each.last_steps is not None:
+                _add_up_parts(sch, *each.last_steps, target)
         schedule_stages(sch, others, target)
         return sch
 
@@ -97,19 +101,13 @@ def _plan(sch: Schedule, block: BlockRV, target: Target) -> _Plan | None:
 def _as_matrices(sch: Schedule, block: BlockRV, plan: _Plan) -> Matrices:
     product, tiles = plan.product, plan.tiles
     batch = [product.batch] if product.batch else []
+    epilogue = epilogue_of(sch, block)
     product.collapse(sch, block, *batch, product.rows, product.columns, product.depth)
+    store, last_steps = stage_result(sch, block, epilogue), None
     if tiles.parts > 1:
-        *spatial, depth = sch.get_loops(block)
-        part, _ = sch.split(depth, [tiles.parts, None])
-        sch.reorder(part, *spatial)
-        block = sch.rfactor(part, factor_axis=0, in_place=True)
-        sch.reorder(*spatial, part)
-        sch.transform_block_layout(block, lambda *axes: (axes[-2], *axes[:-2], axes[-1]))
-    epilogue = epilogue_of(sch, block) if tiles.parts == 1 else None
+        last_steps, block = (block, store), _cut_depth(sch, block, tiles.parts)
+        store = stage_result(sch, block, None)
     outer = sch.get(block).iter_vars[:-3]
-    store = sch.reindex_cache_write(block, 0, "local", lambda *axes: axes[:-1])
-    if epilogue is not None:
-        sch.reverse_compute_inline(epilogue)
     staged = []
     for own in (-3, -2):
         stage = Stage(sch.get(block))
@@ -127,7 +125,28 @@ def _as_matrices(sch: Schedule, block: BlockRV, plan: _Plan) -> Matrices:
     if reader != store:
         sch.reverse_compute_inline(store)
         sch.set_scope(block, 0, "local")
-    return Matrices((fetches[0], fetches[1]), block, reader)
+    return Matrices((fetches[0], fetches[1]), block, reader, last_steps)
+
+
+def _cut_depth(sch: Schedule, block: BlockRV, parts: int) -> BlockRV:
+    """A product with one more batch axis, over the parts. `block` then only adds those up."""
+    *spatial, depth = sch.get_loops(block)
+    part, _ = sch.split(depth, [parts, None])
+    sch.reorder(part, *spatial)
+    partial = sch.rfactor(part, factor_axis=0, in_place=True)
+    sch.reorder(*spatial, part)
+    sch.transform_block_layout(partial, lambda *axes: (axes[-2], *axes[:-2], axes[-1]))
+    return partial
+
+
+def _add_up_parts(sch: Schedule, total: BlockRV, store: BlockRV, target: Target) -> None:
+    loops = sch.get_loops(store)
+    sch.compute_at(total, loops[-1])
+    sch.decompose_reduction(total, sch.get_loops(total)[-1])
+    results = sch.fuse(*loops)
+    place, thread = sch.split(results, [None, block_size(target, sch.get(results).extent)])
+    sch.bind(place, "blockIdx.x")
+    sch.bind(thread, "threadIdx.x")
 
 
 def _tile(sch: Schedule, matrices: Matrices, tiles: Tiles, fetches: tuple[Fetch, Fetch]) -> None:
@@ -162,7 +181,8 @@ def _tile(sch: Schedule, matrices: Matrices, tiles: Tiles, fetches: tuple[Fetch,
     for loop in (steps, rows, row):
         sch.unroll(loop)
     sch.decompose_reduction(block, slices)
-    sch.bind(sch.fuse(*batch, m_tile, n_tile), "blockIdx.x")
+    sch.bind(place := sch.fuse(*batch, m_tile, n_tile), "blockIdx.x")
+    sch.annotate(place, "pragma_unroll_explicit", 0)  # the driver's compiler writes them out
 
 
 def _share(sch: Schedule, fetch: BlockRV, how: Fetch) -> BlockRV:
@@ -188,7 +208,7 @@ def _fetch_together(
         sch.reorder(*(loops := loops[::-1]))
     slow, fast = (op.const_int(sch.get(loop).extent) or 1 for loop in loops)
     lanes = min(how.lanes, fast, max(slow * fast // threads, 1))
-    rounds, thread, lane = sch.split(sch.fuse(*loops), [None, threads, lanes])
+    rounds, thread, lane = sch.split(sch.fuse(*loops), [None, min(threads, slow * fast), lanes])
     if fetch != share:
         sch.compute_at(fetch, thread, preserve_unit_loops=True)
         sch.unroll(lane)

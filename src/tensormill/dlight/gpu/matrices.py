@@ -20,7 +20,8 @@ class Matrices:
     fetches: tuple[BlockRV, BlockRV]
     sums: BlockRV
     store: BlockRV
+    last_steps: tuple[BlockRV, BlockRV] | None  # if the depth is cut: the total, and its store
 
     @property
     def blocks(self) -> list[BlockRV]:
-        return [*self.fetches, self.sums, self.store]
+        return [*self.fetches, self.sums, self.store, *(self.last_steps or ())]

@@ -153,6 +153,14 @@ def _group_sizes(product: Product) -> dict[PrimExpr, int]:
     return found
 
 
+def stage_result(sch: Schedule, block: BlockRV, epilogue: BlockRV | None) -> BlockRV:
+    """Let a collapsed product sum in registers. Returns the block that finishes and stores that."""
+    store = sch.reindex_cache_write(block, 0, "local", lambda *axes: axes[:-1])
+    if epilogue is not None:
+        sch.reverse_compute_inline(epilogue)
+    return store
+
+
 def inline_all_but(sch: Schedule, kept: Collection[BlockRV]) -> None:
     for block in reversed(top_blocks(sch)):
         if block not in kept and is_inlinable(sch, block):
