@@ -243,7 +243,7 @@ def values_that_pass_through_other_scopes():
         n = T.int64()
         A, B = T.match_buffer(a, (2, n), "float32"), T.match_buffer(b, (2, 8), "float32")
         L = T.alloc_buffer((2, 8), "float32", scope="local")
-        W = T.alloc_buffer((2, n), "float32", scope="shared")
+        W = T.alloc_buffer((2, n), "float32", scope="shared.dyn")
         G = T.alloc_buffer((2, 8), "float32")
         for row in T.thread_binding(2, "blockIdx.x"):
             for j in range(n):
@@ -263,6 +263,49 @@ def values_that_pass_through_other_scopes():
 
     a, t = numbers(2, 5), np.arange(8)
     return func, [a, blank(2, 8)], [np.roll((a[:, t % 5] * 2 + t)[::-1, ::-1], -1, 1)]
+
+
+@case
+def tiles_through_views():
+    @T.prim_func
+    def func(A: T.Buffer((4, 16), "float32"), B: T.Buffer((4, 16), "float32")):
+        S = T.alloc_buffer((4, 16), "float32", scope="shared")
+        for row in T.thread_binding(4, "blockIdx.x"):
+            for part in range(2):
+                for t in T.thread_binding(8, "threadIdx.x"):
+                    with T.block("fetch"):
+                        i, j = T.axis.spatial(4, row), T.axis.spatial(16, part * 8 + t)
+                        S[i, j] = A[i, j]
+                for t in T.thread_binding(4, "threadIdx.x"):
+                    with T.block("swap"):
+                        i, j = T.axis.spatial(4, row), T.axis.spatial(8, part * 4 + t)
+                        pair = T.match_buffer(S[i, j * 2 : j * 2 + 2], (2,), scope="shared")
+                        out = T.match_buffer(B[i, j * 2 : j * 2 + 2], (2,))
+                        for k in range(2):
+                            out[k] = pair[1 - k]
+
+    a = numbers(4, 16)
+    return func, [a, blank(4, 16)], [a.reshape(4, 8, 2)[..., ::-1].reshape(4, 16)]
+
+
+@case
+def sums_of_nothing():
+    return scheduled(schedules.product, (3, 4, 0), schedules.tiled_product, (2,))
+
+
+@case
+def one_copy_for_each_warp():
+    def steps(sch):
+        rows, columns = sch.get_loops(last := sch.get_block("D"))
+        sch.bind(rows, "threadIdx.y")
+        sch.bind(columns, "threadIdx.x")
+        sch.compute_inline(sch.get_block("B"))
+        fetch = sch.cache_read(last, 0, "warp")
+        sch.compute_at(fetch, columns)
+        sch.bind(sch.get_loops(fetch)[-1], "threadIdx.x")
+        sch.bind(sch.get_loops("C")[0], "blockIdx.x")
+
+    return scheduled(schedules.window_sums, (3, 8, 1), steps)
 
 
 @case

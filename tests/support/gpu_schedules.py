@@ -1,5 +1,7 @@
 """Schedules for a GPU as TVM's users write them, and random ones."""
 
+from functools import partial
+
 import numpy as np
 
 from tensormill import te
@@ -172,7 +174,7 @@ def _random_stages(sch, pick):
     *producers, last = sch.get_child_blocks(sch.get_block("root"))
     i, j = sch.get_loops(last)
     group, row = sch.split(i, [None, pick(1, 2, 3)])
-    j_outer, j_thread, j_inner = sch.split(j, [None, pick(2, 4, 7), pick(1, 2)])
+    j_outer, j_thread, _ = sch.split(j, [None, pick(2, 4, 7), pick(1, 2)])
     if pick(True, False):
         sch.reorder(j_thread, j_outer)
     sch.bind(group, "blockIdx.x")
@@ -184,8 +186,8 @@ def _random_stages(sch, pick):
         around = sch.get_loops(consumer)[: len(sch.get_loops(last)) - 1]
         loop, scope = pick(*around), pick("shared", "shared", "local", "global")
         steps = [
-            lambda: sch.set_scope(stage, 0, scope),
-            lambda: sch.compute_at(stage, loop, preserve_unit_loops=True),
+            partial(sch.set_scope, stage, 0, scope),
+            partial(sch.compute_at, stage, loop, preserve_unit_loops=True),
         ]
         try:
             for step in steps[:: pick(1, 1, -1)]:

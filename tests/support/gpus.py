@@ -47,6 +47,7 @@ def under_oclgrind(script, folder):
         pytest.skip("oclgrind is not installed")
     log = Path(folder, "oclgrind.log")
     options = ["--data-races", "--check-api", "--log", str(log)]
+    options += ["--build-options", "-cl-opt-disable"]  # or a hoisted load would look like a race
     simulated = "import tensormill as tm; assert 'Oclgrind' in tm.opencl().device_name\n"
     result = subprocess.run(
         ["oclgrind", *options, sys.executable, "-c", simulated + script],

@@ -25,7 +25,8 @@ from tensormill.lowering.common import (
 from tensormill.lowering.gpu.threads import BLOCK_AXES, axis_of, is_bound, is_shared
 from tensormill.tir import Block, BlockRealize, Buffer, PrimExpr, PrimFunc, Var, op
 from tensormill.tir.access import Access, touched_range
-from tensormill.tir.arith import Poly
+from tensormill.tir.arith import Analyzer, Poly
+from tensormill.tir.arith.grid import values_over
 from tensormill.tir.definitions import view_vars
 from tensormill.tir.layout import shifted
 from tensormill.tir.scope import Scope
@@ -94,10 +95,7 @@ def _compact(buffer: Buffer, accesses: Sequence[Access]) -> tuple[Buffer, Reinde
     sharers = _sharers(buffer, home)
     for axis, declared in enumerate(buffer.shape):
         whole = Poly.of(0), analyzer.poly(declared)
-        if is_in_kernel:
-            first, extent = _guarded_range(accesses, axis, home, sharers) or whole
-        else:
-            first, extent = touched_range(accesses, axis, home) or whole
+        first, extent = touched_range(accesses, axis, home, sharers) or whole
         if not inner_vars.isdisjoint(first.variables | extent.variables):
             first, extent = whole
         if not loop_vars.isdisjoint(extent.variables):
@@ -105,8 +103,10 @@ def _compact(buffer: Buffer, accesses: Sequence[Access]) -> tuple[Buffer, Reinde
             first, extent = (first, Poly.of(int(most))) if isinstance(most, int) else whole
         if analyzer.is_nonnegative(extent - whole[1]):
             first, extent = whole
-        if is_in_kernel and isinstance(most := analyzer.interval(extent)[1], int):
-            extent = Poly.of(max(most, 0))
+        if is_in_kernel:  # there a buffer needs a constant size, and a tight one
+            highs = (_highest(access.indices[axis] - first, access.scope) for access in accesses)
+            most = min(analyzer.interval(extent)[1], max(highs) + 1)
+            extent = Poly.of(max(int(most), 0)) if math.isfinite(most) else extent
         gap = _gap(accesses, axis, first) if is_in_kernel and not sharers else 1
         shape.append((analyzer.floordiv(extent - 1, gap) + 1).to_expr(declared.dtype))
         origin.append(first)
@@ -132,20 +132,30 @@ def _sharers(buffer: Buffer, home: Scope) -> set[Var]:
     return found
 
 
-def _guarded_range(
-    accesses: Sequence[Access], axis: int, home: Scope, sharers: Set[Var]
-) -> tuple[Poly, Poly] | None:
-    """As `touched_range`, but the spare threads of a fetch, which a guard stops, do not count."""
-    reads = [access for access in accesses if not access.is_write]
-    needed = touched_range(reads, axis, home, sharers) if reads else None
+def _highest(offset: Poly, scope: Scope) -> float:
+    """The most that it is where the guards hold, such as those that stop a fetch's spare threads."""
+    ranges = {}
+    for loop in scope.loops:
+        first, last = scope.analyzer.interval(Poly.of(loop.loop_var))
+        if loop.loop_var in offset.variables and math.isfinite(last - first):
+            ranges[loop.loop_var] = range(int(first), int(last) + 1)
+    guards = ((s.guard, s.parent) for s in scope.outward() if s.guard is not None and s.parent)
+    slacks = [
+        slack.without(slack.variables - ranges.keys())
+        for guard, outer in guards
+        for part in op.conjuncts(guard)
+        for slack in outer.analyzer.slacks(part) or ()
+        if _only_tighten(slack, ranges.keys(), outer.analyzer)
+    ]
+    values = values_over([offset, *slacks], ranges) if slacks else None
+    if values is None:
+        return scope.analyzer.interval(offset)[1]
+    return int(values[0, (values[1:] >= 0).all(axis=0)].max(initial=0))
 
-    def is_within(write: Access) -> bool:
-        assert needed is not None
-        return write.scope.analyzer.is_below(write.indices[axis] - needed[0], needed[1])
 
-    if needed is not None and all(is_within(access) for access in accesses if access.is_write):
-        return needed
-    return touched_range(accesses, axis, home, sharers)
+def _only_tighten(slack: Poly, own: Set[Var], analyzer: Analyzer) -> bool:
+    """Whether the guard still holds without its terms in other variables than `own`."""
+    return analyzer.interval(slack - slack.without(slack.variables - own))[1] <= 0
 
 
 def _gap(accesses: Sequence[Access], axis: int, first: Poly) -> int:

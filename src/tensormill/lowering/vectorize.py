@@ -73,6 +73,8 @@ def _lower(_: Node, loop: Node, scope: Scope) -> Stmt | None:
         return None
     if (op.const_int(loop.extent) or 0) < 2 or loop.step is not None:
         return loop.replace(kind=ForKind.SERIAL)
+    if any(map(is_bound, scope.loops)):
+        loop = _with_whole_guards(loop, scope)
     all_lanes = _holds_for_all_lanes(loop, scope)
     if op.is_const(all_lanes, 1):
         return _vectorize(loop, scope)
@@ -81,6 +83,18 @@ def _lower(_: Node, loop: Node, scope: Scope) -> Stmt | None:
     return IfThenElse(
         all_lanes, _vectorize(loop.replace(body=body), inside), _vectorize(loop, scope)
     )
+
+
+def _with_whole_guards(loop: For, scope: Scope) -> For:
+    """A test that is alike for all lanes, as `t * 4 + lane < 64` is, needs no scalar version."""
+    analyzer, lane, same = Scope(loop, scope).analyzer, loop.loop_var, {}
+    for test in walk(loop.body, tir.Comparison):
+        slacks = analyzer.slacks(test) or ()
+        if len(slacks) == 1 and lane in slacks[0].variables:
+            whole = analyzer.floordiv(slacks[0], analyzer.poly(loop.extent))
+            if lane not in whole.variables:
+                same[test] = whole.to_expr(test.a.dtype) >= 0
+    return substitute(loop, same)
 
 
 def _holds_for_all_lanes(loop: For, scope: Scope) -> PrimExpr:

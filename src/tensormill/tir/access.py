@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
+
+import numpy as np
 
 from tensormill.base.dtype import HANDLE, INT64
 from tensormill.ir import walk
 from tensormill.tir import builtin, op
 from tensormill.tir.arith import Analyzer, Poly, solve
+from tensormill.tir.arith.grid import values_over
 from tensormill.tir.arith.polynomial import Compound
 from tensormill.tir.expr import Buffer, BufferLoad, Call, Min, PrimExpr, Var
 from tensormill.tir.indirect import any_element_of, buffer_at, element_of, views_in
@@ -200,6 +204,7 @@ def filled_box(
         return None
     outside = _body_at(scope, depth)
     box = _box_of(indices, loops, slacks, outside, ignored, scope.analyzer)
+    box = box or _counted_box(indices, loops, slacks, outside, ignored)
     while box is None and (merged := _merge_guarded(indices, loops, slacks, outside)):
         indices, loops, slacks = merged
         box = _box_of(indices, loops, slacks, outside, ignored, _under(loops, outside).analyzer)
@@ -233,6 +238,52 @@ def _box_of(
     if determined_vars(indices, used, _under(loops, outside)) != used:
         return None
 
+    return _cut(first, extent, indices, slacks, inner, ignored)
+
+
+def _counted_box(
+    indices: Sequence[Poly],
+    loops: Sequence[For],
+    slacks: Sequence[Poly],
+    outside: Scope,
+    ignored: Set[Var],
+) -> Box | None:
+    """For a small tile, however its loops were fused and split: visit each iteration."""
+    inner, analyzer = {loop.loop_var for loop in loops}, outside.analyzer
+    own = [s for s in slacks if s.variables <= inner and s.variables.isdisjoint(ignored)]
+    corners = [index.without(inner) for index in indices]
+    polys = [*(index - corner for index, corner in zip(indices, corners)), *own]
+    used, ranges = frozenset().union(*(poly.variables for poly in polys)), {}
+    for loop in loops:
+        start, count = op.const_int(loop.min), op.const_int(loop.extent)
+        if loop.loop_var in used and start is not None and count is not None:
+            ranges[loop.loop_var] = range(start, start + count)
+        elif loop.loop_var not in ignored and not analyzer.can_prove(loop.extent > 0):
+            return None
+    values = values_over(polys, ranges) if indices else None
+    if values is None:
+        return None
+    offsets = values[: len(indices), (values[len(indices) :] >= 0).all(axis=0)]
+    if not offsets.size:
+        return None
+    lows, counts = offsets.min(axis=1), np.ptp(offsets, axis=1) + 1
+    if math.prod(counts.tolist()) != offsets.shape[1]:
+        return None
+    if np.bincount(np.ravel_multi_index(offsets - lows[:, None], counts)).max() > 1:
+        return None
+    first = [corner + low for corner, low in zip(corners, lows.tolist())]
+    others = [slack for slack in slacks if slack not in own]
+    return _cut(first, list(map(Poly.of, counts.tolist())), indices, others, inner, ignored)
+
+
+def _cut(
+    first: list[Poly],
+    extent: list[Poly],
+    indices: Sequence[Poly],
+    slacks: Sequence[Poly],
+    inner: Set[Var],
+    ignored: Set[Var],
+) -> Box | None:
     box = Box(first, extent, [[] for _ in indices], [[] for _ in indices], [])
     for slack in slacks:
         varying = inner & slack.variables

@@ -9,6 +9,7 @@ a slice for each of its owners:
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 
 from tensormill.base.dtype import INT64
@@ -16,6 +17,7 @@ from tensormill.base.errors import UnsupportedError
 from tensormill.ir import rewrite, rule
 from tensormill.ir.transform import Pass
 from tensormill.lowering.common import escaping_data
+from tensormill.lowering.gpu.exchanges import EXCHANGED
 from tensormill.lowering.gpu.place_in_kernels import PROMOTED
 from tensormill.lowering.gpu.threads import (
     BLOCK_AXES,
@@ -26,7 +28,6 @@ from tensormill.lowering.gpu.threads import (
     kernel_pass,
     open_nest,
 )
-from tensormill.lowering.gpu.unify_threads import EXCHANGED
 from tensormill.lowering.gpu.virtual_threads import sliced
 from tensormill.tir import Buffer, PrimExpr, Var, op
 from tensormill.tir.definitions import defined_in
@@ -59,6 +60,12 @@ def _assign(kernel: For, scope: Scope) -> Stmt:
             raise UnsupportedError(
                 f"the address of {data.name!r} is taken in a kernel, so it needs a constant size",
                 at=stmt.span,
+            )
+        if stmt.storage_scope == "shared":
+            warnings.warn(
+                f"the shared buffer {data.name!r} has the open size {size}, so it lies in device "
+                "memory; compute it at a loop where its tile has a constant size",
+                stacklevel=1,
             )
         is_common = is_shared(stmt.storage_scope)
         owners = [loop for axis, loop in nest.items() if axis in BLOCK_AXES or not is_common]

@@ -144,7 +144,8 @@ def _fragment(
         raise UnsupportedError(
             f"{buffer.name!r} must be a view of one {rows}×{columns} tile, or consist of such tiles"
         )
-    place = op.unflatten_index(0 if is_one_tile else index, [op.int64(int(n)) for n in counts])
+    index = op.const(0) if is_one_tile else index  # a view's counts in the buffer behind it
+    place = op.unflatten_index(index, [op.int64(int(n)) for n in counts])
 
     def element(row: PrimExpr, column: PrimExpr) -> BufferLoad:
         i, j = form.as_stored(use, (row, column))

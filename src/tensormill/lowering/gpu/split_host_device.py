@@ -82,7 +82,10 @@ def _split_function(name: str, func: PrimFunc, mod: IRModule) -> PrimFunc:
         require_within_limits(name, device)
         blocks = [op.int64(nest[axis].extent if axis in nest else 1) for axis in BLOCK_AXES]
         longest = (scope.analyzer.interval(scope.analyzer.poly(count))[1] for count in blocks)
-        attrs = {key: func.attrs[key] for key in ("tir.noalias", IMPORT_C) if key in func.attrs}
+        addresses = [each for each in arguments if each.dtype is HANDLE]
+        are_apart = len(storage.keys() & addresses) == len(addresses)  # none is a view of another
+        kept = ("tir.noalias", IMPORT_C) if are_apart else (IMPORT_C,)
+        attrs = {key: func.attrs[key] for key in kept if key in func.attrs}
         attrs[BLOCKS] = tuple(
             int(max(min(n, m), 1)) for n, m in zip(longest, _MOST_BLOCKS.values())
         )

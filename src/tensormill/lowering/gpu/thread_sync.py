@@ -18,6 +18,7 @@ from tensormill.ir import rewrite, rule, walk
 from tensormill.ir.transform import Pass
 from tensormill.lowering.gpu.convergence import converged, is_barrier
 from tensormill.lowering.gpu.crossing import Writer, lie_apart
+from tensormill.lowering.gpu.exchanges import EXCHANGED
 from tensormill.lowering.gpu.expand_fragments import MARK
 from tensormill.lowering.gpu.threads import (
     BLOCK_AXES,
@@ -30,7 +31,6 @@ from tensormill.lowering.gpu.threads import (
     own_parts,
     storage_scopes,
 )
-from tensormill.lowering.gpu.unify_threads import EXCHANGED
 from tensormill.tir import Call, PrimExpr, StringImm, Var, builtin, op
 from tensormill.tir.access import Access, own_accesses
 from tensormill.tir.scope import Scope, scoped_nodes

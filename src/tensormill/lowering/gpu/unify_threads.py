@@ -19,26 +19,23 @@ from tensormill.base.dtype import INT32, INT64
 from tensormill.base.errors import InvalidValueError
 from tensormill.ir import Node, substitute, walk
 from tensormill.ir.transform import Pass
-from tensormill.lowering.gpu.crossing import Writer, lie_apart
+from tensormill.lowering.gpu.exchanges import EXCHANGED, exchanged_data
 from tensormill.lowering.gpu.expand_fragments import stores_of_warps
+from tensormill.lowering.gpu.place_in_kernels import PROMOTED
 from tensormill.lowering.gpu.threads import (
     BLOCK_AXES,
-    THREAD_AXES,
     VIRTUAL_AXES,
     axis_of,
     bound_loop,
-    bound_loops,
     is_bound,
     kernel_pass,
     launch_extents,
-    open_nest,
     own_parts,
     storage_scopes,
 )
 from tensormill.lowering.gpu.variance import Variance
 from tensormill.schedule.tree import access_key
 from tensormill.tir import BufferLoad, Call, PrimExpr, StringImm, Var, builtin, op
-from tensormill.tir.access import Access, common_loops, find_accesses
 from tensormill.tir.scope import Scope
 from tensormill.tir.stmt import (
     AttrStmt,
@@ -50,9 +47,6 @@ from tensormill.tir.stmt import (
     Stmt,
     walk_statements,
 )
-
-# Names device memory through which the threads of a block may pass values, for `ThreadSync`.
-EXCHANGED = "passes_between_threads"
 
 
 def UnifyThreadBinding() -> Pass:
@@ -88,7 +82,7 @@ class _Unifier:
             if call.op is builtin.THREAD_INDEX and isinstance(axis := call.args[0], StringImm):
                 values[call] = op.cast(self.indices.get(axis.value, 0), INT32)
         body = substitute(self._dissolve(self.kernel, {}, set(), {}), values)
-        for data in self._exchanged():
+        for data in exchanged_data(self.kernel, self.scope, self.plural, self.elected):
             body = AttrStmt(data, EXCHANGED, op.const(1), body)
         for axis, extent in reversed(self.extents.items()):
             var = self.indices[axis]
@@ -117,6 +111,7 @@ class _Unifier:
             axis = axis_of(stmt)
             if axis in loops:
                 _require_unused(loops[axis], stmt, stmt, lets)
+                self._require_common_inputs(loops[axis], stmt)
             is_short = self.scope.analyzer.poly(stmt.extent) != self.extents[axis]
             unguarded = unguarded | {axis} if is_short else unguarded - {axis}
             inner = self._dissolve(stmt.body, {**loops, axis: stmt}, unguarded, lets)
@@ -133,6 +128,20 @@ class _Unifier:
             guards, stmt.map_children(lambda c: self._dissolve(c, loops, unguarded, lets))
         )
 
+    def _require_common_inputs(self, outer: For, inner: For) -> None:
+        """What a thread has put by for itself is of no use in work that all threads divide."""
+        axis, variance = axis_of(outer), self.variance
+        loaded = {load.buffer.data for load in walk(inner, BufferLoad)} & self.scopes.keys()
+        if not loaded or inner.loop_var not in set(walk(inner.body, Var)):
+            return
+        is_short = self.scope.analyzer.poly(outer.extent) != self.extents[axis]
+        for store in _stores_of_each_thread(outer.body, axis):
+            data = store.buffer.data
+            varies = axis in variance.control[store] | variance.of(*store.indices, store.value)
+            is_own = data in variance.own or (varies and self.scopes.get(data) == PROMOTED)
+            if data in loaded and is_own and (varies or is_short):
+                raise _not_common(outer, inner, store.buffer.name)
+
     def _election(self, store: BufferStore, loops: Mapping[str, For]) -> Iterator[PrimExpr]:
         data, variance = store.buffer.data, self.variance
         if data in variance.own:
@@ -147,64 +156,27 @@ class _Unifier:
                 self.elected.add(data)
                 yield self.indices[axis] < 1
 
-    def _exchanged(self) -> list[Var]:
-        """The iterations of one bound loop are independent, so a plain nest needs no analysis."""
-        if not self.elected and not self._bound_in(open_nest(self.kernel)[1]):
-            return []
-        uses: dict[Var, list[Access]] = {}
-        for access in find_accesses(self.kernel, self.scope):
-            uses.setdefault(access.buffer.data, []).append(access)
-        exchanged = []
-        for data, accesses in uses.items():
-            if data in self.variance.own or not any(access.is_write for access in accesses):
-                continue
-            axes = self._irregular_axes(accesses)
-            if blocks := [axis for axis in axes if axis in BLOCK_AXES]:
-                self._require_within_blocks(accesses, blocks)
-            is_irregular = data in self.elected or any(axis in THREAD_AXES for axis in axes)
-            if is_irregular and data not in self.scopes:
-                exchanged.append(data)
-        return exchanged
-
-    def _irregular_axes(self, accesses: Sequence[Access]) -> list[str]:
-        """Those for which the accesses do not all lie in one run of one bound loop."""
-        regular = set()
-        for loop in common_loops(accesses)[len(self.scope.loops) :]:
-            if not is_bound(loop) and not op.is_const(loop.extent, 1):
-                break
-            if all(bound_loops(access.scope).get(axis_of(loop)) is loop for access in accesses):
-                regular.add(axis_of(loop))
-        return [axis for axis in self.plural if axis not in regular]
-
-    def _require_within_blocks(self, accesses: Sequence[Access], axes: Sequence[str]) -> None:
-        """No barrier holds between blocks."""
-        is_on_chip = accesses[0].buffer.data in self.scopes
-        fixed = {loop.loop_var for loop in self.scope.loops}
-        for write in (access for access in accesses if access.is_write):
-            writer = Writer(write, fixed, set(BLOCK_AXES) - set(axes))
-            for other, axis in ((other, axis) for other in accesses for axis in axes):
-                loop, other_loop = writer.loops.get(axis), bound_loops(other.scope).get(axis)
-                if is_on_chip and (loop is None or loop is other_loop):
-                    continue
-                if loop is None and other_loop is None and other.statement is write.statement:
-                    continue
-                if writer.may_cross(other, axis) and not lie_apart(write, other):
-                    raise InvalidValueError(
-                        f"{write.buffer.name!r} may pass values between blocks along {axis}, "
-                        "which cannot wait for each other",
-                        hint=f"bind one loop to {axis}, outside all that touch it",
-                        at=write.statement.span or self.kernel.span,
-                    )
-
 
 def _require_unused(outer: For, user: Stmt, part: Node, lets: Mapping[Var, Node]) -> None:
     if outer.loop_var in set(walk(substitute(part, lets), Var)):
-        raise InvalidValueError(
-            f"a loop inside {outer.loop_var.name!r} is bound to {axis_of(outer)} too, so all "
-            f"threads do its work together, but that work depends on {outer.loop_var.name!r}",
-            hint='to fetch together, give the buffer the scope "shared" before compute_at',
-            at=user.span or outer.span,
-        )
+        raise _not_common(outer, user, outer.loop_var.name)
+
+
+def _not_common(outer: For, user: Stmt, name: str) -> InvalidValueError:
+    return InvalidValueError(
+        f"a loop inside {outer.loop_var.name!r} is bound to {axis_of(outer)} too, so all threads "
+        f"do its work together, but that work depends on {name!r}, which is each thread's own",
+        hint='to fetch together, give the buffer the scope "shared" before compute_at',
+        at=user.span or outer.span,
+    )
+
+
+def _stores_of_each_thread(stmt: Stmt, axis: str) -> Iterator[BufferStore]:
+    if isinstance(stmt, BufferStore):
+        yield stmt
+    elif not (is_bound(stmt) and axis_of(stmt) == axis):
+        for child in (child for child in stmt.children() if isinstance(child, Stmt)):
+            yield from _stores_of_each_thread(child, axis)
 
 
 def _require_no_shared_update(store: BufferStore, loop: For) -> None:
