@@ -1,6 +1,7 @@
 """The driver on wgpu: memory at any byte, the limits of a device, and what is missing."""
 
 import re
+import subprocess
 import sys
 import threading
 
@@ -101,6 +102,30 @@ def test_a_tensor_too_large_to_bind_is_refused(driver, monkeypatch):
 def test_too_much_memory_is_refused(driver):
     with pytest.raises(OutOfDeviceMemory, match="cannot allocate 1099511627776 bytes"):
         driver.allocate(1 << 40)
+
+
+_SHORT_OF_MEMORY = """
+import resource, numpy as np, pytest, tensormill as tm
+devices, small = [tm.vulkan(), tm.device("opengl")], np.arange(3)
+for device in devices:
+    tm.runtime.tensor(small, device).numpy()
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + (500 << 20),) * 2)
+for device in devices:
+    if device.accelerator().properties.is_software:
+        with pytest.raises(MemoryError, match="is out of memory"):
+            tm.runtime.empty((1500 << 20,), "uint8", device)
+    assert (tm.runtime.tensor(small, device).numpy() == small).all()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it limits memory in Linux's way")
+def test_memory_that_runs_out_is_noticed_and_the_device_lives_on():
+    require("vulkan"), require("opengl")
+    result = subprocess.run(
+        [sys.executable, "-c", _SHORT_OF_MEMORY], capture_output=True, text=True
+    )
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_misuse_is_an_error_and_not_an_abort(driver):

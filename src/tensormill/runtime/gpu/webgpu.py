@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -25,10 +24,12 @@ from tensormill.runtime.gpu.driver import (
     OutOfDeviceMemory,
     Span,
 )
+from tensormill.runtime.gpu.webgpu_clock import Clock
 from tensormill.runtime.gpu.webgpu_programs import Pipeline, Program
 
 _USAGE = "STORAGE|COPY_SRC|COPY_DST"
 _WORD = 4
+_LARGE = 1 << 20
 _PIECE = 32 << 20  # the most bytes that are staged, or copied by a kernel, at once
 
 
@@ -57,6 +58,7 @@ class WebGpu(Driver):
         self._queue, self._limits = self._device.queue, self._device.limits
         self.properties = adapters.properties_of(self._device)
         self._name = f"{kind}:{index} ({self.properties.device_name})"
+        self._clock = Clock(self._device)
         self._buffers = AddressSpace[Any]()
         # wgpu aborts if it waits long for OpenGL's context. So its objects are freed only here,
         # under the caller's lock, and not by whichever thread collects garbage.
@@ -72,9 +74,12 @@ class WebGpu(Driver):
             yield
         except TVMError:
             raise
-        except self._wgpu.GPUOutOfMemoryError:
-            raise OutOfDeviceMemory(f"{self._name} is out of memory: it cannot {task}") from None
-        except (self._wgpu.GPUError, RuntimeError) as error:
+        except (self._wgpu.GPUError, RuntimeError, MemoryError) as error:
+            # wgpu reports a lack of memory as a failed validation, too.
+            if isinstance(error, MemoryError) or "Not enough memory" in str(error):
+                raise OutOfDeviceMemory(
+                    f"{self._name} is out of memory: it cannot {task}"
+                ) from None
             raise TVMError(f"{self._name} failed to {task}: {error}") from None
 
     def allocate(self, size: int) -> int:
@@ -85,7 +90,17 @@ class WebGpu(Driver):
                 f"but at most {most} in one piece"
             )
         with self._trying(f"allocate {size} bytes"):
-            return self._buffers.add(self._device.create_buffer(size=padded, usage=_USAGE))
+            buffer = self._device.create_buffer(size=padded, usage=_USAGE)
+            if padded >= _LARGE and adapters.is_opengl(self._device.adapter):
+                self._require_storage(buffer)
+        return self._buffers.add(buffer)
+
+    def _require_storage(self, buffer: Any) -> None:
+        """wgpu does not notice that OpenGL has refused memory, and would lose what is stored."""
+        mark, last = b"mark", buffer.size - _WORD
+        self._queue.write_buffer(buffer, last, mark)
+        if self._queue.read_buffer(buffer, last, _WORD) != mark:
+            raise MemoryError
 
     def free(self, address: int) -> None:
         self._buffers.remove(address).destroy()
@@ -104,7 +119,7 @@ class WebGpu(Driver):
             for start in range(0, whole, _PIECE):
                 piece = data[start : min(start + _PIECE, whole)]
                 self._queue.write_buffer(buffer, offset + start, piece)
-                if piece.size > _PIECE // 8:  # the staging memory is held until a submission ends
+                if piece.size >= _LARGE:  # the staging memory is held until a submission ends
                     self._queue.submit([])
         if rest := data.size - whole:
             staged = self.allocate(rest)
@@ -261,34 +276,11 @@ class WebGpu(Driver):
             self._read_watch()
 
     def time(self, work: Callable[[], object]) -> float:
-        has_clock = "timestamp-query" in self._device.features
         self.wait()
-        start = time.perf_counter()
-        if has_clock:
-            self._stamp(0)
-        work()
-        if has_clock:
-            self._stamp(1)
-        self.wait()
-        seconds = time.perf_counter() - start
-        if has_clock:
-            with self._trying("read its clock"):
-                first, last = np.frombuffer(self._queue.read_buffer(self._clock[1]), np.int64)
-            measured = float(last - first) * adapters.nanoseconds_per_tick(self._device) / 1e9
-            if 0 < measured <= seconds:  # some devices leave a pass with no work unstamped
-                return measured
-        return seconds
-
-    @cached_property
-    def _clock(self) -> tuple[Any, Any]:
-        stamps = self._device.create_query_set(type="timestamp", count=2)
-        return stamps, self._device.create_buffer(size=16, usage="QUERY_RESOLVE|COPY_SRC")
-
-    def _stamp(self, index: int) -> None:
         with self._trying("read its clock"):
-            (stamps, ticks), encoder = self._clock, self._device.create_command_encoder()
-            writes = {"query_set": stamps, "end_of_pass_write_index": index}
-            encoder.begin_compute_pass(timestamp_writes=writes).end()
-            if index:
-                encoder.resolve_query_set(stamps, 0, 2, ticks, 0)
-            self._queue.submit([encoder.finish()])
+            self._clock.start()
+        work()
+        with self._trying("read its clock"):
+            seconds = self._clock.stop()
+        self.wait()
+        return seconds

@@ -51,6 +51,10 @@ def _no_complaint_from_wayland() -> Iterator[None]:
             del os.environ["XDG_RUNTIME_DIR"]
 
 
+def is_opengl(adapter: Any) -> bool:
+    return adapter.info["backend_type"] in _BACK_ENDS["opengl"]
+
+
 @functools.cache
 def _all_adapters(wgpu: Any) -> list[Any]:
     """Real GPUs come first, and OpenGL after any other way to the same kind."""
@@ -60,7 +64,7 @@ def _all_adapters(wgpu: Any) -> list[Any]:
     def rank(adapter: Any) -> tuple[int, bool]:
         kind = adapter.info["adapter_type"]
         place = _BEST_FIRST.index(kind if kind in _BEST_FIRST else "Unknown")
-        return place, adapter.info["backend_type"] in _BACK_ENDS["opengl"]
+        return place, is_opengl(adapter)
 
     computing = (each for each in found if each.limits["max-compute-workgroups-per-dimension"])
     return sorted(computing, key=rank)
@@ -99,10 +103,3 @@ def properties_of(device: Any) -> Properties:
         driver_version=info["description"],
         is_software=info["adapter_type"] == "CPU",
     )
-
-
-def nanoseconds_per_tick(device: Any) -> float:
-    """wgpu's C interface has this, and its Python classes do not."""
-    from wgpu.backends.wgpu_native import lib
-
-    return float(lib.wgpuQueueGetTimestampPeriod(device.queue._internal))
