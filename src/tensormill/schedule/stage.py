@@ -144,7 +144,7 @@ def require_stage(tree: Tree, realize: BlockRealize) -> BufferStore:
             raise refuse("it is not a reduction with an init")
     elif own_reads or block.init is not None:
         raise refuse("it reads what it writes")
-    if not _writes_once(block, store):
+    if not _writes_once(tree, block, store):
         raise refuse("its spatial axes do not name one element each")
     for read in tree.reads(store.buffer):
         if read.scope.realize is not realize and tree.precedes(read.statement, realize):
@@ -164,14 +164,14 @@ def _stands_free(tree: Tree, realize: BlockRealize) -> bool:
     return all(isinstance(stmt, For | SeqStmt) for stmt in between)
 
 
-def _writes_once(block: Block, store: BufferStore) -> bool:
+def _writes_once(tree: Tree, block: Block, store: BufferStore) -> bool:
     spatial = set(spatial_vars(block))
     used = {var for index in store.indices for var in walk(index, Var)}
     if any(axis.is_reduction and axis.var in used for axis in block.iter_vars):
         return False
     if spatial <= set(store.indices):
         return True
-    write = find_accesses(loop_nest(block), Scope(block))[0]
+    write = find_accesses(loop_nest(block), Scope(tree.func))[0]
     varying = {
         loop.loop_var
         for loop, axis in zip(write.loops, block.iter_vars)

@@ -66,7 +66,8 @@ class GEMV(ScheduleRule):
     def _as_rows_times_matrix(self, product: Product | None) -> Product | None:
         if product is None or not product.columns:
             return None
-        if usual_size(product.rows) > usual_size(product.columns):
+        # The windows of an image overlap, so `Matmul` is better even for a few filters.
+        if usual_size(product.rows) > usual_size(product.columns) and len(product.depth) == 1:
             turned = replace(
                 product, a=product.b, b=product.a, rows=product.columns, columns=product.rows
             )

@@ -106,6 +106,7 @@ def _as_matrices(sch: Schedule, block: BlockRV, plan: _Plan) -> Matrices:
     store, last_steps = stage_result(sch, block, epilogue), None
     if tiles.parts > 1:
         last_steps, block = (block, store), _cut_depth(sch, block, tiles.parts)
+        sch.compute_at(last_steps[0], sch.get_loops(store)[-1])
         store = stage_result(sch, block, None)
     outer = sch.get(block).iter_vars[:-3]
     staged = []
@@ -140,10 +141,8 @@ def _cut_depth(sch: Schedule, block: BlockRV, parts: int) -> BlockRV:
 
 
 def _add_up_parts(sch: Schedule, total: BlockRV, store: BlockRV, target: Target) -> None:
-    loops = sch.get_loops(store)
-    sch.compute_at(total, loops[-1])
     sch.decompose_reduction(total, sch.get_loops(total)[-1])
-    results = sch.fuse(*loops)
+    results = sch.fuse(*sch.get_loops(store))
     place, thread = sch.split(results, [None, block_size(target, sch.get(results).extent)])
     sch.bind(place, "blockIdx.x")
     sch.bind(thread, "threadIdx.x")
@@ -166,17 +165,17 @@ def _tile(sch: Schedule, matrices: Matrices, tiles: Tiles, fetches: tuple[Fetch,
     sch.reverse_compute_at(matrices.store, n_thread, preserve_unit_loops=True)
     thread = sch.fuse(*threads)
     shares = [_share(sch, fetch, how) for fetch, how in zip(matrices.fetches, fetches)]
-    for share in shares:
-        part = sch.cache_read(block, Stage(sch.get(share)).store.buffer, "local")
-        sch.compute_at(part, steps, preserve_unit_loops=True)
-        _as_vectors(sch, sch.get_loops(part)[-1], _LANES)
+    copies = [sch.cache_read(block, Stage(sch.get(x)).store.buffer, "local") for x in shares]
+    for copy in copies:
+        sch.compute_at(copy, steps, preserve_unit_loops=True)
     sch.bind(thread, "threadIdx.x")
     for share in shares:
         sch.compute_at(share, slices, preserve_unit_loops=True)
     for fetch, share, how in zip(matrices.fetches, shares, fetches):
         _fetch_together(sch, fetch, share, how, tiles.threads)
     *_, row, column = loops_below(sch, matrices.store, thread)
-    _as_vectors(sch, column, _LANES)
+    for loop in (column, *(sch.get_loops(copy)[-1] for copy in copies)):
+        _as_vectors(sch, loop, _LANES)
     _as_vectors(sch, columns, tiles.thread_columns)
     for loop in (steps, rows, row):
         sch.unroll(loop)

@@ -12,7 +12,7 @@ from tensormill.relax.block_builder import BlockBuilder
 from tensormill.relax.expr import Call, Expr, Function, Var
 from tensormill.relax.instance import fields_of
 from tensormill.relax.mutator import Mutator, mutator_pass
-from tensormill.relax.op.combine import Concat
+from tensormill.relax.op.combine import Concat, Stack
 from tensormill.relax.transform.grouping import MAX_ARGUMENTS
 from tensormill.target import Target
 
@@ -29,10 +29,13 @@ class _Splitter(Mutator):
         self._most = most
 
     def visit_call(self, var: Var, call: Call) -> Expr | None:
-        if not isinstance(call.attrs, Concat) or len(fields_of(call.args[0])) <= self._most:
+        if not isinstance(call.attrs, Concat | Stack):
             return None
-        parts = list(fields_of(call.args[0]))
+        join, parts = call.attrs, list(fields_of(call.args[0]))
+        if len(parts) <= self._most:
+            return None
+        axis = call.attrs.axis or 0
         while len(parts) > self._most:
             runs = [parts[at : at + self._most] for at in range(0, len(parts), self._most)]
-            parts = [self.builder.emit(call.attrs(run)) for run in runs]
-        return call.attrs(parts)
+            parts, join = [self.builder.emit(join(run)) for run in runs], Concat(axis)
+        return join(parts)
