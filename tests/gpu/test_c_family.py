@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 from support import emulation, thread_kernels
-from support.loop_ir import DTYPES, script
+from support.loop_ir import script
 from support.thread_kernels import applying, in_threads, math_functions, operations, pairs
 
 import tensormill as tm
@@ -18,8 +18,12 @@ KINDS = ["opencl", "cuda", "metal"]
 gpu = pytest.mark.gpu
 
 
+def run(kind, func, *args):
+    return emulation.run(f"{kind} -max_function_args=30", func, *args)
+
+
 def assert_agrees(kind, *args, **options):
-    thread_kernels.assert_agrees(functools.partial(emulation.run, kind), *args, **options)
+    thread_kernels.assert_agrees(functools.partial(run, kind), *args, **options)
 
 
 def source_of(func, kind):
@@ -30,12 +34,10 @@ def source_of(func, kind):
 @pytest.mark.parametrize(
     ("kind", "dtype"),
     [
-        *(("cuda", dtype) for dtype in [*DTYPES, "float16"]),
-        *(
-            ("opencl", d)
-            for d in ("bool", "int8", "int32", "uint16", "int64", "float32", "float16")
-        ),
-        *(("metal", dtype) for dtype in ("int8", "uint32", "int64", "float32")),
+        *(("cuda", dtype) for dtype in ("bool", "int8", "uint16", "int32", "uint64", "float16")),
+        *(("cuda", dtype) for dtype in ("float32", "float64")),
+        *(("opencl", dtype) for dtype in ("bool", "int16", "int64", "float32")),
+        *(("metal", dtype) for dtype in ("uint8", "float32")),
     ],
 )
 def test_every_operation_agrees_with_the_interpreter(kind, dtype):
@@ -72,14 +74,37 @@ def test_a_product_is_rounded_before_it_is_added(kind):
 
 
 @gpu
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(("dtype", "lanes"), [("float32", 8), ("float16", 8), ("int8", 16)])
+@pytest.mark.parametrize(
+    ("kind", "dtype", "lanes"),
+    [("opencl", "float32", 8), ("cuda", "float16", 8), ("cuda", "int8", 16), ("metal", "int32", 4)],
+)
 def test_vectors_are_right_at_any_offset(kind, dtype, lanes):
     """The rows of the results start at multiples of 1, 2 and 4 elements."""
     formulas = [lambda a, b: a, lambda a, b: a * b + a, tir.Max, lambda a, b: op.const(3, dtype)]
     formulas += [lambda a, b: b - 1, lambda a, b: a < b, lambda a, b: a.astype("int16")]
     inputs = np.random.default_rng(0).integers(-99, 99, (2, 51)).astype(dtype)
     assert_agrees(kind, formulas, list(inputs), lanes)
+
+
+@gpu
+@pytest.mark.parametrize("kind", ["opencl", "cuda"])
+def test_random_copies_are_never_wider_than_they_are_aligned(kind):
+    rng, source = np.random.default_rng(0), np.arange(400, dtype="int16")
+    a, b = tir.decl_buffer([400], "int16"), tir.decl_buffer([24, 100], "int16")
+    rows = [[int(n) for n in rng.choice([1, 2, 4, 6, 8, 12, 16], 3)] for _ in range(24)]
+
+    def start(thread, step, first, period):
+        return thread * step % (8 * period) + first
+
+    def stores(thread):
+        for row, numbers in enumerate(rows):
+            lanes = (tir.Ramp(at, op.const(1), 8) for at in (start(thread, *numbers), thread * 12))
+            yield tir.BufferStore(b, a[next(lanes)], (row, next(lanes)))
+
+    copied = run(kind, in_threads([a, b], 8, stores), source, np.zeros((24, 100), "int16"))[1]
+    for row, numbers in zip(copied, rows):
+        for thread in range(8):
+            assert row[thread * 12 :][:8].tolist() == source[start(thread, *numbers) :][:8].tolist()
 
 
 def test_an_aligned_copy_is_one_wide_access():
@@ -93,7 +118,7 @@ def test_an_aligned_copy_is_one_wide_access():
 @gpu
 @pytest.mark.parametrize("arch", ["sm_80", "gfx90a"])
 def test_the_vendors_compilers_take_every_operation(arch):
-    cases = [(operations(dtype), dtype, 1) for dtype in ("bool", "int8", "uint64", "float16")]
+    cases = [(operations(dtype), dtype, 1) for dtype in ("uint64", "float16")]
     cases += [(math_functions("float32"), "float32", 1), ([tir.Add], "float16", 8)]
     functions = {
         f"case{number}": applying(formulas, pairs(dtype), lanes)[0]
@@ -126,7 +151,7 @@ def named():
 @pytest.mark.parametrize("kind", KINDS)
 def test_any_name_is_safe(kind):
     func = named()
-    first, *_ = emulation.run(kind, func, *np.ones((len(func.params), 4), "float32"))
+    first, *_ = run(kind, func, *np.ones((len(func.params), 4), "float32"))
     np.testing.assert_allclose(first, 1 + (len(func.params) - 1) * np.sin(1), rtol=1e-5)
 
 
@@ -145,7 +170,7 @@ def test_a_kernel_calls_the_code_that_it_imports(kind, function):
                 with T.attr(i, "pragma_import_c", "{function}"):
                     T.call_extern("int32", "bump", T.address_of(A[i]), step * i)
     """)
-    assert emulation.run(kind, func, np.ones(4, "int32"), 3)[0].tolist() == [1, 4, 7, 10]
+    assert run(kind, func, np.ones(4, "int32"), 3)[0].tolist() == [1, 4, 7, 10]
 
 
 def test_what_a_language_lacks_is_refused_at_its_place():

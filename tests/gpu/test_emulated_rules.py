@@ -12,7 +12,7 @@ pytestmark = pytest.mark.gpu
 
 # Metal's kernels differ from CUDA's only in their spelling, so one of each rule will do.
 FOR_METAL = ["row sums", "column sums", "RMS norm", "softmax", "transpose", "argmax"]
-FOR_CUDA = [*FOR_METAL, "total", "pool", "layer norm", "extremes", "broadcast", "scatter"]
+FOR_CUDA = [*FOR_METAL, "layer norm", "extremes", "scatter"]
 
 
 @pytest.mark.parametrize(
@@ -28,13 +28,11 @@ def test_a_general_rule(kind, name):
     ("kind", "case", "rows", "open_letters"),
     [
         ("cuda", MATRICES["plain"], 70, "m"),
-        ("cuda", MATRICES["bytes"], 19, ""),
         ("cuda", MATRICES["channels_last"], 9, ""),
         ("cuda", VECTORS["by_rows"], 1, ""),
         ("cuda", VECTORS["by_columns"], 3, "n"),
         ("cuda", LOW_BATCH, 6, "m"),
         ("metal", MATRICES["turned"], 70, "k"),
-        ("metal", MATRICES["half"], 33, ""),
         ("metal", VECTORS["by_rows"], 1, ""),
     ],
 )

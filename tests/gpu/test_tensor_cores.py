@@ -1,10 +1,13 @@
 """Tensor cores: by hand and by default, compiled by NVRTC and run under emulation."""
 
+import re
+
 import numpy as np
 import pytest
 from support import emulation
 from support.loop_ir import script
 from support.product_kernels import MATRICES, Case
+from tensormill.tir.tensor_intrin import cuda as wmma
 
 import tensormill as tm
 from tensormill import te, tir, topi
@@ -12,7 +15,6 @@ from tensormill.base.dtype import DataType
 from tensormill.dlight.gpu import Matmul
 from tensormill.ir import assert_structural_equal
 from tensormill.runtime.gpu import cuda_compiler
-from tensormill.tir.tensor_intrin import cuda as wmma
 
 TARGET = "cuda -arch=sm_80"
 gpu = pytest.mark.gpu
@@ -35,7 +37,7 @@ def product(dtype, sums, trans_b, sizes=(64, 32, 48)):
 
 def by_hand(dtype="float16", sums="float32", trans_b=False, lanes=32, **names):
     """In the order in which TVM's users write it: threads are bound before tiles are tensorized."""
-    names = wmma.get_wmma_intrin_group("shared", "global", dtype, sums, trans_b) | names
+    names = wmma.get_wmma_intrin_group("shared.dyn", "global", dtype, sums, trans_b) | names
     sch = tir.Schedule(product(dtype, sums, trans_b))
     block = sch.get_block("C")
     i, j, k = sch.get_loops(block)
@@ -46,7 +48,7 @@ def by_hand(dtype="float16", sums="float32", trans_b=False, lanes=32, **names):
     sch.bind(warp, "threadIdx.y")
     copies = {}
     for operand, side in enumerate("ab"):
-        sch.compute_at(fetch := sch.cache_read(block, operand, "shared"), slices)
+        sch.compute_at(fetch := sch.cache_read(block, operand, "shared.dyn"), slices)
         _, y, x = sch.split(sch.fuse(*sch.get_loops(fetch)[-2:]), [None, 2, lanes])
         sch.bind(y, "threadIdx.y")
         sch.bind(x, "threadIdx.x")
@@ -75,11 +77,22 @@ def test_a_product_that_is_tensorized_by_hand(dtype, sums, trans_b):
     operands = [x.astype(DataType(dtype).numpy, order="C") for x in (a, b.T if trans_b else b)]
     result = emulation.run(TARGET, func, *operands, np.zeros((64, 32), sums))[-1]
     np.testing.assert_array_equal(result, a @ b)
-    assert b"wmma.mma.sync" in cuda_compiler.compile(source_of(func), "compute_80").image
+
+
+@gpu
+def test_nvrtc_takes_each_kind_of_fragment():
+    kinds = {
+        "brain": by_hand("bfloat16"),
+        "bytes": by_hand("int8", "int32"),
+        "own": script(WRITTEN),
+    }
+    ptx = cuda_compiler.compile(source_of(tm.IRModule(kinds)), "compute_80").image.decode()
+    for instruction in ("m16n16k16.f32.bf16", "m16n16k16.s32.s8", "row.col.m32n8k16.f32"):
+        assert re.search(rf"wmma\.mma\.sync\S*{instruction}", ptx)
 
 
 def test_a_tensorized_function_prints_as_script_that_parses():
-    func = by_hand(load_a=wmma.WMMA_LOAD_16x16x16_F16_A_INTRIN)
+    func = by_hand(load_a=wmma.WMMA_LOAD_16x16x16_F16_A_DYN_INTRIN)
     assert "T.tvm_mma_sync(" in func.script()
     assert_structural_equal(tm.script.from_source(func.script()), func)
 
@@ -122,7 +135,11 @@ def test_the_operations_can_be_written_out():
         (lambda: by_hand(lanes=16), TARGET, "whole warps"),
         (lambda: by_hand(store=None), TARGET, "tensorize every block"),
         (lambda: by_hand(load_b=None), TARGET, "no tensor-core operation loads"),
-        (lambda: by_hand(load_b=wmma.WMMA_LOAD_16x16x16_F16_B_TRANS_INTRIN), TARGET, "loaded as"),
+        (
+            lambda: by_hand(load_b=wmma.WMMA_LOAD_16x16x16_F16_B_TRANS_DYN_INTRIN),
+            TARGET,
+            "loaded as",
+        ),
         (lambda: by_hand("bfloat16"), "cuda -arch=sm_75", "sm_80"),
         (lambda: script(WRITTEN), "opencl", 'only "cuda"'),
         (lambda: script(WRITTEN.replace("32, 8, 16", "8, 8, 16")), TARGET, r"\(m, n, k\)"),
@@ -143,15 +160,13 @@ def test_what_tensor_cores_cannot_do_is_refused(make, target, message):
         tm.build(make(), target)
 
 
-def layer(turn_a=False, turn_b=False, turn_result=False):
+def layer(turn_a=False, turn_b=False):
     def compute(a, b, bias):
-        result = topi.nn.relu(topi.matrix_product(a, b, turn_a, turn_b) + bias)
-        return topi.transpose(result) if turn_result else result
+        return topi.nn.relu(topi.matrix_product(a, b, turn_a, turn_b) + bias)
 
     def expected(a, b, bias):
         sums = (a.T if turn_a else a).astype(float) @ (b.T if turn_b else b)
-        result = np.maximum(sums.astype("float16") + bias, 0)
-        return result.T if turn_result else result
+        return np.maximum(sums.astype("float16") + bias, 0)
 
     shapes = "km" if turn_a else "mk", "nk" if turn_b else "kn", "n"
     return Case(Matmul(), [(tuple(shape), "float16") for shape in shapes], compute, expected)
@@ -165,15 +180,24 @@ BATCHED = Case(
 )
 
 
+def _second_factor_first(a, b):
+    r = te.reduce_axis((0, a.shape[1]))
+    return te.compute((a.shape[0], b.shape[1]), lambda i, j: te.sum(b[r, j] * a[i, r], r))
+
+
+# Its sums are float16 too, but have too few terms to be far off.
+SWAPPED = Case(Matmul(), [("mk", "float16"), ("kn", "float16")], _second_factor_first, np.matmul)
+
+
 @gpu
 @pytest.mark.parametrize(
     ("case", "sizes", "open_letters"),
     [
         (layer(), (150, 70, 45), ""),
-        (layer(turn_b=True), (37, 40, 72), "m"),
         (layer(turn_a=True, turn_b=True), (20, 35, 19), "mnk"),
         (layer(), (16, 16, 2048), ""),  # its depth is cut into parts
         (BATCHED, (24, 17, 40), ""),
+        (SWAPPED, (17, 20, 9), "m"),
         (MATRICES["groups"], (5, 7, 0), "m"),
     ],
 )

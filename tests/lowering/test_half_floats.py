@@ -116,3 +116,20 @@ def test_a_c_function_is_refused_a_16_bit_float():
     func = make_prim_func([a], store(a, 0, tir.call_extern("float16", "cbrtf", a[0])))
     with pytest.raises(tensormill.TVMError, match="cannot take or return a 16-bit float"):
         tensormill.build(func)
+
+
+@pytest.mark.parametrize("source", ["int32", "uint32", "int64", "uint64"])
+def test_an_integer_beside_a_tie_is_rounded_once(source):
+    """Through a float32, it would first be rounded onto the tie."""
+    limits = np.iinfo(source)
+    powers = range(9, limits.max.bit_length())
+    # bfloat16 keeps 8 bits, so this tie lies between 2^power and its neighbour.
+    cases = [
+        (2**p + 2 ** (p - 8) + off, 2**p + (off > 0) * 2 ** (p - 7))
+        for p in powers
+        for off in (-1, 0, 1)
+    ]
+    cases += [(-given, -rounded) for given, rounded in cases if limits.min]
+    given, rounded = zip(*cases)
+    func, arguments = elementwise([lambda x: x.astype("bfloat16")], [np.array(given, source)])
+    assert run(tensormill.build(func), arguments)[1].astype(float).tolist() == list(rounded)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from tensormill import tir
-from tensormill.base.dtype import FLOAT16, FLOAT32, INT32, INT64, DataType
+from tensormill.base.dtype import FLOAT16, FLOAT32, DataType
 from tensormill.base.errors import UnsupportedError, located
 from tensormill.codegen.c import device_intrinsics, intrinsics, wmma
 from tensormill.codegen.c.arithmetic import infix
@@ -13,7 +13,7 @@ from tensormill.codegen.c.device_vectors import LOCAL_ALIGNMENT, VectorWriter
 from tensormill.codegen.c.expressions import Lanes
 from tensormill.codegen.c.gpu_dialects import DIALECTS
 from tensormill.codegen.c.imports import defined_functions
-from tensormill.codegen.c.writer import Code, ModuleWriter, indented
+from tensormill.codegen.c.writer import Code, ModuleWriter, converted, indented
 from tensormill.ir import IRModule
 from tensormill.lowering.effects import written_params
 from tensormill.lowering.gpu.device_function import BLOCKS, THREADS
@@ -130,17 +130,23 @@ class KernelWriter(VectorWriter):
         self.statement(allocate.body)
 
     def _compute(self, expr: PrimExpr) -> Lanes:
-        """Indices are divided without their sign, which reads badly where a shift would do."""
-        if (division := _match_division_by_bits(expr)) is not None:
-            dividend, divisor, is_remainder = self.value(division[0]), *division[1:]
-            low, high = dividend.bounds or expr.dtype.limits
-            if is_remainder:
-                masked = infix(dividend, "&", Code(str(divisor - 1)))
-                return [masked._replace(bounds=(0, divisor - 1))]
-            if low >= 0:
-                shifted = infix(dividend, ">>", Code(str(divisor.bit_length() - 1)))
-                return [shifted._replace(bounds=(0, high // divisor))]
+        match expr:
+            case tir.Cast(dtype, tir.Div(tir.Cast(_, a), b) | tir.Mod(tir.Cast(_, a), b)):
+                is_index = a.dtype is dtype and dtype in self.offset_types
+                if is_index and b.dtype == f"u{dtype}" and 0 < (op.const_int(b) or 0) < 2**31:
+                    return [self._divided(a, b, isinstance(expr.value, tir.Mod))]
         return super()._compute(expr)
+
+    def _divided(self, index: PrimExpr, divisor: PrimExpr, is_remainder: bool) -> Code:
+        """`int(uint(index) / divisor)`, which is everywhere in a kernel, with fewer casts."""
+        code, n = self.value(index), op.const_int(divisor) or 1
+        low, high = code.bounds or index.dtype.limits
+        bounds = (0, n - 1) if is_remainder else (0, high // n) if low >= 0 else None
+        if n.bit_count() == 1 and bounds is not None:
+            symbol, operand = ("&", n - 1) if is_remainder else (">>", n.bit_length() - 1)
+            return infix(code, symbol, Code(str(operand)))._replace(bounds=bounds)
+        unsigned = infix(code, "%" if is_remainder else "/", self.value(divisor))
+        return converted(self.dialect.type_of(index.dtype), unsigned, bounds)
 
     def _call(self, call: tir.Call) -> Lanes:
         return intrinsics.emit(self, call, device_intrinsics.EMITTERS)
@@ -153,15 +159,3 @@ class KernelWriter(VectorWriter):
 
     def failure(self, message: str, *shown: Code) -> str:
         raise UnsupportedError("a kernel's checks must be lowered to rows of its first tensor")
-
-
-def _match_division_by_bits(expr: PrimExpr) -> tuple[PrimExpr, int, bool] | None:
-    """For `int(uint(x) / n)` or `int(uint(x) % n)`, with a power of two: x, n, and which it is."""
-    division = expr.value if isinstance(expr, tir.Cast) and expr.dtype in (INT32, INT64) else None
-    if not isinstance(division, tir.Div | tir.Mod) or division.dtype != f"u{expr.dtype}":
-        return None
-    dividend, divisor = division.a, op.const_int(division.b) or 0
-    if not (isinstance(dividend, tir.Cast) and dividend.value.dtype is expr.dtype):
-        return None
-    is_power = divisor.bit_count() == 1 and divisor < 2**31
-    return (dividend.value, divisor, isinstance(division, tir.Mod)) if is_power else None

@@ -38,6 +38,10 @@ def _storage_sync(w: KernelWriter, call: Call, scope: Any, *_: Any) -> None:
 
 @emits(builtin.SHUFFLE_XOR)
 def _shuffle_xor(w: KernelWriter, call: Call, value: Any, mask: Any) -> list[Code]:
+    if "shuffle_xor" not in w.dialect.operations:
+        raise UnsupportedError(
+            f"{w.dialect.name} does not promise warps", hint="leave thread_warp_size at 1"
+        )
     dtype = call.dtype.scalar
     moved = dtype if dtype.bits >= 32 else INT32
     lanes = (w.operation("shuffle_xor", moved, code, w.value(mask)) for code in w.lanes(value))

@@ -82,7 +82,6 @@ OPENCL = GpuDialect(
         **_BIT_COUNTS,
         "from_half": _returning("vload_half(0, (const half*)&a)"),
         "to_half": Operation("$T a", "$R r;\n  vstore_half_rte(a, 0, (half*)&r);\n  return r;"),
-        "shuffle_xor": _shuffling("sub_group_shuffle_xor(a, mask)"),
     },
     kernel_head="__kernel __attribute__((reqd_work_group_size({x}, {y}, {z})))\nvoid {name}",
     takes_offsets=True,

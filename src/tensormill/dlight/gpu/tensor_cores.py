@@ -17,7 +17,7 @@ from tensormill.dlight.gpu.matmul_tiles import Shape, cuts_of
 from tensormill.dlight.gpu.matrices import Fetch, Matrices
 from tensormill.ir import walk
 from tensormill.schedule import BlockRV, LoopRV, Schedule
-from tensormill.schedule.structure import Stage
+from tensormill.schedule.structure import Stage, match_factors
 from tensormill.target.gpus import Gpu
 from tensormill.target.tensor_cores import FACTORS, ROW_ALIGNMENT, SIDE, WARP
 from tensormill.tir import BufferLoad, PrimExpr, Var, op
@@ -75,18 +75,21 @@ def choose_warp_tiles(
 def _factor_dtype(sch: Schedule, block: BlockRV, gpu: Gpu) -> DataType | None:
     """The 16-bit float that holds both factors exactly, if tensor cores can compute the block."""
     stage = Stage(sch.get(block))
-    makers = (Stage(sch.get(each)) for each in sch.get_producers(block))
-    made = {maker.store.buffer: maker.store.value for maker in makers}
+    made = {
+        maker.store.buffer: maker.store.value
+        for maker in (Stage(sch.get(each)) for each in sch.get_producers(block))
+        if not maker.is_reduction and maker.store.buffer not in sch.func.buffers
+    }
     match stage.block.init, stage.store.value:
         case tir.BufferStore(value=tir.FloatImm(value=0.0)), tir.Add(BufferLoad(), tir.Mul(a, b)):
             loads = [each.value if isinstance(each, tir.Cast) else each for each in (a, b)]
         case _:
             return None
-    if not all(isinstance(load, BufferLoad) for load in loads):
+    values = [made.get(load.buffer, load) for load in loads if isinstance(load, BufferLoad)]
+    if len(values) < 2:
         return None
     for dtype in map(DataType, ("float16", "bfloat16")):
         sums, least_capability = FACTORS[dtype]
-        values = (made.get(getattr(load, "buffer", None), load) for load in loads)
         is_able = gpu.compute_capability >= least_capability and stage.store.buffer.dtype in sums
         if is_able and all(narrowed(value, dtype) is not None for value in values):
             return dtype
@@ -164,11 +167,12 @@ def tile_for_warps(
 def _intrinsics(stage: Stage, dtype: DataType, fetches: tuple[Fetch, Fetch]) -> dict[str, str]:
     from tensormill.schedule.intrinsics.cuda import get_wmma_intrin_group  # it builds them all
 
-    first = next(walk(stage.store.value, tir.Mul)).a
+    factors = match_factors(stage)
+    assert factors is not None
     return get_wmma_intrin_group(
         "shared", "shared", dtype, stage.store.buffer.dtype,
         trans_b=fetches[1].is_along_depth, trans_a=not fetches[0].is_along_depth,
-        b_first=stage.axes[-2].var in set(walk(first, Var)),
+        b_first=stage.axes[-2].var in set(walk(factors[0], Var)),
     )  # fmt: skip
 
 

@@ -28,6 +28,7 @@ from tensormill.tir.stmt import walk_statements
 FRAGMENT = "fragment"
 
 Access = BufferLoad | BufferStore
+_ACCESSES: tuple[type[Access], ...] = (BufferLoad, BufferStore)
 
 
 class Fragment(NamedTuple):
@@ -53,7 +54,7 @@ def _lower_tensor_cores(func: PrimFunc) -> PrimFunc:
         raise UnsupportedError(f'{data.name!r} has the scope {scope}, which only "cuda" has')
     lowerer = _Lowerer(func, scopes)
     body = rewrite_in_scope(func.body, Scope(func), lowerer.lower)
-    for access in walk(body, (BufferLoad, BufferStore)):
+    for access in walk(body, _ACCESSES):
         if access.buffer.data in scopes:
             raise UnsupportedError(
                 f"only tensor cores can reach the elements of {access.buffer.name!r}, which has "
@@ -107,19 +108,27 @@ class _Lowerer:
             return op.tvm_fill_fragment(data, *form[:3], index, value)
         if is_product:
             loads = (load for each in stores[::-1] for load in walk(each.value, BufferLoad))
-            by_scope = {self.scopes[load.buffer.data]: load for load in loads}
+            by_scope = {self._scope_of(load): load for load in loads}
             _require_dtypes(by_scope[A].dtype, by_scope[B].dtype, store.buffer.dtype)
-            operands = [store, *(by_scope[each] for each in (A, B, ACCUMULATOR))]
+            operands: list[Access] = [store, *(by_scope[each] for each in (A, B, ACCUMULATOR))]
             return op.tvm_mma_sync(*(x for at in operands for x in self._fragment(at, tile, form)))
         assert isinstance(store.value, BufferLoad)
         held, outside = (store, store.value)[:: 1 if intrinsic is builtin.LOAD_MATRIX else -1]
         data, index = self._fragment(held, tile, form, is_moved=True)
         return op.call("handle", intrinsic, data, *form[:3], index, *tile.address(outside), layout)
 
+    def _scope_of(self, fragment: Access) -> str:
+        if fragment.buffer.data not in self.scopes:
+            raise UnsupportedError(
+                f"a warp must hold a constant number of the fragments of {fragment.buffer.name!r}",
+                hint="use compute_at, to bring all that touch it under the loop of the warps",
+            )
+        return self.scopes[fragment.buffer.data]
+
     def _fragment(
         self, access: Access, tile: _Tile, form: Form, is_moved: bool = False
     ) -> tuple[Var, PrimExpr]:
-        buffer, scope = access.buffer, self.scopes[access.buffer.data]
+        buffer, scope = access.buffer, self._scope_of(access)
         layout = form.layout if is_moved or scope == ACCUMULATOR else None
         known = self.types.get(buffer.data)
         if layout is None:  # a factor of a product, which a load has given its layout
@@ -136,7 +145,7 @@ class _Lowerer:
                 f"tensor cores need whole warps, but threadIdx.x counts {self.threads_along_x}",
                 hint=f"bind {WARP} threads of a fetch to threadIdx.x, and the warps to threadIdx.y",
             )
-        warp, lane, analyzer = Var("warp", "int64"), Var("lane", "int64"), Analyzer()
+        warp, lane, analyzer = Var("warp", INT64), Var("lane", INT64), Analyzer()
         analyzer.bind(lane, tir.Range.of(op.int64(WARP)))
         places = {
             call: op.cast(warp * WARP + lane, call.dtype)

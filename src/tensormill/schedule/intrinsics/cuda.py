@@ -133,7 +133,8 @@ def _tile(name: str, scope: str, shape: Sequence[int], dtype: str) -> Buffer:
 
 
 def _index(tile: Buffer) -> PrimExpr:
-    return get_wmma_fragment_index(tile, tile.strides[0], *map(int, tile.shape))
+    rows, columns = (op.const_int(extent) or 1 for extent in tile.shape)
+    return get_wmma_fragment_index(tile, tile.strides[0], rows, columns)
 
 
 def _described(
@@ -192,12 +193,10 @@ def _store(dtype: str, scope: str) -> str:
 
 
 def _register_all() -> None:
-    flags = False, True
-    for factors, (kinds, _) in FACTORS.items():
-        for options in itertools.product(
-            _LOAD_SCOPES, _STORE_SCOPES, [factors], kinds, *[flags] * 3
-        ):
-            get_wmma_intrin_group(*options)
+    for load, store, factors in itertools.product(_LOAD_SCOPES, _STORE_SCOPES, FACTORS):
+        for sums in FACTORS[factors].sums:
+            for variant in itertools.product((False, True), repeat=3):
+                get_wmma_intrin_group(load, store, factors, sums, *variant)
 
 
 _register_all()
