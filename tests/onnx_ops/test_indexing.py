@@ -12,6 +12,7 @@ from support.onnx_checks import (
 from support.onnx_graphs import Graph, check
 
 import tensormill as tm
+from tensormill.frontend.onnx import from_onnx
 
 
 def test_reshape_to_a_shape_that_is_data():
@@ -85,6 +86,14 @@ def test_range_of_data(dtype):
     model = check(g.model(g.Range(*names)), feeds(1, 8, 2.5), feeds(9, -1, -3), feeds(3, 1, 1))
     with pytest.raises(tm.TVMError, match="must not be 0"):
         model.run(feeds(0, 1, 0))
+
+
+@pytest.mark.parametrize(("start", "delta"), [(0, 1), (0, 2), (1, 1)])
+def test_a_count_in_floats_needs_no_float64(start, delta):
+    g = Graph()
+    proto = g.model(g.Range(np.float32(start), g.input("limit", []), np.float32(delta)))
+    check(proto, *({"limit": np.array(limit, "float32")} for limit in (7, 4.5, 1e-9, -3)))
+    assert "float64" not in from_onnx(proto).script()
 
 
 def test_sizes_that_depend_on_the_elements():

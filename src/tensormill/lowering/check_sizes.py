@@ -46,7 +46,7 @@ def _check_scratch_sizes(func: PrimFunc) -> PrimFunc:
                 message = f"dimension {axis} of {name} would have size {{0}}"
                 yield AssertStmt(extent >= 0, message, shown=(extent,))
         if any(var not in dimensions for extent in shape for var in walk(extent, Var)):
-            count = functools.reduce(op.multiply, (op.cast(n, "float64") for n in shape))
+            count = functools.reduce(op.multiply, (op.cast(n, "float32") for n in shape))
             yield AssertStmt(count < _MOST_ELEMENTS, f"{name} would be too large to allocate")
 
     def visit(stmt: Node) -> Node:

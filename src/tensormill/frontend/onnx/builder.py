@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from tensormill import te, tir
-from tensormill.base.dtype import INT64
+from tensormill.base.dtype import INT64, DataType
 from tensormill.base.errors import UnsupportedError
 from tensormill.frontend.onnx.sizes import Sizes
 from tensormill.ir import Node, rewrite, rule, walk
@@ -207,9 +207,10 @@ class GraphBuilder(BlockBuilder):
         if dtype not in ("int32", "int64"):
             vector = self.emit_te(_as_words, vector)
         words = self._matched(vector, tir.Var)
-        return [
-            op.cast(op.reinterpret("float64", x) if dtype.is_float else x, dtype) for x in words
-        ]
+        if dtype.is_float:
+            real, bits = _carriers(dtype)
+            words = [op.reinterpret(real, op.cast(x, bits)) for x in words]
+        return [op.cast(x, dtype) for x in words]
 
     def dimensions_in(self, tensor: Expr) -> Sequence[PrimExpr]:
         """The elements of a small int64 tensor, of which none is negative."""
@@ -276,10 +277,16 @@ def _is_setting(param: Any) -> bool:
     return rank_of(param) == 1 if shape is None else math.prod(shape) <= _LARGEST_SETTING
 
 
+def _carriers(dtype: DataType) -> tuple[str, str]:
+    """A float that holds `dtype`, and an integer as wide. Not every GPU has float64."""
+    return ("float64", "int64") if dtype.bits == 64 else ("float32", "int32")
+
+
 def _as_words(vector: te.Tensor) -> te.Tensor:
     def word(at: PrimExpr) -> PrimExpr:
         if vector.dtype.is_float:
-            return op.reinterpret(INT64, op.cast(vector[at], "float64"))
+            real, bits = _carriers(vector.dtype)
+            return op.int64(op.reinterpret(bits, op.cast(vector[at], real)))
         return op.int64(vector[at])
 
     return te.compute(vector.shape, word, "words")

@@ -54,7 +54,7 @@ def constant_of_shape(node: Node) -> Expr:
 
 @converts("Range")
 def arange(node: Node) -> Expr:
-    node.ignore("stash_type")  # floats are always worked out in float64
+    node.ignore("stash_type")  # floats are always worked out as exactly as in float64
     dtype, scalars = dtype_of(node[0]), [node.reshape(x, ()) for x in node.inputs]
     if all(isinstance(x, Constant) for x in node.inputs):
         return node.emit(Arange(dtype), *(only(node.elements(at), "each bound") for at in range(3)))
@@ -64,7 +64,8 @@ def arange(node: Node) -> Expr:
             node.require(step != 0, "the step of a range must not be 0")
             last = first + step * node.builder.named(simplify(op.max(-((first - last) // step), 0)))
         return node.emit(Arange(dtype), first, last, step)
-    start, limit, delta = (as_type(node, x, "float64") for x in scalars)
+    real = "float32" if dtype.bits <= 32 and _counts_exactly(node[0], node[2]) else "float64"
+    start, limit, delta = (as_type(node, x, real) for x in scalars)
     steps = node.emit(ew.Divide(), node.emit(ew.Subtract(), limit, start), delta)
     # A step of 0 gives no finite count, and is told by a count of -1.
     counts = node.emit(ew.Maximum(), node.emit(ew.Ceil(), steps), node.scalar(0, steps))
@@ -73,10 +74,15 @@ def arange(node: Node) -> Expr:
     )
     (count,) = node.builder.elements(as_type(node, counts, INT64), "the length")
     node.require(count >= 0, "the step of a range must not be 0, and its bounds must be finite")
-    offsets = node.emit(
-        ew.Multiply(), node.emit(Arange("float64"), node.builder.named(count)), delta
-    )
+    offsets = node.emit(ew.Multiply(), node.emit(Arange(real), node.builder.named(count)), delta)
     return as_type(node, node.emit(ew.Add(), start, offsets), dtype)
+
+
+def _counts_exactly(start: Expr, delta: Expr) -> bool:
+    """Whether it is a plain count, which needs no float64. Not every GPU has that."""
+    if not isinstance(start, Constant) or not isinstance(delta, Constant):
+        return False
+    return (start.array.item(), delta.array.item()) in ((0, 1), (0, 2), (1, 1))
 
 
 @converts("EyeLike")
