@@ -55,6 +55,11 @@ def test_gemv_matches_numpy(name, kind):
 
 
 @pytest.mark.gpu
+def test_gemv_on_a_wide_matrix_where_a_thread_takes_several_columns():
+    check(VECTORS["nibbles"], "vulkan", {"m": 1, "n": 4099})
+
+
+@pytest.mark.gpu
 def test_a_deep_product_is_cut_into_parts_that_a_second_launch_adds_up():
     assert launches(check(MATRICES["plain"], "vulkan", {"m": 20, "n": 36, "k": 2048})) == 2
 
@@ -117,7 +122,7 @@ def test_tiles_keep_within_the_limits_of_the_target(threads, shared):
     for _ in range(10):
         shape = Shape(*(r.choice([2, 3, 49, 64, 1000, 4608]) for _ in range(4)))
         itemsize = r.choice([4, 8])
-        tiles = choose_tiles(shape, itemsize, target.gpu, may_cut_depth=True)
+        tiles = choose_tiles(shape, itemsize, target.gpu, is_known=True)
         assert tiles.threads <= threads
         assert (tiles.rows + tiles.columns + 2 * ROW_PADDING) * tiles.depth * itemsize <= shared
         assert shape.depth % tiles.parts == 0

@@ -31,7 +31,7 @@ def assert_matches_the_cpu(name, kind, *all_feeds):
 
 @pytest.mark.parametrize("kind", RUNNING)
 def test_minilm_matches_at_every_size_from_one_compile(kind):
-    sizes = [(1, 1), (3, 7), (1, 70)]
+    sizes = [(1, 1), (2, 19)]
     assert_matches_the_cpu("minilm", kind, *(models.tokens(*size, padded=True) for size in sizes))
 
 

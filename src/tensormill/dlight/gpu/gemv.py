@@ -33,7 +33,8 @@ from tensormill.tir import PrimFunc
 _MOST_ROWS = 8
 _THREADS = 128
 _VECTOR_BYTES, _MOST_LANES = 16, 8
-_BUSY_THREADS = 1 << 14
+_SUM_BYTES = 256  # of a thread
+_BUSY_THREADS = 1 << 14  # so many keep a GPU of the middle class at work
 
 
 class GEMV(ScheduleRule):
@@ -47,8 +48,10 @@ class GEMV(ScheduleRule):
         plans = []
         for block in sums:
             product = self._as_rows_times_matrix(match_product(sch, block))
-            shares = product and _shares(product, self._rows_at_once(product) or 1, target.gpu)
-            if product is None or shares is None:
+            if product is None:
+                return None
+            shares = _shares(product, self._rows_at_once(product) or 1, target.gpu)
+            if shares is None:
                 return None
             plans.append((block, product, shares))
         inline_all_but(sch, [])
@@ -90,44 +93,42 @@ class LowBatchGEMV(GEMV):
 class _Shares(NamedTuple):
     """How one block of threads divides its work."""
 
-    rows: int
     is_along_depth: bool  # as the matrix lies
-    lanes: int
+    rows: int  # of each thread
+    column_lanes: int
+    depth_lanes: int
     across: int  # threads, each with columns of its own
     deep: int  # threads that share the depth of those columns
-
-    @property
-    def depth_lanes(self) -> int:
-        return self.lanes if self.is_along_depth else 1
-
-    @property
-    def column_lanes(self) -> int:
-        return 1 if self.is_along_depth else self.lanes
 
 
 def _shares(product: Product, rows: int, gpu: Gpu) -> _Shares | None:
     """None unless two threads can share the depth, with two steps or more for each."""
-    matrix = product.b
+    matrix, columns, depth = product.b, usual_size(product.columns), usual_size(product.depth)
+    dtype, total_bytes = matrix.source.dtype, rows * product.stage.store.buffer.dtype.itemsize
+    # Several weights may be packed in an integer.
+    widest = _MOST_LANES if dtype.is_integer else min(_VECTOR_BYTES // dtype.itemsize, _MOST_LANES)
+    most_sums = _power_below(_SUM_BYTES // total_bytes)
     is_along_depth = not product.lies_along(matrix, product.columns)
-    widest = min(_VECTOR_BYTES // matrix.source.dtype.itemsize, _MOST_LANES)
-    if matrix.source.dtype.is_integer:  # several weights may be packed in each
-        widest = _MOST_LANES
-    lanes = product.lanes(matrix, product.depth if is_along_depth else product.columns, widest)
-    columns, depth = usual_size(product.columns), usual_size(product.depth)
-    total_bytes = rows * product.stage.store.buffer.dtype.itemsize
-    lanes = min(lanes, _power_below(256 // total_bytes))
-    lanes = min(lanes, _power_below(depth // 4)) if is_along_depth else lanes
-    room = gpu.max_shared_bytes // (2 * total_bytes * (1 if is_along_depth else lanes))
-    threads = _power_below(min(_THREADS, gpu.max_threads, room))
     if is_along_depth:
-        vectors, wanted = columns, max(WARP, _BUSY_THREADS // (columns * usual_size(product.batch)))
-        deep = min(threads, wanted, depth // (2 * lanes))
+        limit = min(widest, most_sums, _power_below(depth // 4))
+        depth_lanes = product.lanes(matrix, product.depth, limit)
+        results = columns * usual_size(product.batch)
+        # Where there are plenty, a thread takes several columns, for one reading of the rows.
+        plenty = min(results * WARP // (2 * _BUSY_THREADS), columns, 4)
+        column_lanes = _power_below(min(plenty, most_sums // depth_lanes))
+    else:
+        column_lanes = product.lanes(matrix, product.columns, min(widest, most_sums))
+        depth_lanes = 1
+    room = gpu.max_shared_bytes // (2 * total_bytes * column_lanes)
+    threads, groups = min(_THREADS, gpu.max_threads, room), -(-columns // column_lanes)
+    if is_along_depth:
+        deep = min(threads, max(WARP, _BUSY_THREADS // results), depth // (2 * depth_lanes))
     else:  # a run of 128 bytes is read at full speed, and short runs leave work for more blocks
-        vectors = -(-columns // lanes)
-        deep = min(threads // min(vectors, max(8, WARP // lanes)), depth // 4)
+        deep = min(threads // min(groups, max(8, WARP // column_lanes)), depth // 4)
     deep = max(_power_below(deep), 2)
-    across = min(threads // deep, vectors)
-    return _Shares(rows, is_along_depth, lanes, across, deep) if across and depth >= 4 else None
+    across = min(threads // deep, groups)
+    shares = _Shares(is_along_depth, rows, column_lanes, depth_lanes, across, deep)
+    return shares if across and depth >= 4 else None
 
 
 def _power_below(limit: int) -> int:

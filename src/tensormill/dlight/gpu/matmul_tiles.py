@@ -49,11 +49,13 @@ class Tiles(NamedTuple):
         return self.rows // self.thread_rows * (self.columns // self.thread_columns)
 
 
-def choose_tiles(shape: Shape, itemsize: int, gpu: Gpu, may_cut_depth: bool) -> Tiles | None:
-    """None if the GPU has room for no tile."""
-    choices = _choices(shape, itemsize, gpu, may_cut_depth)
+def choose_tiles(shape: Shape, itemsize: int, gpu: Gpu, is_known: bool) -> Tiles | None:
+    """None if the GPU has room for no tile. Unless `is_known`, the shape is partly a guess."""
+    # An open size may turn out far larger, which is as if the GPU were smaller.
+    units = _UNITS if is_known else (1, *_UNITS)
+    choices = _choices(shape, itemsize, gpu, is_known)
     return min(
-        choices, key=lambda tiles: math.prod(_cycles(shape, tiles, n) for n in _UNITS), default=None
+        choices, key=lambda tiles: math.prod(_cycles(shape, tiles, n) for n in units), default=None
     )
 
 
@@ -63,8 +65,8 @@ def cuts_of(depth: int) -> list[int]:
     return [1, *(n for n in range(2, most + 1) if depth % (n * 16) == 0)]
 
 
-def _choices(shape: Shape, itemsize: int, gpu: Gpu, may_cut_depth: bool) -> Iterator[Tiles]:
-    cuts = cuts_of(shape.depth) if may_cut_depth else [1]
+def _choices(shape: Shape, itemsize: int, gpu: Gpu, is_known: bool) -> Iterator[Tiles]:
+    cuts = cuts_of(shape.depth) if is_known else [1]
     most_threads = min(gpu.max_threads, _MOST_THREADS if gpu.warp_size > 1 else _SAFE_THREADS)
     for rows, columns, thread_rows in itertools.product(_SIDES, _SIDES, (8, 4, 2, 1)):
         room = gpu.max_shared_bytes // ((rows + columns + 2 * ROW_PADDING) * itemsize)
