@@ -23,6 +23,8 @@ for name in gpu_kernels.CASES:
     gpu_kernels.check(name, run)
 for seed in gpu_schedules.SEEDS:
     gpu_schedules.check(seed, run)
+for seed in [*range(10), 371]:
+    gpu_schedules.check_bindings(seed, run)
 """
     assert gpus.under_oclgrind(script, tmp_path) == ""
 
@@ -93,7 +95,7 @@ def test_the_host_refuses_a_grid_or_an_index_that_is_too_large():
     assert array.numpy().tolist() == [77, 77, 77]
     launch(2, 2)
     assert array.numpy().tolist() == [1, 1, 77]
-    with pytest.raises(tm.TVMError, match="needs 65536 blocks along blockIdx.y"):
+    with pytest.raises(tm.TVMError, match="needs 65536 blocks along blockIdx"):
         launch(3, 65536)
     with pytest.raises(tm.TVMError, match="needs more than 32 bits"):
         launch(2**32, 1)

@@ -38,6 +38,11 @@ def test_a_tiled_product_of_open_size_has_tight_tiles_two_barriers_and_no_wide_i
     assert not [n for n in walk(kernel.body, tir.BinaryOp) if n.a.dtype == "int64"]
 
 
+def test_a_buffer_that_is_read_through_views_is_compacted_too():
+    (kernel,) = kernels_of(CASES["tiles_through_views"]()[0])
+    assert shared_bytes(kernel) == 8 * 4
+
+
 def test_one_warp_needs_no_shared_memory_to_reduce():
     (kernel,) = kernels_of(CASES["allreduce"]()[0], "cuda")
     assert len(calls(kernel, tir.builtin.SHUFFLE_XOR)) == 5
@@ -91,13 +96,16 @@ REFUSED = {
     "'f' needs 512 threads in a block, but the target allows 256": [
         'for u in T.thread_binding(64, "threadIdx.y"):', f" {X}", "  A[u, t] = 1"
     ],
-    "extent n has no constant limit": ['for t in T.thread_binding(n, "threadIdx.x"):', " A[t, 0] = 1"],
+    "extent n has no constant limit": [X.replace("8", "n"), " A[t, 0] = 1"],
     "not a thread axis": ['for t in T.thread_binding(8, "threadIdx.w"):', " A[t, 0] = 1"],
     "'f' needs 40000 bytes of shared memory": [
         X, ' S = T.decl_buffer((10000,), "float32", scope="shared")', " S[t] = 1", " A[t, 0] = S[n]"
     ],
     "'f' computes in float64": [X, ' A[t, 0] = T.float32(T.sqrt(T.Cast("float64", A[t, 1])))'],
-    "that work depends on 't'": [X, ' for u in T.thread_binding(8, "threadIdx.x"):', "  A[t, u] = 1"],
+    "work depends on 't'": [X, ' for u in T.thread_binding(8, "threadIdx.x"):', "  A[t, u] = 1"],
+    "400000 bytes of each thread's own for 'L'": [
+        X, ' L = T.decl_buffer((100000,), "float32", scope="local")', " L[t] = 1", " A[t, 0] = L[n]"
+    ],
     "that work depends on 'L'": [
         X, ' L = T.decl_buffer((1,), "float32", scope="local")', " L[0] = A[0, t]",
         ' for u in T.thread_binding(8, "threadIdx.x"):', "  A[1, u] = L[0]",
@@ -119,7 +127,8 @@ REFUSED = {
         "  vk = T.axis.reduce(8, k)", "  A[0, 0] += A[1, vk]",
     ],
     "cannot be shown to combine in any order": [
-        X, ' with T.block("sum"):', "  vk = T.axis.reduce(8, t)", "  A[0, 0] = A[0, 0] * 2 + A[1, vk]"
+        X, ' with T.block("sum"):', "  vk = T.axis.reduce(8, t)",
+        "  A[0, 0] = A[0, 0] * 2 + A[1, vk]"
     ],
     "cannot return": [X, " if t > n:", "  T.evaluate(T.ret(0))", " A[t, 0] = 1"],
     "cannot call a packed function": [X, ' T.call_packed("f", t)'],

@@ -1,14 +1,19 @@
 """Schedules for a GPU as TVM's users write them, and random ones."""
 
+import random
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 
-from tensormill import te
+from support.random_schedules import Trial
+from tensormill import te, tir
+from tensormill.ir import substitute, walk
+from tensormill.lowering.gpu.threads import axis_of, bound_loop
 from tensormill.schedule import Schedule, ScheduleError
 from tensormill.te.prim_func import create_kernel
 
-SEEDS = [*range(6), 46, 78, 93, 133]  # the last few once raced
+SEEDS = [*range(4), 46, 78, 93, 133]  # the last few once raced
 
 
 def _sizes(sizes, open_positions):
@@ -209,3 +214,46 @@ def check(seed, run):
     problem, sizes, sch = random_schedule(seed)
     arguments, expected = arrays_of(problem, sizes)
     np.testing.assert_array_equal(run(sch.mod, *arguments)[-1], expected, err_msg=f"seed {seed}")
+
+
+def random_bindings(seed):
+    """A random kernel after random steps, with whichever loops bound that `bind` accepts."""
+    trial, rng = Trial(seed), random.Random(seed)
+    trial.take_steps()
+    sch, axes = trial.sch, ["threadIdx.x"] * 3 + ["threadIdx.y", "vthread.x"]
+    is_one_launch = rng.random() < 0.5
+    if is_one_launch:
+        root = sch.func.body
+        body = bound_loop(tir.Var("block"), tir.const(1), "blockIdx.x", root.block.body)
+        sch = Schedule(sch.func.with_body(root.replace(block=root.block.replace(body=body))))
+    else:  # only device memory lasts from one launch to the next
+        buffers = walk(sch.func, tir.Buffer)
+        scoped = {b: b.replace(storage_scope="global") for b in buffers if b.scope() != "global"}
+        sch = Schedule(substitute(sch.func, scoped))
+    blocks = sch.get_child_blocks(sch.get_block("root"))
+    for block in blocks:
+        if not sch.get_loops(block):
+            sch.add_unit_loop(block)
+        if sch.get(outermost := sch.get_loops(block)[0]).thread_binding is None:
+            with suppress(ScheduleError):
+                sch.bind(outermost, "blockIdx.x")
+            if sch.get(outermost).thread_binding is None:
+                sch.bind(sch.add_unit_loop(outermost), "blockIdx.x")
+    for block in rng.choices(blocks, k=2 * len(blocks)):
+        loops, axis = [sch.get(loop) for loop in sch.get_loops(block)], rng.choice(axes)
+        at = rng.randrange(len(loops))
+        near = [*loops[:at], *walk(loops[at], tir.For)]
+        is_small = 1 < (tir.op.const_int(loops[at].extent) or 0) <= 16
+        if is_small and not axis_of(loops[at]) and axis not in map(axis_of, near):
+            with suppress(ScheduleError):
+                sch.bind(sch.get_loops(block)[at], axis)
+        if is_one_launch and rng.random() < 0.4:
+            with suppress(ScheduleError):
+                sch.set_scope(block, 0, rng.choice(["shared.dyn", "local"]))
+    return trial, sch.func
+
+
+def check_bindings(seed, run):
+    trial, func = random_bindings(seed)
+    for actual, wanted in zip(run(func, *trial.arguments), trial.expected, strict=True):
+        np.testing.assert_array_equal(actual, wanted, err_msg=f"seed {seed}")

@@ -101,12 +101,13 @@ def _compact(buffer: Buffer, accesses: Sequence[Access]) -> tuple[Buffer, Reinde
         if not loop_vars.isdisjoint(extent.variables):
             most = analyzer.interval(extent)[1]
             first, extent = (first, Poly.of(int(most))) if isinstance(most, int) else whole
-        if analyzer.is_nonnegative(extent - whole[1]):
-            first, extent = whole
         if is_in_kernel:  # there a buffer needs a constant size, and a tight one
             highs = (_highest(access.indices[axis] - first, access.scope) for access in accesses)
             most = min(analyzer.interval(extent)[1], max(highs) + 1)
             extent = Poly.of(max(int(most), 0)) if math.isfinite(most) else extent
+        is_open = is_in_kernel and extent.constant is not None and whole[1].constant is None
+        if analyzer.is_nonnegative(extent - whole[1]) and not is_open:
+            first, extent = whole
         gap = _gap(accesses, axis, first) if is_in_kernel and not sharers else 1
         shape.append((analyzer.floordiv(extent - 1, gap) + 1).to_expr(declared.dtype))
         origin.append(first)
@@ -133,7 +134,7 @@ def _sharers(buffer: Buffer, home: Scope) -> set[Var]:
 
 
 def _highest(offset: Poly, scope: Scope) -> float:
-    """The most that it is where the guards hold, such as those that stop a fetch's spare threads."""
+    """The most that it is where the guards hold, such as one on the spare threads of a fetch."""
     ranges = {}
     for loop in scope.loops:
         first, last = scope.analyzer.interval(Poly.of(loop.loop_var))

@@ -147,6 +147,8 @@ def _can_share(allocation: Allocate, bound: set[Var]) -> bool:
         return Analyzer().is_pure(extents) and bound.isdisjoint(walk(extents, Var))
     if not _SCALAR_BYTES < constant <= _VECTOR_BYTES:
         return constant > _VECTOR_BYTES
+    if allocation.storage_scope == "shared":  # on a GPU that would cost a barrier
+        return False
     kinds: tuple[type[BufferLoad | BufferStore], ...] = (BufferLoad, BufferStore)
     own = (a for a in walk(allocation.body, kinds) if a.buffer.data is allocation.buffer_var)
     return all(index.dtype.lanes == 1 for access in own for index in access.indices)

@@ -24,7 +24,8 @@ from tensormill.tir import (
     Var,
     op,
 )
-from tensormill.tir.access import Access, filled_box, touched_range
+from tensormill.tir.access import Access, touched_range
+from tensormill.tir.boxes import filled_box
 from tensormill.tir.dependence import is_written_first, reduction_vars
 from tensormill.tir.scope import Scope
 from tensormill.tir.stmt import NO_OP, sequence

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from tensormill import tir
-from tensormill.ir import Node, rewrite, rule, structural_equal, substitute, walk
+from tensormill.ir import rewrite, rule, structural_equal, substitute, walk
 from tensormill.schedule.stage import Reduction, match_reduction
 from tensormill.schedule.tree import access_key
 from tensormill.tir import Block, BufferLoad, BufferStore, PrimExpr, Var
@@ -56,7 +57,7 @@ def match_combiner(block: Block) -> Combiner | None:
     def name_total(load: BufferLoad) -> PrimExpr | None:
         return next((a for a, t in zip(lefts, totals) if access_key(t) == access_key(load)), None)
 
-    results, identities = [], []
+    results, identities = list[PrimExpr](), list[PrimExpr | None]()
     for at, (store, step) in enumerate(zip(stores, steps)):
         if step and step[1] is not None:
             results.append(step[1].combiner(lefts[at], rights[at]))
@@ -86,7 +87,7 @@ def _match_step(block: Block, store: BufferStore) -> tuple[PrimExpr, Reduction |
     return None
 
 
-def _named(expr: Node, names: Sequence[tuple[PrimExpr, Var]]) -> Node:
+def _named(expr: Any, names: Sequence[tuple[PrimExpr, Var]]) -> Any:
     for source, var in names:
         if type(expr) is type(source) and structural_equal(expr, source):
             return var

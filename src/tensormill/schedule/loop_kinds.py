@@ -56,7 +56,8 @@ def bind(tree: Tree, loop: For, thread_axis: str) -> PrimFunc:
             hint="use blockIdx, threadIdx or vthread, with .x, .y or .z",
             loop=loop, axis=repr(thread_axis),
         )  # fmt: skip
-    _require_independent(tree, loop, "bind", may_reduce=thread_axis.startswith("threadIdx"))
+    if not op.is_const(loop.extent, 1):
+        _require_independent(tree, loop, "bind", may_reduce=thread_axis.startswith("threadIdx"))
     return tree.edit({loop: bound_to(loop, thread_axis)})
 
 

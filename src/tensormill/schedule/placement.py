@@ -10,8 +10,8 @@ from tensormill.ir import Node, rewrite, rule, substitute, walk
 from tensormill.schedule.hazards import storage_allocated_in
 from tensormill.schedule.tree import WRAPPERS, Tree
 from tensormill.tir import Block, BlockRealize, For, PrimExpr, Stmt, Var, op
-from tensormill.tir.access import Box
 from tensormill.tir.arith import Poly
+from tensormill.tir.boxes import Box
 from tensormill.tir.scope import Scope
 from tensormill.tir.stmt import IfThenElse, LetStmt, serial_loop, statements
 

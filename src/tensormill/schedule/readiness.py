@@ -13,9 +13,10 @@ from tensormill.schedule.placement import Region, is_unconditional, nest_beside,
 from tensormill.schedule.stage import axis_of_each_index, driving_vars, may_have_no_step
 from tensormill.schedule.tree import Tree
 from tensormill.tir import BlockRealize, FloorDiv, FloorMod, For, Stmt, Var, op
-from tensormill.tir.access import Access, Box, filled_box
+from tensormill.tir.access import Access
 from tensormill.tir.arith import Analyzer, Poly
 from tensormill.tir.arith.polynomial import Atom, Compound, Leaf
+from tensormill.tir.boxes import Box, filled_box
 from tensormill.tir.dependence import reduction_vars
 
 

@@ -28,8 +28,8 @@ from tensormill.tir import (
     Var,
     op,
 )
-from tensormill.tir.access import filled_box
 from tensormill.tir.arith import Analyzer, Poly, solve
+from tensormill.tir.boxes import filled_box
 from tensormill.tir.dependence import reduction_vars
 from tensormill.tir.index_map import IndexMap, as_index_map
 from tensormill.tir.stmt import loop_nest, sequence

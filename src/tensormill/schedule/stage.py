@@ -12,8 +12,9 @@ from tensormill.schedule.error import ScheduleError
 from tensormill.schedule.hazards import has_step, opaque_call
 from tensormill.schedule.tree import WRAPPERS, Tree, access_key, distinct_loads
 from tensormill.tir import Block, BlockRealize, Buffer, BufferLoad, BufferStore, PrimExpr, Var, op
-from tensormill.tir.access import Access, common_loops, determined_vars, filled_box, find_accesses
+from tensormill.tir.access import Access, common_loops, determined_vars, find_accesses
 from tensormill.tir.arith import Analyzer
+from tensormill.tir.boxes import filled_box
 from tensormill.tir.dependence import reduction_vars, touches_distinct_elements
 from tensormill.tir.scope import Scope
 from tensormill.tir.stmt import For, SeqStmt, loop_nest

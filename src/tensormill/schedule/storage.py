@@ -29,8 +29,9 @@ from tensormill.tir import (
     PrimFunc,
     op,
 )
-from tensormill.tir.access import Box, common_loops, filled_box
+from tensormill.tir.access import common_loops
 from tensormill.tir.arith.polynomial import Leaf
+from tensormill.tir.boxes import Box, filled_box
 from tensormill.tir.dependence import reduction_vars
 
 DIM_ALIGN = "buffer_dim_align"

@@ -28,9 +28,10 @@ from tensormill.tir import (
     Var,
     op,
 )
-from tensormill.tir.access import filled_box, find_accesses
+from tensormill.tir.access import find_accesses
 from tensormill.tir.arith import Analyzer, Poly
 from tensormill.tir.arith.analyzer import is_index
+from tensormill.tir.boxes import filled_box
 from tensormill.tir.scope import Scope
 
 

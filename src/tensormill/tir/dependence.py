@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence, Set
 
 from tensormill.base.dtype import INT64
-from tensormill.tir.access import Access, common_loops, determined_vars, filled_box, touched_range
+from tensormill.tir.access import Access, common_loops, determined_vars, touched_range
 from tensormill.tir.arith import Poly
+from tensormill.tir.boxes import filled_box
 from tensormill.tir.expr import Var
 from tensormill.tir.scope import Scope
 from tensormill.tir.stmt import BlockRealize, For, IfThenElse, serial_loop, statements

@@ -10,6 +10,7 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any
 
+from tensormill.base.dtype import BOOL
 from tensormill.base.errors import UnsupportedError
 from tensormill.ir import Node, walk
 from tensormill.lowering.gpu.threads import THREAD_AXES, axis_of, is_bound, own_parts
@@ -92,7 +93,7 @@ class _Converger:
 
     def _both_sides(self, branch: IfThenElse, guard: PrimExpr, scope: Scope) -> Stmt:
         """Here the scope goes without the condition, since the other threads come along."""
-        test = branch.condition if self.is_pure(branch.condition) else Var("is_taken", "bool")
+        test = branch.condition if self.is_pure(branch.condition) else Var("is_taken", BOOL)
         taken = self.visit(branch.then_case, op.all(guard, test), scope)
         others = op.all(guard, op.logical_not(test))
         both = sequence([taken, self.visit(branch.else_case, others, scope) or NO_OP])

@@ -116,8 +116,8 @@ class _SharedReduction:
         combiner = self._combiner()
         totals, starts = combiner.totals, self._starts(combiner)
         own = [loop for loop in self.spatial if not is_bound(loop)]
-        shape = [loop.extent for loop in own] or [1]
-        place = [loop.loop_var - loop.min for loop in own] or [0]
+        shape = [loop.extent for loop in own] or [op.const(1)]
+        place = [loop.loop_var - loop.min for loop in own] or [op.const(0)]
         buffers = [
             op.decl_buffer(shape, total.dtype, f"{total.buffer.name}_partial", scope="local")
             for total in totals

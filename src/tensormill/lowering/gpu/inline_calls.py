@@ -74,7 +74,7 @@ class _Inliner:
         return is_named and callee_name(call) in self.functions  # type: ignore[arg-type]
 
     def inside(self, node: Any, callers: Sequence[str]) -> Any:
-        call = node.value if isinstance(node, Evaluate) else node
+        call: Any = node.value if isinstance(node, Evaluate) else node
         if not self._is_ours(call):
             return node.map_children(lambda child: self.inside(child, callers))
         name = callee_name(call)

@@ -23,6 +23,7 @@ from tensormill.tir.scope import Scope
 from tensormill.tir.stmt import walk_statements
 
 _MOST_THREADS_ALONG_Z = 64
+_MOST_LOCAL_BYTES = 64 * 1024  # a driver sets that aside for every thread that may run at once
 _CONSTRAINTS = (
     "max_local_memory_per_block", "max_shared_memory_per_block", "max_threads_per_block",
     "max_thread_x", "max_thread_y", "max_thread_z", "max_vthread", "max_vector_bytes",
@@ -34,7 +35,7 @@ def require_within_limits(name: str, kernel: PrimFunc) -> None:
     """`kernel` is a device function that came of the function `name`."""
     gpu, threads = current_gpu(), kernel.attrs[THREADS]
 
-    def require(needed: int, most: int, what: str, hint: str) -> None:
+    def require(needed: float, most: int, what: str, hint: str) -> None:
         if needed > most:
             raise UnsupportedError(
                 f"a kernel of {name!r} needs {needed} {what}, but the target allows {most}",
@@ -45,7 +46,11 @@ def require_within_limits(name: str, kernel: PrimFunc) -> None:
     hint = f"bind shorter loops to threadIdx than {sizes}, or raise the target's max_num_threads"
     require(math.prod(threads), gpu.max_threads, "threads in a block", hint)
     require(threads[2], _MOST_THREADS_ALONG_Z, "threads along threadIdx.z", "use threadIdx.x or y")
-    shared = (a for a in walk_statements(kernel.body, Allocate) if is_shared(a.storage_scope))
+    allocations = list(walk_statements(kernel.body, Allocate))
+    for own in (a for a in allocations if not is_shared(a.storage_scope)):
+        what = f"bytes of each thread's own for {own.buffer_var.name!r}"
+        require(_bytes_of(own), _MOST_LOCAL_BYTES, what, "compute it under the threads' loops")
+    shared = (a for a in allocations if is_shared(a.storage_scope))
     sizes = ", ".join(f"{a.buffer_var.name} has {_bytes_of(a)}" for a in shared)
     hint = f"{sizes}; use smaller tiles, or raise the target's max_shared_memory_per_block"
     require(shared_bytes(kernel), gpu.max_shared_bytes, "bytes of shared memory", hint)
@@ -92,9 +97,10 @@ def _excesses(func: PrimFunc, constraints: Mapping[str, int]) -> list[str]:
             raise InvalidValueError(f"{key!r} is not a constraint on GPU code", hint=hint)
     kernels = kernels_in(rewrite(func.body, [bind_from_zero]), Scope(func))
     usages = [_usage(kernel, scope) for kernel, scope in kernels]
+    usages.append({"max_kernels": len(usages)})
     return [
         f"{key} is {int(constraints[key])}, but it uses {used:.0f}"
-        for usage in (*usages, {"max_kernels": len(usages)})
+        for usage in usages
         for key, used in usage.items()
         if key in constraints and used > int(constraints[key])
     ]

@@ -12,7 +12,7 @@ import itertools
 from collections.abc import Mapping
 from typing import Any
 
-from tensormill.base.dtype import HANDLE, INT32, INT64, DataType
+from tensormill.base.dtype import FLOAT32, HANDLE, INT32, INT64, DataType
 from tensormill.base.errors import UnsupportedError
 from tensormill.ir import IRModule, rewrite, rule, substitute, walk
 from tensormill.ir.transform import Pass
@@ -158,7 +158,7 @@ def _with_shared_memory_first(body: Stmt) -> Stmt:
 
 def _with_tensor_params(
     body: Stmt, own: set[Var], storage: Mapping[Var, Buffer]
-) -> tuple[Stmt, dict[Buffer, tuple[PrimExpr, PrimExpr]]]:
+) -> tuple[Stmt, dict[Buffer, tuple[Var, PrimExpr]]]:
     """One buffer for each address and dtype from outside; and its address and count of bytes."""
 
     @rule
@@ -185,7 +185,8 @@ def _with_tensor_params(
         length = size if op.const_int(size) is not None else SizeVar(f"{name}_size", INT64)
         param = Buffer(Var(data.name, HANDLE), dtype, (length,), name)
         tensors[param] = (data, size * dtype.itemsize)
-        renamed |= {data: renamed.get(data, param.data), **dict.fromkeys(buffers, param)}
+        renamed.setdefault(data, param.data)
+        renamed |= dict.fromkeys(buffers, param)
     return substitute(body, renamed), tensors
 
 
@@ -216,4 +217,4 @@ def _scalar_param(var: Var, host: Analyzer) -> Var:
         return SizeVar(var.name, dtype)
     if dtype.bits >= 32:
         return var.replace()
-    return Var(var.name, "float32" if dtype.is_float else INT32)
+    return Var(var.name, FLOAT32 if dtype.is_float else INT32)

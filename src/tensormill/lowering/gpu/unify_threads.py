@@ -79,8 +79,8 @@ class _Unifier:
             for loop in self.loops
         }
         for call in walk(self.kernel, Call):
-            if call.op is builtin.THREAD_INDEX and isinstance(axis := call.args[0], StringImm):
-                values[call] = op.cast(self.indices.get(axis.value, 0), INT32)
+            if call.op is builtin.THREAD_INDEX and isinstance(tag := call.args[0], StringImm):
+                values[call] = op.cast(self.indices.get(tag.value, 0), INT32)
         body = substitute(self._dissolve(self.kernel, {}, set(), {}), values)
         for data in exchanged_data(self.kernel, self.scope, self.plural, self.elected):
             body = AttrStmt(data, EXCHANGED, op.const(1), body)

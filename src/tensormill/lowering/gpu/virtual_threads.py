@@ -33,7 +33,17 @@ from tensormill.tir import Buffer, Call, PrimExpr, Var, builtin, op
 from tensormill.tir.arith import Analyzer
 from tensormill.tir.layout import flat_position, shifted
 from tensormill.tir.scope import Scope
-from tensormill.tir.stmt import Allocate, AttrStmt, DeclBuffer, For, ForKind, LetStmt, Stmt
+from tensormill.tir.stmt import (
+    Allocate,
+    AttrStmt,
+    BufferStore,
+    DeclBuffer,
+    For,
+    ForKind,
+    LetStmt,
+    Stmt,
+    walk_statements,
+)
 
 # Marks a reduction across threads, which the virtual threads must go through one at a time.
 REDUCE_SCOPE = "reduce_scope"
@@ -109,4 +119,7 @@ def sliced(stmt: Allocate, owner: PrimExpr, count: PrimExpr) -> Allocate:
 def _is_indivisible(stmt: Stmt) -> bool:
     if isinstance(stmt, AttrStmt):
         return stmt.attr_key == REDUCE_SCOPE
-    return isinstance(stmt, For) and stmt.kind is ForKind.VECTORIZED
+    if not isinstance(stmt, For) or stmt.kind is not ForKind.VECTORIZED:
+        return False
+    kinds: tuple[type[Stmt], ...] = (For, BufferStore)
+    return len(list(walk_statements(stmt.body, kinds))) == 1  # just one vector statement
