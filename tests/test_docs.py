@@ -9,6 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+NEEDS = {"pytorch.md": pytest.mark.torch, "targets.md": pytest.mark.gpu}
 
 
 def examples(page):
@@ -16,7 +17,7 @@ def examples(page):
 
 
 def marked(page):
-    return pytest.param(page, marks=[pytest.mark.torch] if page.name == "pytorch.md" else [])
+    return pytest.param(page, marks=NEEDS.get(page.name, []))
 
 
 @pytest.mark.parametrize(
