@@ -84,6 +84,11 @@ def test_gpu_code_is_verified_under_the_names_of_tvm():
         )
 
 
+def test_barriers_can_be_placed_by_the_pass_alone():
+    synchronized = tir.transform.ThreadSync("shared")(tm.IRModule({"f": gather_backwards}))["f"]
+    assert len(calls(synchronized, tir.builtin.STORAGE_SYNC)) == 1
+
+
 def kernel(*lines):
     head = 'def f(A: T.Buffer((64, 64), "float32"), n: T.int32):'
     return from_source("\n    ".join([f"@T.prim_func\n{head}", *lines]))

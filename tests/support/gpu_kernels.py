@@ -177,7 +177,8 @@ def tree_with_its_own_barriers():
         half = T.decl_buffer((1,), "int32", scope="local")
         T.launch_thread(bx, 2)
         T.launch_thread(tx, 16)
-        tree[tx] = A[bx, tx]
+        with T.launch_thread(tx, 16):
+            tree[tx] = A[bx, tx]
         half[0] = 8
         while half[0] > 0:
             T.tvm_storage_sync("shared")
@@ -332,6 +333,22 @@ def calls_and_small_scalars():
 
     a = numbers(4, 2)
     return Module, [1.5, -3, True, a], [np.minimum(a, [1.5, 9]) - 3]
+
+
+@case
+def spare_threads_far_beyond_the_end():
+    step = 2**31 - 1
+
+    @T.prim_func
+    def func(a: T.handle):
+        n = T.int64()
+        A = T.match_buffer(a, (n,), "float32")
+        for b in T.thread_binding((n + step * 4 - 1) // (step * 4), "blockIdx.x"):
+            for t in T.thread_binding(T.int64(4), "threadIdx.x"):
+                if (b * 4 + t) * step < n:
+                    A[(b * 4 + t) * step] = 1
+
+    return func, [blank(3)], [[1, 77, 77]]
 
 
 @case

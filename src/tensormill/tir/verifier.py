@@ -43,7 +43,8 @@ class _Verifier:
     def statement(self, stmt: s.Stmt, defined: frozenset[Var], place: Node) -> None:
         place = stmt if stmt.span else place
         introduced = defined_by(stmt)
-        _require_new(introduced, defined, place)
+        if not isinstance(stmt, s.AttrStmt):  # a thread axis may be launched again
+            _require_new(introduced, defined, place)
         if isinstance(stmt, s.Block):
             for view in stmt.match_buffers:
                 _verify_view(view, view if view.span else place)

@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from tensormill.lowering.common import bind_all
 from tensormill.lowering.gpu.threads import THREAD_AXES, bound_loop, current_gpu, thread_index
 from tensormill.lowering.gpu.virtual_threads import REDUCE_SCOPE
+from tensormill.target import Target
 from tensormill.tir import BufferLoad, PrimExpr, Var, builtin, op
 from tensormill.tir.stmt import (
     AttrStmt,
@@ -81,7 +82,7 @@ def by_all_threads(stmt: Stmt, axes: Set[str], threads: Mapping[str, int]) -> St
 
 def _shuffle_masks(axis: str, extents: Mapping[str, int]) -> list[int]:
     """The bits of a thread's number in its warp that count only along `axis`."""
-    warp = current_gpu().warp_size
+    warp = 1 if Target.current() is None else current_gpu().warp_size
     stride = math.prod(extent for other, extent in extents.items() if other < axis)
     if math.prod(extents.values()) % warp or warp % stride or warp.bit_count() > 1:
         return []

@@ -91,14 +91,15 @@ class _Narrower:
         return True
 
     def _grows_like_a_tensor(self, bound: Poly) -> bool:
-        if not self.inner.isdisjoint(bound.variables) or self.host.interval(bound)[0] > _MOST:
+        growth = _smoothed(bound)
+        if not self.inner.isdisjoint(bound.variables) or growth.offset > _MOST // 8:
             return False
         return all(
             any(
                 Counter(term) <= Counter(known) and abs(scale) <= _SLACK * n
                 for known, n in self.sizes
             )
-            for term, scale in _smoothed(bound).terms.items()
+            for term, scale in growth.terms.items()
             if term
         )
 

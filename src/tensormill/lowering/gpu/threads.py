@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeGuard
 
 from tensormill.base.dtype import INT32
-from tensormill.base.errors import InvalidValueError
-from tensormill.ir import Node
+from tensormill.base.errors import InvalidValueError, did_you_mean
+from tensormill.ir import Node, rewrite, rule, substitute
 from tensormill.ir.transform import Pass
 from tensormill.lowering.common import function_pass
 from tensormill.target import Target
@@ -16,7 +16,7 @@ from tensormill.tir import For, ForKind, IterVar, PrimExpr, PrimFunc, Range, Stm
 from tensormill.tir.arith import Poly
 from tensormill.tir.definitions import defined_in, match_thread_launch
 from tensormill.tir.scope import Scope, scoped_nodes
-from tensormill.tir.stmt import Allocate, Block, walk_statements
+from tensormill.tir.stmt import Allocate, AttrStmt, Block, walk_statements
 
 BLOCK_AXES = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
 THREAD_AXES = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
@@ -71,6 +71,29 @@ def thread_index(axis: str) -> PrimExpr:
     return op.call(INT32, builtin.THREAD_INDEX, axis)
 
 
+@rule
+def bind_from_zero(stmt: For | AttrStmt) -> Stmt | None:
+    loop = match_thread_launch(stmt) or stmt
+    if isinstance(loop, For) and loop.kind is ForKind.PARALLEL:
+        return loop.replace(kind=ForKind.SERIAL)
+    if not is_bound(loop):
+        return None
+    var, axis = loop.loop_var, axis_of(loop)
+    if axis not in AXES:
+        raise InvalidValueError(
+            f"{var.name!r} is bound to {axis!r}, which is not a thread axis",
+            hint=did_you_mean(axis, AXES), at=loop.span,
+        )  # fmt: skip
+    if loop is stmt and op.is_const(loop.min, 0):
+        return None
+    index = var.replace()  # an axis of `T.env_thread` may be launched many times
+    body = substitute(loop.body, {var: index + loop.min})
+    binding = loop.thread_binding.replace(var=var.replace(name=axis))  # type: ignore[union-attr]
+    return loop.replace(
+        loop_var=index, min=op.const(0, var.dtype), body=body, thread_binding=binding
+    )
+
+
 def kernels_in(stmt: Stmt, scope: Scope) -> Iterator[tuple[For, Scope]]:
     """Each kernel, with the scope round it."""
     if is_bound(stmt):
@@ -88,6 +111,8 @@ def has_kernels(func: PrimFunc) -> bool:
 
 def map_kernels(func: PrimFunc, change: Callable[[For, Scope], Stmt]) -> PrimFunc:
     def visit(stmt: Any, scope: Scope) -> Node:
+        if match_thread_launch(stmt):  # a user runs one pass alone
+            stmt = rewrite(stmt, [bind_from_zero])
         if is_bound(stmt):
             return change(stmt, scope)
         if not isinstance(stmt, Stmt):
