@@ -35,9 +35,11 @@ from tensormill.ir import walk
 from tensormill.schedule import BlockRV, LoopRV, Schedule
 from tensormill.schedule.structure import Stage, unconverted
 from tensormill.target import Target
+from tensormill.target.gpus import WGSL_KINDS
 from tensormill.tir import BufferLoad, PrimFunc, Var, op
 
 _LANES = 4
+_STEPS_IN_WGSL = 2  # that are written out; with all 16, Mesa takes three times as long to compile
 _THREADS_ABREAST = 4  # whose columns together span the 32 banks of shared memory
 
 
@@ -58,7 +60,7 @@ class Matmul(ScheduleRule):
             if isinstance(plan.tiles, WarpTiles):
                 tile_for_warps(sch, each, plan.tiles, plan.fetches)
             else:
-                _tile(sch, each, plan.tiles, plan.fetches)
+                _tile(sch, each, plan.tiles, plan.fetches, target)
             if each.last_steps is not None:
                 _add_up_parts(sch, *each.last_steps, target)
         schedule_stages(sch, others, target)
@@ -148,7 +150,9 @@ def _add_up_parts(sch: Schedule, total: BlockRV, store: BlockRV, target: Target)
     sch.bind(thread, "threadIdx.x")
 
 
-def _tile(sch: Schedule, matrices: Matrices, tiles: Tiles, fetches: tuple[Fetch, Fetch]) -> None:
+def _tile(
+    sch: Schedule, matrices: Matrices, tiles: Tiles, fetches: tuple[Fetch, Fetch], target: Target
+) -> None:
     block = matrices.sums
     *batch, m, n, k = sch.get_loops(block)
     across = tiles.columns // tiles.thread_columns
@@ -158,10 +162,11 @@ def _tile(sch: Schedule, matrices: Matrices, tiles: Tiles, fetches: tuple[Fetch,
     n_tile, n_band, n_thread, columns = sch.split(
         n, [None, across // abreast, abreast, tiles.thread_columns]
     )
-    slices, steps = sch.split(k, [None, tiles.depth])
+    at_once = min(tiles.depth, _STEPS_IN_WGSL) if target.kind.name in WGSL_KINDS else tiles.depth
+    slices, rounds, steps = sch.split(k, [None, tiles.depth // at_once, at_once])
     # A warp covers eight threads down and four across: it reads few words, from different banks.
     threads = [n_band, m_thread, n_thread]
-    sch.reorder(m_tile, n_tile, *threads, slices, steps, rows, columns)
+    sch.reorder(m_tile, n_tile, *threads, slices, rounds, steps, rows, columns)
     sch.reverse_compute_at(matrices.store, n_thread, preserve_unit_loops=True)
     thread = sch.fuse(*threads)
     shares = [_share(sch, fetch, how) for fetch, how in zip(matrices.fetches, fetches)]
