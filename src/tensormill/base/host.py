@@ -77,7 +77,8 @@ def host_cpu() -> HostCPU:
 def architecture(triple: str) -> str:
     """The instruction set of an LLVM triple, under one name for each."""
     name = triple.partition("-")[0]
-    return {"arm64": "aarch64", "amd64": "x86_64"}.get(name, name)
+    name = {"arm64": "aarch64", "amd64": "x86_64"}.get(name, name)
+    return re.sub(r"^(arm|thumb)v.*", r"\1", name)
 
 
 def usable_cores() -> int:

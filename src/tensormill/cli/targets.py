@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tensormill.base import toolchain
-from tensormill.base.errors import TVMError
+from tensormill.base.errors import TVMError, UnsupportedError
 from tensormill.runtime import Device
 from tensormill.target import Target, gpus, kinds
 
@@ -29,4 +29,9 @@ def _what_runs(kind: str) -> str:
     target = Target(kind)
     if kind == "c":
         return f"this CPU, through {' '.join(toolchain.compiler('the target c'))}"
+    if not target.system:
+        raise UnsupportedError(
+            f"its code is for another processor ({target.mcpu})",
+            hint="models compile for it here, and are exported to run there",
+        )
     return f"this CPU ({target.mcpu})" if kind == "llvm" else "a back end from another package"

@@ -20,7 +20,7 @@ def target_has_features(
     """Whether code for `target`, or else for the current one, may use all of these."""
     chosen = Target(target or Target.current() or "llvm")
     wanted = [cpu_features] if isinstance(cpu_features, str) else cpu_features
-    return {*chosen.features, *cpus.ALWAYS[chosen.architecture]}.issuperset(wanted)
+    return {*chosen.features, *cpus.FAMILIES[chosen.architecture].always}.issuperset(wanted)
 
 
 __getattr__ = lazy_names(__name__)

@@ -19,11 +19,13 @@ class DotInstruction(NamedTuple):
 
 def dot_instruction(target: Target) -> DotInstruction | None:
     has, lanes = set(target.features), target.vectors.bits // 32
-    if target.kind.name != "llvm":
+    if not target.uses_llvm:
         return None
     if target.architecture == "aarch64":
         names = {4: "llvm.aarch64.neon.sdot.v4i32.v16i8"}
         return DotInstruction("int8", "int8", names) if "dotprod" in has else None
+    if target.architecture != "x86_64":
+        return None
     if has >= {"avx512vnni", "avx512vl"} or (lanes == 8 and "avxvnni" in has):
         names = {n: f"llvm.x86.avx512.vpdpbusd.{32 * n}" for n in (4, 8, 16) if n <= lanes}
         return DotInstruction("uint8", "int8", names)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tensormill.base.errors import InvalidValueError, did_you_mean
+from tensormill.runtime.devices import Device
 
 _KIB = 1024
 
@@ -34,11 +35,18 @@ OPTIONS: Mapping[str, Mapping[str, Any]] = {
 WGSL_KINDS = ("vulkan", "opengl", "webgpu")
 SYNONYMS = {"max_threads_per_block": "max_num_threads"}
 # TVM has these, and nothing here depends on them.
-_HINTS = re.compile(r"registers_per_block|l2_cache_size_bytes|supports_\w+|max_block_size_[xyz]")
+_HINTS = re.compile(
+    r"registers_per_block|l2_cache_size_bytes|support(s|ed)_\w+|max_block_size_[xyz]|"
+    r"max_push_constants_size|max_(uniform|storage)_buffer_range|max_per_stage_descriptor_\w+|"
+    r"(vulkan_api|max_spirv|driver)_version|(device|driver)_name|device_type|texture_\w+_limit|"
+    r"image_base_address_alignment"
+)
 _NVIDIA_MODELS = {
-    r"t4|rtx-20\d\d.*": 75, r"a100|a30": 80, r"a10g?|a40|rtx-a\d+|rtx-30\d\d.*": 86,
-    r"orin.*": 87, r"l4|l40s?|rtx-40\d\d.*": 89, r"h[12]00": 90, r"b[12]00": 100,
-    r"rtx-50\d\d.*": 120,
+    r"k[24]0": 35, r"k80": 37, r"m[46]0|gtx-9[5-8]0.*|gtx-titan-x": 52, r"nano|tx1": 53,
+    r"g?p100": 60, r"p40?|p\d000|gtx?-10\d\d.*|titan-xp?": 61, r"tx2": 62, r"g?v100|titan-v": 70,
+    r"xavier": 72, r"t4|rtx-20\d\d.*|gtx-16\d\d.*|titan-rtx|rtx-[3-68]000": 75, r"a100|a30": 80,
+    r"a2|a10g?|a16|a40|rtx-a\d+|rtx-30[5-9]0.*": 86, r"orin.*": 87,
+    r"l4|l40s?|rtx-40[5-9]0.*": 89, r"h[12]00": 90, r"b[12]00": 100, r"rtx-50[5-9]0.*": 120,
 }  # fmt: skip
 
 
@@ -72,13 +80,26 @@ def in_our_words(config: Mapping[str, Any]) -> dict[str, Any]:
         return dict(config)
     synonyms = {**SYNONYMS, **({"mcpu": "arch"} if tag["kind"] == "rocm" else {})}
     options = {synonyms.get(k, k): v for k, v in config.items() if not _HINTS.fullmatch(str(k))}
+    if (index := options.pop("from_device", None)) is not None:
+        tag |= options_of(Device(f"{tag['kind']}:{index}"))
     return {**tag, **options, "kind": tag["kind"]}
+
+
+def options_of(device: Device) -> dict[str, Any]:
+    """What a device that is present offers."""
+    version = device.compute_version
+    arch = {"cuda": f"sm_{version.replace('.', '')}", "rocm": version}.get(device.type)
+    return {
+        "max_num_threads": device.max_threads_per_block,
+        "max_shared_memory_per_block": device.max_shared_memory_per_block,
+        **({"arch": arch} if arch else {}),
+    }
 
 
 def _tagged(tag: str) -> dict[str, Any]:
     if re.fullmatch(r"apple/m\d.*gpu.*", tag):
         return {"kind": "metal"}
-    model = re.sub(r"^nvidia/(nvidia-|geforce-|tesla-|jetson-(agx-)?)?", "", tag)
+    model = re.sub(r"^nvidia/(nvidia-|geforce-|tesla-|quadro-|jetson-(agx-)?)?", "", tag)
     for pattern, capability in _NVIDIA_MODELS.items():
         if model != tag and re.fullmatch(pattern, model):
             return {"kind": "cuda", "arch": f"sm_{capability}"}

@@ -21,7 +21,8 @@ from tensormill.target.options import require_own_options
 
 ENTRY_POINT_GROUP = "tensormill.backends"
 BUILD_PREFIX = "target.build."  # of a global function that is a kind's code generator
-BUILT_IN = ("llvm", "c", *gpus.OPTIONS)
+LLVM_KINDS = ("llvm", "hexagon")
+BUILT_IN = ("llvm", "c", *gpus.OPTIONS, "hexagon")
 
 _backends: dict[str, Any] = {}
 
@@ -74,7 +75,9 @@ def own_options(kind: str) -> Mapping[str, Any]:
 
 def lineage(kind: str) -> list[str]:
     """`kind`, and then the built-in kind whose back end it derives from."""
-    return [kind] if kind in BUILT_IN else [kind, getattr(_backends.get(kind), "base", "llvm")]
+    if kind in BUILT_IN and kind != "hexagon":
+        return [kind]
+    return [kind, getattr(_backends.get(kind), "base", "llvm")]
 
 
 def list_kinds() -> list[str]:
@@ -87,6 +90,8 @@ def find_kind(name: str) -> TargetKind:
     kind = name.lower()
     if kind in gpus.OPTIONS:
         return TargetKind(kind, Device(kind).device_type, (kind, "gpu"))
+    if kind == "hexagon":
+        return TargetKind(kind, default_keys=(kind, "cpu"))
     if kind in BUILT_IN or kind in _backends or get_global_func(BUILD_PREFIX + kind, True):
         return TargetKind(kind)
     if entry := _entry_points().get(kind):

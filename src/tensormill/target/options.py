@@ -48,6 +48,15 @@ def _number(least: int, greatest: int) -> Callable[[Any], int]:
     return read
 
 
+def _one_of(*names: str) -> Callable[[Any], str]:
+    def read(value: Any) -> str:
+        if value not in names:
+            raise ValueError(f"one of {', '.join(names)}")
+        return value
+
+    return read
+
+
 def _flag(value: Any) -> bool:
     if str(value).lower() not in ("", "1", "true", "0", "false"):
         raise ValueError("true or false")
@@ -62,8 +71,11 @@ _READERS_BY_TYPE: dict[type, Callable[[Any], Any]] = {
 _READERS: dict[str, Callable[[Any], Any]] = {
     "device": _name,
     "keys": _names,
+    "mabi": _name,
+    "march": _name,
     "mattr": _names,
     "mcpu": _name,
+    "mfloat-abi": _one_of("soft", "softfp", "hard"),
     "model": _word,
     "mtriple": _name,
     "num-cores": _number(1, MAX_THREADS),
@@ -72,7 +84,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 }
 _NOT_SUPPORTED = re.compile(
     r"libs|system-lib|runtime|executor|link-params|unpacked-api|interface-api|fast-math.*|jit|"
-    r"mabi|march|mfloat-abi|cl-opt|vector-width"
+    r"cl-opt|vector-width"
 )
 
 
@@ -89,6 +101,8 @@ def as_config(description: object) -> dict[str, Any]:
         raise InvalidTypeError(
             f"a target is a string, a dict or a Target, not a {type(description).__name__}"
         )
+    if "kind" not in description and "/" in str(description.get("tag")):
+        description = {**description, "kind": description["tag"]}
     if not isinstance(description.get("kind"), str):
         raise InvalidValueError(f'the target {dict(description)!r} needs a name as its "kind"')
     return dict(description)

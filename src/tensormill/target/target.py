@@ -10,27 +10,26 @@ from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
 from tensormill.base.dtype import DataType
-from tensormill.base.errors import (
-    InvalidTypeError,
-    InvalidValueError,
-    UnsupportedError,
-)
+from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.base.host import architecture, host_cpu, usable_cores
 from tensormill.runtime.devices import Device
-from tensormill.target import cpus, gpus, kinds
+from tensormill.target import cpus, gpus, kinds, triples
 from tensormill.target.kinds import TargetKind
 from tensormill.target.options import as_config, checked_options
+from tensormill.target.processors import Processor, take_processor
+from tensormill.target.tags import without_cpu_tag
 
 TargetLike: TypeAlias = "str | Mapping[str, Any] | Target"
 
 
-_CPU_FIELDS = ("triple", "mcpu", "features", "mattr")
+_USUAL_CORES = 8  # of another machine, which may run any number of threads all the same
 _entered: ContextVar[tuple[Target, ...]] = ContextVar("targets", default=())
 
 
 class Vectors(NamedTuple):
-    bits: int
+    bits: int  # 0: there are none, and the registers are those for scalars
     registers: int
+    hold_floats: bool = True
 
 
 @dataclass(frozen=True, init=False)
@@ -51,13 +50,14 @@ class Target:
         if isinstance(target, Target):
             vars(self).update(vars(target))
         else:
-            config = gpus.in_our_words(as_config(target))
+            config = gpus.in_our_words(without_cpu_tag(as_config(target)))
             kind, own_host = kinds.find_kind(config.pop("kind")), config.pop("host", None)
             options = checked_options(config, kinds.own_options(kind.name))
             device = [options["device"]] if "device" in options else []
             keys = options.pop("keys", None) or (*device, *kind.default_keys)
             gpu = gpus.Gpu.of(kind.name, options) if kind.name in gpus.OPTIONS else None
-            vars(self).update(_take_cpu({"mtriple": host_cpu().triple} if gpu else options))
+            cpu = take_processor({"mtriple": host_cpu().triple} if gpu else options, kind.name)
+            vars(self).update(cpu._asdict())
             vars(self).update(kind=kind, keys=tuple(dict.fromkeys(keys)), gpu=gpu)
             vars(self).update(host=own_host and Target(own_host))
             vars(self).update(_others=tuple(sorted(options.items())))
@@ -66,7 +66,7 @@ class Target:
         if self.gpu and self.host:
             if self.host.gpu:
                 raise InvalidValueError(f"a host is a CPU, and {self.host.kind} is not one")
-            vars(self).update({key: getattr(self.host, key) for key in _CPU_FIELDS})
+            vars(self).update({key: getattr(self.host, key) for key in Processor._fields})
 
     @staticmethod
     def current(allow_none: bool = True) -> Target | None:
@@ -88,10 +88,8 @@ class Target:
         if not isinstance(device, str) and not hasattr(device, "device_type"):
             raise InvalidTypeError(f"expected a device, not a {type(device).__name__}")
         name = re.split(r"[:(]", str(device))[0]
-        if name in ("cuda", "rocm") and (gpu := Device(str(device))).exist:
-            version = gpu.compute_version
-            arch = f"sm_{version.replace('.', '')}" if name == "cuda" else version
-            return Target({"kind": name, "arch": arch})
+        if name in gpus.OPTIONS and (gpu := Device(str(device))).exist:
+            return Target({"kind": name, **gpus.options_of(gpu)})
         return Target("llvm" if name == "cpu" else name)
 
     @staticmethod
@@ -148,20 +146,64 @@ class Target:
     @property
     def baseline_cpu(self) -> str:
         """The CPU that has no features but those that every CPU of the architecture has."""
-        return cpus.BASELINES[self.architecture]
+        if self.architecture == "hexagon":  # whose versions are CPUs, and imply no HVX
+            return self.mcpu
+        return cpus.FAMILIES[self.architecture].baseline
+
+    @property
+    def pointer_bits(self) -> int:
+        return cpus.FAMILIES[self.architecture].pointer_bits
+
+    @property
+    def system(self) -> str | None:
+        """The operating system, "linux" or "macos"; or None, and so no C library or threads."""
+        return triples.system(self.triple)
+
+    @property
+    def has_threads(self) -> bool:
+        return self.system is not None
+
+    @property
+    def is_this_machine(self) -> bool:
+        return (self.triple, self.mcpu) == (host_cpu().triple, host_cpu().name)
+
+    @property
+    def float_abi(self) -> str:
+        """As a C compiler's `-mfloat-abi` takes it. Only Cortex-M has a choice."""
+        if self.architecture != "thumb" or self.triple.endswith("hf"):
+            return "hard"
+        return "softfp" if "vfp4d16sp" in self.features else "soft"
+
+    @property
+    def uses_llvm(self) -> bool:
+        """Whether the kernels go through our own LLVM back end, unchanged."""
+        return self.kind.name in kinds.LLVM_KINDS
 
     @property
     def feature_string(self) -> str:
         """The features as LLVM takes them."""
-        return ",".join(f"+{feature}" for feature in self.features)
+        implied = self.architecture in ("x86_64", "aarch64")  # by the baseline CPU
+        always = () if implied else cpus.FAMILIES[self.architecture].always
+        return ",".join(f"+{feature}" for feature in (*always, *self.features))
 
     @property
     def vectors(self) -> Vectors:
-        if self.architecture == "aarch64":
-            return Vectors(128, 32)
-        if "avx512f" in self.features:
-            return Vectors(512, 32)
-        return Vectors(256 if "avx" in self.features else 128, 16)
+        """Where their length varies from CPU to CPU, the least that the target promises."""
+        has = self.features
+        match self.architecture:
+            case "x86_64" if "avx512f" in has:
+                return Vectors(512, 32)
+            case "x86_64":
+                return Vectors(256 if "avx" in has else 128, 16)
+            case "aarch64":
+                return Vectors(128, 32)
+            case "riscv64" if "v" in has:
+                return Vectors(max(cpus.VECTOR_LENGTHS.get(name, 128) for name in has), 32)
+            case "hexagon" if "hvx" in has:
+                return Vectors(1024, 32, hold_floats=False)
+            case "riscv64" | "hexagon":
+                return Vectors(0, 32)
+        return Vectors(128 if "simd128" in has or "neon" in has else 0, 16)
 
     @property
     def multiply_add_units(self) -> int:
@@ -176,10 +218,16 @@ class Target:
     @property
     def cores(self) -> int:
         """How many cores to cut the work for. Any number of threads can still run it."""
-        return self.attrs.get("num-cores") or usable_cores()
+        if not self.has_threads:
+            return 1
+        usual = usable_cores() if self.is_this_machine else _USUAL_CORES
+        return self.attrs.get("num-cores") or usual
 
     def vector_lanes(self, dtype: DataType) -> int:
-        return self.vectors.bits // (8 * dtype.scalar.itemsize)
+        """1 where no vector holds such elements."""
+        if dtype.is_float and not self.vectors.hold_floats:
+            return 1
+        return max(self.vectors.bits // (8 * dtype.scalar.itemsize), 1)
 
     def export(self) -> dict[str, Any]:
         """A dict from which `Target` makes an equal target."""
@@ -192,25 +240,3 @@ class Target:
             if value != "":
                 words.append(f"-{key}={','.join(value) if isinstance(value, list) else value}")
         return " ".join(words)
-
-
-def _take_cpu(options: dict[str, Any]) -> dict[str, Any]:
-    """Remove the options that describe the CPU, and give the fields that follow from them."""
-    host, is_cross = host_cpu(), "mtriple" in options
-    triple, mattr = options.pop("mtriple", host.triple), options.pop("mattr", ())
-    baseline = cpus.BASELINES.get(architecture(triple))
-    is_linux = re.fullmatch(r"\w+(-\w*)?-linux(-gnu)?", triple)
-    if baseline is None or not (triple == host.triple or is_linux):
-        raise UnsupportedError(
-            f"cannot generate code for {triple!r}",
-            hint="the supported triples are x86_64-linux-gnu and aarch64-linux-gnu",
-        )
-    mcpu = options.pop("mcpu", baseline if is_cross else "native")
-    if mcpu == "native" and architecture(triple) == architecture(host.triple):
-        mcpu, present = host.name, cpus.host_features()
-        usual = cpus.features_of(mcpu, triple)
-        # LLVM cannot list the features on every system; then those of the CPU's name stand.
-        lacking = [f"-{name}" for name in sorted(usual & host.absent_features)]
-        mattr = (*lacking, *(f"+{name}" for name in sorted(present - usual)), *mattr)
-    features = cpus.with_changes(cpus.features_of(mcpu, triple), mattr, triple)
-    return {"triple": triple, "mcpu": mcpu, "features": tuple(sorted(features)), "mattr": mattr}
