@@ -50,7 +50,7 @@ def _struct_set(
     w: ExpressionWriter, call: Call, struct: Any, index: Any, field: Any, value: Any
 ) -> Value:
     stored = w.value(op.cast(value, INT32) if field.value in _NARROW_FIELDS else value)
-    w.do(f"store {stored}, {_field(w, w.value(struct), index.value, Field(field.value))}")
+    w.fill(_field(w, w.value(struct), index.value, Field(field.value)), stored)
     return constant(call.dtype, 0)
 
 
@@ -74,7 +74,7 @@ def _call_kernel(w: ExpressionWriter, call: Call, symbol: Any, place: Any, *args
         status = w.call("i32", symbol.value, CONTEXT, *values)
     with w.failing_unless(_succeeded(w, status)):
         if place.value:
-            w.do(f"store {w.module.string(place.value)}, {w.offset(CONTEXT, Context.place.offset)}")
+            w.fill(w.offset(CONTEXT, Context.place.offset), w.module.string(place.value))
     return status
 
 
@@ -87,6 +87,11 @@ def _return(w: ExpressionWriter, call: Call, status: Any) -> Value:
 def _call_extern(w: ExpressionWriter, call: Call, *_: Any) -> Value:
     name, args, fixed = extern_call(call)
     values = [w.value(arg) for arg in args]
+    if w.module.pointer_bits == 32:
+        if name == "timespec_get":  # there may be no clock, and then this is C's answer
+            return constant(INT32, 0)
+        if name == "getentropy":  # its size_t is at most 256
+            values[1:] = [w.convert("trunc", size, "i32") for size in values[1:]]
     result = "void" if call.dtype == "void" else type_of(call.dtype)
     types = [value.type for value in values[:fixed]] + ["..."] * (fixed is not None)
     signature = ", ".join(types)

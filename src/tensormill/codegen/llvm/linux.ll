@@ -1,8 +1,8 @@
 ; The part of the thread pool that only Linux has: keeping its workers on CPUs of their own.
 
 declare i32 @sched_getcpu()
-declare i32 @sched_getaffinity(i32, i64, ptr)
-declare i32 @sched_setaffinity(i32, i64, ptr)
+declare i32 @sched_getaffinity(i32, $size_t, ptr)
+declare i32 @sched_setaffinity(i32, $size_t, ptr)
 
 @cpus = internal global [$max_threads x i32] zeroinitializer, align 64 ; where each worker last was
 
@@ -25,7 +25,7 @@ compare:
   %is_shared = icmp eq i32 %theirs, %cpu
   br i1 %is_shared, label %ask, label %search
 ask:
-  %status = call i32 @sched_getaffinity(i32 0, i64 128, ptr %allowed)
+  %status = call i32 @sched_getaffinity(i32 0, $size_t 128, ptr %allowed)
   call void @llvm.memcpy.p0.p0.i64(ptr %vacant, ptr %allowed, i64 128, i1 false)
   %is_known = icmp eq i32 %status, 0
   br i1 %is_known, label %strike, label %done
@@ -44,11 +44,11 @@ strike:
   %has_all = icmp eq i64 %next_earlier, %worker
   br i1 %has_all, label %move, label %strike
 move:
-  %refusal = call i32 @sched_setaffinity(i32 0, i64 128, ptr %vacant) ; as when no CPU is vacant
+  %refusal = call i32 @sched_setaffinity(i32 0, $size_t 128, ptr %vacant) ; as when no CPU is vacant
   %has_moved = icmp eq i32 %refusal, 0
   br i1 %has_moved, label %release, label %done
 release:
-  call i32 @sched_setaffinity(i32 0, i64 128, ptr %allowed)
+  call i32 @sched_setaffinity(i32 0, $size_t 128, ptr %allowed)
   call i32 @note_cpu(i64 %worker)
   br label %done
 done:

@@ -14,6 +14,8 @@ from tensormill.runtime import abi
 from tensormill.target import Target
 
 _PAUSE = {"x86_64": "@llvm.x86.sse2.pause()", "aarch64": "@llvm.aarch64.hint(i32 1)"}
+# Firmware and WebAssembly modules lie at fixed addresses, and have no table of global offsets.
+_FIXED_ADDRESSES = ("thumb", "wasm32")
 _NO_PLACEMENT = "define internal void @keep_apart(i64 %worker) { ret void }"
 
 # A library reaches its thread pool through a pointer, which the loader turns to the process's own.
@@ -44,8 +46,9 @@ def assembly(text: str, target: Target) -> str:
 
 @functools.cache
 def support_object(target: Target) -> bytes:
-    """The support library. It serves models for other CPUs too, so it uses no special feature."""
-    return object_code(_support_text(target), Target({"kind": "llvm", "mtriple": target.triple}))
+    """The support library. In a process it serves models for other CPUs too, so it asks little."""
+    plain = Target({"kind": "llvm", "mtriple": target.triple}) if target.system else target
+    return object_code(_support_text(target), plain)
 
 
 def standalone(text: str, target: Target, description: bytes) -> str:
@@ -66,20 +69,24 @@ def standalone(text: str, target: Target, description: bytes) -> str:
 
 
 def _support_text(target: Target) -> str:
-    folder = resources.files(__package__)
-    placement = (folder / "linux.ll").read_text() if "linux" in target.triple else _NO_PLACEMENT
-    source = (folder / "support.ll").read_text() + placement
+    def part(name: str) -> str:
+        return (resources.files(__package__) / name).read_text()
+
+    placement = part("linux.ll") if target.system == "linux" else _NO_PLACEMENT
+    threads = part("pool.ll") + placement if target.has_threads else part("serial.ll")
     offsets = {field[0]: getattr(abi.Context, field[0]).offset for field in abi.Context._fields_}
-    return Template(source).substitute(
+    return Template(part("support.ll") + threads).substitute(
         offsets, alignment=abi.ALIGNMENT, max_threads=MAX_THREADS, max_depth=abi.MAX_DEPTH,
-        pause=_PAUSE[target.architecture],
+        pause=_PAUSE.get(target.architecture, "@llvm.donothing()"),
+        size_t=f"i{target.pointer_bits}", most_bytes=2 ** (target.pointer_bits - 1) - 1,
     )  # fmt: skip
 
 
 def _machine(target: Target, level: int) -> Any:
     """The baseline CPU with the target's features, which serve a function that names none."""
     family, features = llvm().Target.from_triple(target.triple), target.feature_string
-    return family.create_target_machine(target.baseline_cpu, features, level, "pic", "small")
+    relocation = "static" if target.architecture in _FIXED_ADDRESSES else "pic"
+    return family.create_target_machine(target.baseline_cpu, features, level, relocation, "small")
 
 
 @contextmanager

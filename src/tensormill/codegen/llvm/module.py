@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensormill import tir
-from tensormill.base.dtype import INT64
+from tensormill.base.dtype import INT32, INT64
 from tensormill.base.errors import UnsupportedError
 from tensormill.codegen.llvm import foreign
 from tensormill.codegen.llvm.expressions import ExpressionWriter
@@ -26,7 +26,7 @@ def module_text(mod: IRModule, target: Target) -> str:
 
     Each takes the context, then its parameters (a tensor as its address), then its `shape_vars`.
     """
-    module = ModuleWriter()
+    module = ModuleWriter(target)
     for name, func in mod.functions_of(PrimFunc).items():
         _define(module, symbol_of(name, func), func)
     attributes = {
@@ -85,10 +85,11 @@ class _StatementWriter(ExpressionWriter):
             case tir.SeqStmt():
                 for part in stmt.seq:
                     self.statement(part)
-            case For() if stmt.kind is tir.ForKind.PARALLEL and self.worker is None:
+            case For() if stmt.kind is tir.ForKind.PARALLEL and self._may_start_threads():
                 self._parallel_loop(stmt)
             case For():
-                self._loop(stmt, Value("i64", "0"), self.value(op.int64(stmt.extent)))
+                end = self._iterations(stmt)
+                self._loop(stmt, Value(end.type, "0"), end)
             case tir.IfThenElse():
                 self._branch(stmt)
             case tir.LetStmt():
@@ -114,6 +115,17 @@ class _StatementWriter(ExpressionWriter):
             case _:
                 name = type(stmt).__name__
                 raise UnsupportedError(f"the LLVM back end cannot emit a {name}", at=stmt.span)
+
+    def _may_start_threads(self) -> bool:
+        return self.worker is None and self.module.has_threads
+
+    def _iterations(self, loop: For) -> Value:
+        """A counter that fits one register also lets LLVM narrow what is computed from it."""
+        count = op.const_int(loop.extent)
+        is_short = loop.extent.dtype is INT32 or (count is not None and 0 <= count < 2**31)
+        if self.module.pointer_bits == 32 and is_short:
+            return self.value(op.cast(loop.extent, INT32))
+        return self.value(op.int64(loop.extent))
 
     def _with(self, var: tir.Var, value: Value, body: Stmt) -> None:
         """Only variables in scope are kept, since a parallel loop captures those that it names."""
@@ -158,11 +170,11 @@ class _StatementWriter(ExpressionWriter):
         self.jump(head)
         self.start(head)
         count = self.compute(
-            "i64", f"phi i64 [ {begin.name}, %{before} ], [ {following}, %{latch} ]"
+            end.type, f"phi {end.type} [ {begin.name}, %{before} ], [ {following}, %{latch} ]"
         )
         self.branch(self.compute("i1", f"icmp slt {count}, {end.name}"), body, after)
         self.start(body)
-        steps = self.convert("trunc", count, first.type)
+        steps = self.convert("zext nneg" if first.type == "i64" else "trunc", count, first.type)
         self._with(loop.loop_var, self.compute(first.type, f"add {first}, {steps.name}"), loop.body)
         self.jump(latch)
         self.start(latch)

@@ -1,28 +1,25 @@
-; The support library of generated code: failures, memory and the thread pool.
+; The support library of generated code: failures and memory. pool.ll or serial.ll completes it.
 ; A name after a dollar sign is filled in from runtime.abi and from the target.
 
-declare i32 @posix_memalign(ptr, i64, i64)
+declare i32 @posix_memalign(ptr, $size_t, $size_t)
 declare void @free(ptr)
-declare i32 @getpid()
-declare i32 @sched_yield()
-declare i32 @pthread_create(ptr, ptr, ptr, ptr)
-declare i32 @pthread_detach(ptr)
-declare i32 @pthread_mutex_init(ptr, ptr)
-declare i32 @pthread_mutex_lock(ptr)
-declare i32 @pthread_mutex_unlock(ptr)
-declare i32 @pthread_cond_init(ptr, ptr)
-declare i32 @pthread_cond_wait(ptr, ptr)
-declare i32 @pthread_cond_broadcast(ptr)
+
+; An address fills a slot of 8 bytes on every target.
+define internal void @store_address(ptr %address, ptr %slot) alwaysinline #0 {
+  %word = ptrtoint ptr %address to i64
+  store i64 %word, ptr %slot
+  ret void
+}
 
 ; Record a failure, unless another thread has done so first.
 define void @tensormill_fail(ptr %context, ptr %message, i64 %a, i64 %b, i64 %c, i64 %d) #0 {
   %flag = getelementptr i8, ptr %context, i64 $failed
-  %before = atomicrmw xchg ptr %flag, i64 1 seq_cst
+  %before = call i64 @raise_flag(ptr %flag)
   %is_first = icmp eq i64 %before, 0
   br i1 %is_first, label %record, label %done
 record:
   %message_slot = getelementptr i8, ptr %context, i64 $message
-  store ptr %message, ptr %message_slot
+  call void @store_address(ptr %message, ptr %message_slot)
   %a_slot = getelementptr i8, ptr %context, i64 $shown
   %b_slot = getelementptr i64, ptr %a_slot, i64 1
   %c_slot = getelementptr i64, ptr %a_slot, i64 2
@@ -39,8 +36,15 @@ done:
 ; Aligned memory for `free`, or null. A request for nothing still gets an address.
 define ptr @tensormill_allocate(i64 %bytes) #0 {
   %slot = alloca ptr
-  %size = call i64 @llvm.umax.i64(i64 %bytes, i64 1)
-  %status = call i32 @posix_memalign(ptr %slot, i64 $alignment, i64 %size)
+  %fits = icmp ule i64 %bytes, $most_bytes
+  br i1 %fits, label %ask, label %refuse
+refuse:
+  ret ptr null
+ask:
+  %at_least_one = call i64 @llvm.umax.i64(i64 %bytes, i64 1)
+  %address = inttoptr i64 %at_least_one to ptr ; a cast that serves either width
+  %size = ptrtoint ptr %address to $size_t
+  %status = call i32 @posix_memalign(ptr %slot, $size_t $alignment, $size_t %size)
   %worked = icmp eq i32 %status, 0
   %memory = load ptr, ptr %slot
   %result = select i1 %worked, ptr %memory, ptr null
@@ -49,7 +53,7 @@ define ptr @tensormill_allocate(i64 %bytes) #0 {
 
 ; At least `bytes` of memory, or null. `region` is an address and a size, kept between calls.
 define ptr @tensormill_reserve(ptr %region, i64 %bytes) #0 {
-  %size_slot = getelementptr ptr, ptr %region, i64 1
+  %size_slot = getelementptr i64, ptr %region, i64 1
   %old = load ptr, ptr %region
   %size = load i64, ptr %size_slot
   %is_enough = icmp ule i64 %bytes, %size
@@ -61,7 +65,7 @@ keep:
 grow:
   call void @free(ptr %old)
   %new = call ptr @tensormill_allocate(i64 %bytes)
-  store ptr %new, ptr %region
+  call void @store_address(ptr %new, ptr %region)
   store i64 %bytes, ptr %size_slot
   ret ptr %new
 }
@@ -131,254 +135,6 @@ fail:
   br label %done
 done:
   ret void
-}
-
-; The pool runs one parallel loop at a time, cut into tasks. Each worker is dealt a run of them,
-; the same as in the loop before, so that its data is still in its cache. It takes its own from the
-; front, and then those of the others from the back. A ticket holds, in 16 bits each from the
-; lowest, the first unclaimed task of a run, their end, and how many workers may join in.
-;
-; The job's fields are read only with a task in hand, and the job does not end until that task is
-; done. So nobody waits for a worker that has claimed nothing.
-
-@tickets = internal global [$max_threads x [8 x i64]] zeroinitializer, align 64 ; a cache line each
-@unfinished = internal global i64 0, align 64
-@job = internal global { ptr, ptr, ptr, i64, i64 } zeroinitializer, align 64 ; body, context, closure, extent, tasks
-@holder = internal global i32 0, align 64 ; the process in which a caller is using the pool, or 0
-@home = internal global i32 0 ; the process in which the workers run; a fork leaves them behind
-@workers = internal global i64 1 ; the caller is worker 0
-@sleepers = internal global i64 0, align 64
-@lock = internal global [128 x i8] zeroinitializer, align 64
-@wake = internal global [128 x i8] zeroinitializer, align 64
-
-define internal i1 @has_task(i64 %ticket, i64 %worker) alwaysinline #0 {
-  %first = trunc i64 %ticket to i16
-  %upper = lshr i64 %ticket, 16
-  %end = trunc i64 %upper to i16
-  %width = lshr i64 %ticket, 32
-  %remains = icmp ult i16 %first, %end
-  %is_invited = icmp ult i64 %worker, %width
-  %result = and i1 %remains, %is_invited
-  ret i1 %result
-}
-
-define internal ptr @ticket_of(i64 %worker) alwaysinline #0 {
-  %slot = getelementptr [8 x i64], ptr @tickets, i64 %worker
-  ret ptr %slot
-}
-
-; Run tasks until none is left, going round the workers. A failure is recorded in the context.
-define internal void @run_tasks(i64 %worker) #0 {
-start:
-  br label %visit
-visit:
-  %owner = phi i64 [ %worker, %start ], [ %next_owner, %leave ]
-  %visited = phi i64 [ 1, %start ], [ %next_visited, %leave ]
-  %slot = call ptr @ticket_of(i64 %owner)
-  %from_end = icmp ne i64 %owner, %worker
-  %step = select i1 %from_end, i64 -65536, i64 1
-  br label %look
-leave:
-  %width = lshr i64 %ticket, 32
-  %following = add i64 %owner, 1
-  %wraps = icmp uge i64 %following, %width
-  %next_owner = select i1 %wraps, i64 0, i64 %following
-  %next_visited = add i64 %visited, 1
-  %has_seen_all = icmp uge i64 %visited, %width
-  br i1 %has_seen_all, label %done, label %visit
-look:
-  %ticket = load atomic i64, ptr %slot acquire, align 8
-  %found = call i1 @has_task(i64 %ticket, i64 %worker)
-  br i1 %found, label %claim, label %leave
-claim:
-  %next = add i64 %ticket, %step
-  %exchange = cmpxchg ptr %slot, i64 %ticket, i64 %next acq_rel acquire
-  %won = extractvalue { i64, i1 } %exchange, 1
-  br i1 %won, label %run, label %look
-run:
-  %last = lshr i64 %next, 16
-  %picked = select i1 %from_end, i64 %last, i64 %ticket
-  %task = and i64 %picked, 65535
-  %job = load { ptr, ptr, ptr, i64, i64 }, ptr @job
-  %body = extractvalue { ptr, ptr, ptr, i64, i64 } %job, 0
-  %context = extractvalue { ptr, ptr, ptr, i64, i64 } %job, 1
-  %closure = extractvalue { ptr, ptr, ptr, i64, i64 } %job, 2
-  %extent = extractvalue { ptr, ptr, ptr, i64, i64 } %job, 3
-  %tasks = extractvalue { ptr, ptr, ptr, i64, i64 } %job, 4
-  %scaled_begin = mul i64 %extent, %task
-  %scaled_end = add i64 %scaled_begin, %extent
-  %begin = udiv i64 %scaled_begin, %tasks
-  %end = udiv i64 %scaled_end, %tasks
-  %flag = getelementptr i8, ptr %context, i64 $failed
-  %failed = load atomic i64, ptr %flag monotonic, align 8
-  %is_wanted = icmp eq i64 %failed, 0
-  br i1 %is_wanted, label %call, label %finish
-call:
-  call i32 %body(ptr %context, ptr %closure, i64 %begin, i64 %end, i64 %worker)
-  br label %finish
-finish:
-  atomicrmw sub ptr @unfinished, i64 1 acq_rel
-  br label %look
-done:
-  ret void
-}
-
-; One round of waiting. Now and then it offers the core to a thread that has work to do.
-define internal void @relax(i64 %round) alwaysinline #0 {
-  %phase = and i64 %round, 255
-  %is_due = icmp eq i64 %phase, 255
-  br i1 %is_due, label %yield, label %spin
-yield:
-  call i32 @sched_yield()
-  ret void
-spin:
-  call void $pause
-  ret void
-}
-
-define internal ptr @work(ptr %number) #0 {
-start:
-  %worker = ptrtoint ptr %number to i64
-  %slot = call ptr @ticket_of(i64 %worker)
-  br label %busy
-busy:
-  call void @keep_apart(i64 %worker)
-  call void @run_tasks(i64 %worker)
-  br label %poll
-poll:
-  %round = phi i64 [ 0, %busy ], [ %next_round, %idle ]
-  %ticket = load atomic i64, ptr %slot monotonic, align 8
-  %found = call i1 @has_task(i64 %ticket, i64 %worker)
-  br i1 %found, label %busy, label %idle
-idle:
-  call void @relax(i64 %round)
-  %next_round = add i64 %round, 1
-  ; Some hundreds of microseconds: longer than the gap between two kernels, or between two runs.
-  %is_patient = icmp ult i64 %round, 20000
-  br i1 %is_patient, label %poll, label %retire
-retire:
-  call i32 @pthread_mutex_lock(ptr @lock)
-  atomicrmw add ptr @sleepers, i64 1 seq_cst
-  %latest = load atomic i64, ptr %slot seq_cst, align 8
-  %arrived = call i1 @has_task(i64 %latest, i64 %worker)
-  br i1 %arrived, label %rise, label %sleep
-sleep:
-  call i32 @pthread_cond_wait(ptr @wake, ptr @lock)
-  br label %rise
-rise:
-  atomicrmw sub ptr @sleepers, i64 1 seq_cst
-  call i32 @pthread_mutex_unlock(ptr @lock)
-  br label %busy
-}
-
-; Make sure of `wanted` workers in this process, as far as the system gives threads.
-define internal void @hire(i32 %process, i64 %wanted) #0 {
-start:
-  %thread_slot = alloca ptr
-  %home = load i32, ptr @home
-  %is_home = icmp eq i32 %home, %process
-  br i1 %is_home, label %count, label %settle
-settle:
-  store i32 %process, ptr @home
-  store i64 1, ptr @workers
-  store i64 0, ptr @sleepers
-  %bytes = mul i64 $max_threads, 64
-  call void @llvm.memset.p0.i64(ptr @tickets, i8 0, i64 %bytes, i1 false)
-  call i32 @pthread_mutex_init(ptr @lock, ptr null)
-  call i32 @pthread_cond_init(ptr @wake, ptr null)
-  br label %count
-count:
-  %present = load i64, ptr @workers
-  %lacks = icmp ult i64 %present, %wanted
-  br i1 %lacks, label %create, label %done
-create:
-  %number = inttoptr i64 %present to ptr
-  %status = call i32 @pthread_create(ptr %thread_slot, ptr null, ptr @work, ptr %number)
-  %worked = icmp eq i32 %status, 0
-  br i1 %worked, label %created, label %done
-created:
-  %thread = load ptr, ptr %thread_slot
-  call i32 @pthread_detach(ptr %thread)
-  %more = add i64 %present, 1
-  store i64 %more, ptr @workers
-  br label %count
-done:
-  ret void
-}
-
-; Call body(context, closure, begin, end, worker) over ranges that make up [0, extent).
-; A caller that finds the pool in use does all the work itself.
-define i32 @tensormill_parallel_for(ptr %context, ptr %body, ptr %closure, i64 %extent) #0 {
-start:
-  %threads_slot = getelementptr i8, ptr %context, i64 $threads
-  %threads = load i64, ptr %threads_slot
-  %width = call i64 @llvm.smin.i64(i64 %threads, i64 %extent)
-  %is_wide = icmp sgt i64 %width, 1
-  br i1 %is_wide, label %ask, label %alone
-ask:
-  %process = call i32 @getpid()
-  %holder = atomicrmw xchg ptr @holder, i32 %process acquire
-  %is_taken = icmp eq i32 %holder, %process
-  br i1 %is_taken, label %alone, label %publish
-alone:
-  %status = call i32 %body(ptr %context, ptr %closure, i64 0, i64 %extent, i64 0)
-  ret i32 %status
-publish:
-  call void @keep_apart(i64 0)
-  call void @hire(i32 %process, i64 %width)
-  ; Enough tasks to even out a slow core, and few enough that claiming them costs nothing.
-  %plenty = mul i64 %width, 32
-  %tasks = call i64 @llvm.umin.i64(i64 %extent, i64 %plenty)
-  %job.0 = insertvalue { ptr, ptr, ptr, i64, i64 } poison, ptr %body, 0
-  %job.1 = insertvalue { ptr, ptr, ptr, i64, i64 } %job.0, ptr %context, 1
-  %job.2 = insertvalue { ptr, ptr, ptr, i64, i64 } %job.1, ptr %closure, 2
-  %job.3 = insertvalue { ptr, ptr, ptr, i64, i64 } %job.2, i64 %extent, 3
-  %job.4 = insertvalue { ptr, ptr, ptr, i64, i64 } %job.3, i64 %tasks, 4
-  store { ptr, ptr, ptr, i64, i64 } %job.4, ptr @job
-  store atomic i64 %tasks, ptr @unfinished monotonic, align 8
-  %width_bits = shl i64 %width, 32
-  br label %deal
-deal:
-  %owner = phi i64 [ 0, %publish ], [ %next_owner, %deal ]
-  %first = phi i64 [ 0, %publish ], [ %end, %deal ]
-  %next_owner = add i64 %owner, 1
-  %scaled_end = mul i64 %tasks, %next_owner
-  %end = udiv i64 %scaled_end, %width
-  %end_bits = shl i64 %end, 16
-  %run = or i64 %end_bits, %first
-  %ticket = or i64 %width_bits, %run
-  %slot = call ptr @ticket_of(i64 %owner)
-  store atomic i64 %ticket, ptr %slot release, align 8
-  %is_dealt = icmp eq i64 %next_owner, %width
-  br i1 %is_dealt, label %announce, label %deal
-announce:
-  fence seq_cst
-  %sleepers = load atomic i64, ptr @sleepers seq_cst, align 8
-  %all_awake = icmp eq i64 %sleepers, 0
-  br i1 %all_awake, label %join, label %rouse
-rouse:
-  call i32 @pthread_mutex_lock(ptr @lock)
-  call i32 @pthread_cond_broadcast(ptr @wake)
-  call i32 @pthread_mutex_unlock(ptr @lock)
-  br label %join
-join:
-  call void @run_tasks(i64 0)
-  br label %check
-check:
-  %round = phi i64 [ 0, %join ], [ %next_round, %wait ]
-  %unfinished = load atomic i64, ptr @unfinished acquire, align 8
-  %is_over = icmp eq i64 %unfinished, 0
-  br i1 %is_over, label %done, label %wait
-wait:
-  call void @relax(i64 %round)
-  %next_round = add i64 %round, 1
-  br label %check
-done:
-  store atomic i32 0, ptr @holder release, align 4
-  %flag = getelementptr i8, ptr %context, i64 $failed
-  %failed = load i64, ptr %flag
-  %result = trunc i64 %failed to i32
-  ret i32 %result
 }
 
 attributes #0 = { nounwind }

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from tensormill.base.dtype import HANDLE, DataType
 from tensormill.base.errors import UnsupportedError
 from tensormill.runtime.abi import ALIGNMENT, SHOWN_VALUES
+from tensormill.target import Target
 
 
 class Value(NamedTuple):
@@ -61,7 +62,8 @@ def escaped(text: str) -> str:
 
 
 class ModuleWriter:
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
+        self.pointer_bits, self.has_threads = target.pointer_bits, target.has_threads
         self.definitions: list[str] = []
         self.defined: set[str] = set()
         self.declarations: dict[str, str] = {}
@@ -137,7 +139,8 @@ class FunctionWriter:
 
     def stack_slot(self, slot_type: str) -> Value:
         name = self.fresh()
-        self._prologue.append(f"  {name} = alloca {slot_type}, align {ALIGNMENT}")
+        alignment = ALIGNMENT if self.module.pointer_bits == 64 else 8  # a small machine's stack
+        self._prologue.append(f"  {name} = alloca {slot_type}, align {alignment}")
         return Value("ptr", name)
 
     def offset(self, address: Value, byte_count: int | str) -> Value:
@@ -145,6 +148,12 @@ class FunctionWriter:
 
     def load(self, value_type: str, address: Value) -> Value:
         return self.compute(value_type, f"load {value_type}, {address}")
+
+    def fill(self, slot: Value, value: Value) -> None:
+        """Store a field of `runtime.abi`, in which an address takes 8 bytes on every target."""
+        if value.type == "ptr" and self.module.pointer_bits < 64:
+            value = self.compute("i64", f"ptrtoint {value} to i64")
+        self.do(f"store {value}, {slot}")
 
     def start(self, label: str) -> None:
         self._lines.append(f"{label}:")
