@@ -16,7 +16,8 @@ def expand_dot(call: Call) -> PrimExpr:
     if found is None or (found.left, found.right) != kinds or lanes not in found.names:
         products = (_part(a, kinds[0], at) * _part(b, kinds[1], at) for at in range(count))
         return sum(products, total)
-    parts = [op.reinterpret(f"int{32 // count}x{count * lanes}", word) for word in (a, b)]
+    taken = call.dtype if found.takes_words else f"int{32 // count}x{count * lanes}"
+    parts = [op.reinterpret(taken, word) for word in (a, b)]
     if found.accumulates:
         return op.call_llvm_pure_intrin(call.dtype, found.names[lanes], total, *parts)
     return total + op.call_llvm_pure_intrin(call.dtype, found.names[lanes], *parts)

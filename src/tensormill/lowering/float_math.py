@@ -7,7 +7,7 @@ The tails of erf and tanh are found as distances from 1, since GELU adds 1 and k
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tensormill.ir import Op
 from tensormill.tir import PrimExpr, builtin, op
@@ -97,6 +97,37 @@ def tanh_by_exp(x: PrimExpr) -> PrimExpr:
 
 def _tanh(x: PrimExpr, tail: PrimExpr) -> PrimExpr:
     return op.select(op.abs(x) < 0.5, x * _polynomial(x * x, _TANH), op.copysign(tail, x))
+
+
+def _nearest(x: PrimExpr) -> PrimExpr:
+    """From `whole` on every float is an integer, so adding it rounds, with ties to even."""
+    whole, size = 2.0 ** (23 if x.dtype.bits == 32 else 52), op.abs(x)
+    return op.copysign(op.select(size < whole, size + whole - whole, size), x)
+
+
+def _floor(x: PrimExpr) -> PrimExpr:
+    near = _nearest(x)
+    return op.select(near > x, near - 1, near)
+
+
+def _ceil(x: PrimExpr) -> PrimExpr:
+    near = _nearest(x)
+    return op.copysign(op.select(near < x, near + 1, near), x)
+
+
+def _round_ties_away(x: PrimExpr) -> PrimExpr:
+    below = _floor(size := op.abs(x))
+    return op.copysign(op.select(size - below >= 0.5, below + 1, below), x)
+
+
+# These are exact, for float64 too.
+ROUNDINGS: dict[Op, Callable[[PrimExpr], PrimExpr]] = {
+    builtin.NEARBYINT: _nearest,
+    builtin.FLOOR: _floor,
+    builtin.CEIL: _ceil,
+    builtin.TRUNC: lambda x: op.copysign(_floor(op.abs(x)), x),
+    builtin.ROUND: _round_ties_away,
+}
 
 
 def _polynomial(x: PrimExpr, coefficients: Sequence[float]) -> PrimExpr:

@@ -75,6 +75,9 @@ def _approximations() -> Mapping[Op, Callable[[PrimExpr], PrimExpr]]:
 def _lower_intrinsics(func: PrimFunc) -> PrimFunc:
     body = rewrite_in_scope(func.body, Scope(func), _divide_without_sign)
     body = rewrite(body, [expand_call, expand_floor_division, find_adjacent_lanes])
+    target = Target.current()
+    lacks_rounding = target and target.uses_llvm and target.architecture in ("thumb", "hexagon")
+    body = rewrite(body, [expand_rounding]) if lacks_rounding else body
     return func.with_body(rewrite(body, [expand_extremum]))
 
 
@@ -119,6 +122,12 @@ def expand_call(call: Call) -> PrimExpr | None:
             case 1.0 | 2.0 | 3.0 | 4.0 as count:
                 return functools.reduce(op.multiply, [x] * int(count))
     return None
+
+
+@rule
+def expand_rounding(call: Call) -> PrimExpr | None:
+    """For a CPU that would call the C library, which it may not have, for each element."""
+    return float_math.ROUNDINGS[call.op](*call.args) if call.op in float_math.ROUNDINGS else None
 
 
 def _without_division(x: PrimExpr) -> PrimExpr:

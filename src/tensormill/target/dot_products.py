@@ -15,6 +15,7 @@ class DotInstruction(NamedTuple):
     right: str
     names: dict[int, str]  # of the LLVM intrinsic, by the number of lanes
     accumulates: bool = True  # whether it takes the sums so far, as its first operand
+    takes_words: bool = False  # whether LLVM gives its operands the type of the result
 
 
 def dot_instruction(target: Target) -> DotInstruction | None:
@@ -24,6 +25,11 @@ def dot_instruction(target: Target) -> DotInstruction | None:
     if target.architecture == "aarch64":
         names = {4: "llvm.aarch64.neon.sdot.v4i32.v16i8"}
         return DotInstruction("int8", "int8", names) if "dotprod" in has else None
+    if "simd128" in has:
+        return DotInstruction("int16", "int16", {4: "llvm.wasm.dot"}, accumulates=False)
+    if "hvx" in has:
+        names = {32: "llvm.hexagon.V6.vrmpybusv.acc.128B"}
+        return DotInstruction("uint8", "int8", names, takes_words=True)
     if target.architecture != "x86_64":
         return None
     if has >= {"avx512vnni", "avx512vl"} or (lanes == 8 and "avxvnni" in has):
