@@ -18,7 +18,7 @@ WASM = "llvm -mtriple=wasm32-unknown-unknown-wasm"
 
 # The triple, the bits of a pointer, the operating system, and the floats in a vector.
 MACHINES = {
-    "llvm -mtriple=aarch64-linux-gnu -mattr=+v8.2a,+sve": ("aarch64-unknown-linux-gnu", 64, "linux", 4),
+    "llvm -mtriple=aarch64-linux-gnu -mattr=+sve": ("aarch64-unknown-linux-gnu", 64, "linux", 4),
     "llvm -mtriple=arm64-linux-android": ("aarch64-unknown-linux-android", 64, "linux", 4),
     "llvm -mtriple=arm64-apple-darwin": ("arm64-apple-macosx11.0", 64, "macos", 4),
     "llvm -mtriple=x86_64-apple-macos13 -mcpu=x86-64-v3": ("x86_64-apple-macos13", 64, "macos", 8),

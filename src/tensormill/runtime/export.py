@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 import tempfile
+import textwrap
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -38,12 +39,18 @@ class Exportable:
     def get_source(self, fmt: str = "") -> str:
         """The code as "ll" (LLVM IR), "c" or "asm". The default is the target's own language.
 
-        For a GPU that is the host's. The kernels are in `imports[0]`, and have a format too.
+        For a GPU that is the host's, and by default the kernels follow it as a comment. They are
+        also in `imports[0]`, and have a format of their own.
         """
-        if self.code.device is not None and fmt == self.code.device.language:
-            return self.code.device.source
+        device = self.code.device
+        if device is not None and fmt == device.language:
+            return device.source
         source = self._source()
-        return source.text(_chosen(fmt or source.language, [source.language, "s"]))
+        text = source.text(_chosen(fmt or source.language, [source.language, "s"]))
+        if device is None or fmt:
+            return text
+        mark = "; " if source.language == "ll" else "// "
+        return f"{text}\n{textwrap.indent(device.source, mark)}"
 
     inspect_source = get_source
 

@@ -36,7 +36,8 @@ def module_text(mod: IRModule, target: Target) -> str:
         "min-legal-vector-width": target.vectors.bits,
     }
     listed = " ".join(f'"{key}"="{value}"' for key, value in attributes.items())
-    text = f"{module.text()}attributes #0 = {{ nounwind {listed} }}\n"
+    text = f'target triple = "{target.triple}"\n{module.text()}'
+    text += f"attributes #0 = {{ nounwind {listed} }}\n"
     if imports := imported_code(mod, IMPORT_LLVM):
         text = foreign.with_imports(text, imports, target)
     if imports or module.has_named_intrinsics:
