@@ -10,7 +10,7 @@ from tensormill.base.dtype import INT32
 from tensormill.base.errors import located
 from tensormill.codegen.externs import extern_call
 from tensormill.codegen.llvm.foreign import intrinsic_result
-from tensormill.codegen.llvm.writer import CONTEXT, Value, constant, type_of
+from tensormill.codegen.llvm.writer import CONTEXT, Value, constant, for_c, type_of
 from tensormill.ir import Op
 from tensormill.runtime.abi import Argument, Context, DLTensor
 from tensormill.tir import Call, builtin, op
@@ -97,7 +97,8 @@ def _call_extern(w: ExpressionWriter, call: Call, *_: Any) -> Value:
     signature = ", ".join(types)
     # Without `nobuiltin`, LLVM would drop a call whose types are not those that it expects.
     w.module.declarations.setdefault(name, f"declare {result} @{name}({signature})")
-    instruction = f"call {result} ({signature}) @{name}({', '.join(map(str, values))}) nobuiltin"
+    passed = ", ".join(str(for_c(value, arg.dtype)) for value, arg in zip(values, args))
+    instruction = f"call {result} ({signature}) @{name}({passed}) nobuiltin"
     if result != "void":
         return w.compute(result, instruction)
     w.do(instruction)

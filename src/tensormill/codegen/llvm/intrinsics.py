@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tensormill.base.dtype import BOOL
 from tensormill.base.errors import UnsupportedError
 from tensormill.codegen.llvm import calls
-from tensormill.codegen.llvm.writer import CONTEXT, Value, constant, suffix_of, type_of
+from tensormill.codegen.llvm.writer import CONTEXT, Value, constant, for_c, suffix_of, type_of
 from tensormill.ir import Op
 from tensormill.runtime.abi import Context
 from tensormill.tir import Call, builtin
@@ -59,10 +59,13 @@ def _math(w: ExpressionWriter, call: Call, *args: Any) -> Value:
 def _library_math(w: ExpressionWriter, call: Call, *args: Any) -> Value:
     scalar, operands = type_of(call.dtype.scalar), [w.value(arg) for arg in args]
     name = call.op.get_attr("libm") + ("f" if scalar == "float" else "")
+
+    def of(values: list[Value]) -> Value:
+        return w.call(scalar, name, *(for_c(x, arg.dtype.scalar) for x, arg in zip(values, args)))
+
     if call.dtype.lanes == 1:
-        return w.call(scalar, name, *operands)
-    lanes = range(call.dtype.lanes)
-    return w.vector([w.call(scalar, name, *(w.lane(x, at) for x in operands)) for at in lanes])
+        return of(operands)
+    return w.vector([of([w.lane(x, at) for x in operands]) for at in range(call.dtype.lanes)])
 
 
 @_emits(*_BITWISE)

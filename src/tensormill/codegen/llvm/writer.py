@@ -55,6 +55,17 @@ def constant(dtype: DataType, number: float) -> Value:
     )
 
 
+def for_c(value: Value, dtype: DataType) -> Value:
+    """An argument of a C function, which on RISC-V and on a Mac counts on its caller to extend it.
+
+    RISC-V extends the sign of any 32-bit integer, even an unsigned one.
+    """
+    if value.type not in ("i1", "i8", "i16", "i32"):
+        return value
+    is_signed = dtype.is_signed or value.type == "i32"
+    return Value(f"{value.type} {'signext' if is_signed else 'zeroext'}", value.name)
+
+
 def escaped(text: str) -> str:
     """`text` for between double quotes: whatever it holds, it stays text."""
     data = text.encode(errors="backslashreplace")
