@@ -77,6 +77,7 @@ def test_the_threads_suit_the_shape(name, m, n, expected):
         ("scratch in each row", [16]),
         ("small scratch for all rows", [256]),
         ("local between stages", [1, 256]),
+        ("parallel inside two halves", [256]),
         ("histogram", [1]),
         ("scatter rows", [256]),
         ("scatter shifted", [1]),

@@ -5,6 +5,7 @@ A test that asks for float64 of a device without it passes by getting the refusa
 
 import functools
 import os
+import re
 import zlib
 
 import pytest
@@ -15,6 +16,11 @@ from tensormill.target import Target
 
 _VARIABLE = "TENSORMILL_TESTED_TARGET"  # worker processes inherit it
 _asked_for_float64 = []
+# These ONNX operators work in float64, always or in some of their forms, whatever they are given.
+_WORKING_IN_FLOAT64 = re.compile(
+    r"Random\w+|Bernoulli|Multinomial|Dropout|DFT|STFT|\w+Window|MelWeightMatrix|"
+    r"Det|Range|Pow|Shrink"
+)
 
 
 def chosen_target():
@@ -40,12 +46,18 @@ def note_float64(is_asked_for):
 
 
 def mentions_double(message):
-    """Whether some part of an ONNX model has that type."""
+    """Whether some part of an ONNX model has that type, or works in it."""
     import onnx
 
     if not hasattr(message, "ListFields"):
         return False
+    if isinstance(message, onnx.NodeProto) and _WORKING_IN_FLOAT64.fullmatch(message.op_type):
+        return True
+    if isinstance(message, onnx.AttributeProto) and message.name == "reduction":
+        return message.s == b"mean"
     if isinstance(message, onnx.AttributeProto) and message.type == message.INT:
+        if (message.name, message.i) == ("to", onnx.TensorProto.FLOAT8E8M0):
+            return True
         names = ("to", "dtype", "output_datatype", "softmax_precision", "stash_type")
         return message.name in names and message.i == onnx.TensorProto.DOUBLE
     for field, value in message.ListFields():

@@ -48,6 +48,14 @@ def steps_of_a_parallel_loop(X, Y, m, n):
 
 
 @_kernel
+def parallel_inside_two_halves(X, Y, m, n):
+    for half in range(2):
+        for i in range(1, m // 2):
+            for j in T.parallel(n):
+                Y[i * 2 + half, j] += Y[i * 2 - 2 + half, (j + 1) % n]
+
+
+@_kernel
 def declared_permutation(X, Y, m, n):
     for i in T.parallel(m):
         for j in range(n):

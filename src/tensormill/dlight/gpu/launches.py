@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from tensormill import tir
 from tensormill.base.dtype import INT64
 from tensormill.dlight.gpu.sinking import sunk
-from tensormill.dlight.gpu.sizes import block_size, estimate
+from tensormill.dlight.gpu.sizes import WARP, block_size, estimate
 from tensormill.ir import Node, rewrite, rule, walk
 from tensormill.schedule import ScheduleError
 from tensormill.schedule.hazards import has_step
@@ -125,6 +125,10 @@ class _Launcher:
             declared = list(itertools.takewhile(self._is_declared_parallel, nest))
             if not set(declared) <= set(free):
                 free = declared
+            elif not declared and estimate(loop.extent for loop in free) < WARP:
+                inner = (o for o in walk_statements(outermost, For) if o not in free)
+                if any(loop.kind is ForKind.PARALLEL for loop in inner):
+                    free = []  # the author has found more threads further in
             self._free[outermost] = [loop for loop in free if not op.is_const(loop.extent, 1)]
         return self._free[outermost]
 

@@ -38,15 +38,17 @@ class _Tiler(Mutator):
         if weights.struct_info.ndim != len(PANEL_AXES):
             return None
         dtype, gates = inputs.struct_info.dtype, GATES[layer.kind]
-        # Even a single row needs several vectors of sums, to hide the latency of each.
-        if layer.kind == "rnn" or (layer.kind == "gru" and not layer.resets_product):
+        if target.gpu is not None:
+            lanes = width = 1  # each unit has a thread
+        elif layer.kind == "rnn" or (layer.kind == "gru" and not layer.resets_product):
+            # Even a single row needs several vectors of sums, to hide the latency of each.
             width = 4 * target.vector_lanes(dtype)
             lanes = width // min(gates, 2)
         else:
             lanes = target.vector_lanes(dtype)
             width = gates * lanes
         batch = op.const_int(inputs.struct_info.shape[1]) or _USUAL_BATCH
-        rows = tile_rows(target, dtype, width, batch)
+        rows = 1 if target.gpu else tile_rows(target, dtype, width, batch)
         packed: Expr = (packing := Pack(PANEL_AXES, lanes, batch=1)(weights))
         if isinstance(weights, Constant):
             packed = Constant(evaluate_call(packing, [weights.array], {}))

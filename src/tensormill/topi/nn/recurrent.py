@@ -116,10 +116,13 @@ class _Loop:
             self.last[(0, *at)] = self.hidden[(self.time % 2, *at)]
 
     def _steps(self) -> None:
-        """The cores share each step of a large layer, and only the rows of a small one."""
+        """The cores share each step of a large layer, and only the rows of a small one.
+
+        Panels of one unit are for a GPU, whose threads always share each step.
+        """
         ib, tiles = self.ib, op.ceildiv(self.batch, self.rows)
         work = self.units * self.units * GATES[self.cell.kind]
-        if (op.const_int(work) or _SHARED_STEP) >= _SHARED_STEP:
+        if op.is_const(self.lanes, 1) or (op.const_int(work) or _SHARED_STEP) >= _SHARED_STEP:
             # One direction at a time, so that each core has less to keep in its cache.
             with serial_grid(ib, [self.directions, self.time]) as (direction, step):
                 for phase in self.phases:
