@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
@@ -70,8 +70,14 @@ class SpecializingModel(Model):
         return variant.profile(rest, seconds)
 
     def save(self, path: PathLike) -> None:
+        self._refuse("saved")
+
+    def export_library(self, path: PathLike, **options: Any) -> NoReturn:
+        self._refuse("exported")
+
+    def _refuse(self, done: str) -> NoReturn:
         raise UnsupportedError(
-            f"the model cannot be saved, since its code depends on {self.dependence}",
+            f"the model cannot be {done}, since its code depends on {self.dependence}",
             hint=how_to_fix(self.needs) + " to compile_model, or --constant and --shape",
         )
 

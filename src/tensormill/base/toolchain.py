@@ -1,19 +1,23 @@
-"""The system's C compiler, which also links. Only target "c" and shared libraries need it."""
+"""C compilers, which also link. Only the target "c" and exported libraries need one."""
 
 from __future__ import annotations
 
 import importlib.util
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from tensormill.base.errors import TVMError
 from tensormill.base.files import PathLike
+from tensormill.base.host import architecture, host_cpu
 
 _INSTALL = "install gcc or clang, name one in CC, or run: pip install 'tensormill[link]'"
+_ZIG = (sys.executable, "-m", "ziglang", "cc")
 
 
 class ToolchainError(TVMError):
@@ -33,8 +37,63 @@ def compiler(purpose: str) -> list[str]:
     if command := system_compiler():
         return command
     if importlib.util.find_spec("ziglang"):
-        return [sys.executable, "-m", "ziglang", "cc"]
+        return list(_ZIG)
     raise ToolchainError(f"{purpose} needs a C compiler, and there is none", hint=_INSTALL)
+
+
+def system_of(triple: str) -> str | None:
+    """ "linux", "macos", or None where code runs with no operating system."""
+    return "linux" if "-linux" in triple else "macos" if "-apple" in triple else None
+
+
+def compiler_for(triple: str, purpose: str, cc: str | None = None, links: bool = True) -> list[str]:
+    """A command that compiles C for `triple`. `cc` is the user's choice, and is taken as it is.
+
+    That in CC serves if it is for this platform. Then come a cross gcc, clang, and the extra.
+    """
+    if cc:
+        return command_of(cc)
+    if _platform(triple) == _platform(host_cpu().triple):
+        return compiler(purpose)
+    named = system_compiler() if os.environ.get("CC", "").strip() else None
+    if named and _platform(run([*named, "-dumpmachine"]).strip()) == _platform(triple):
+        return named
+    family, system = _platform(triple)
+    abi = triple.rpartition("-")[2]
+    gnu = f"{family}-linux-{abi if abi.startswith(('gnu', 'musl')) else 'gnu'}"
+    if system == "linux" and (gcc := shutil.which(f"{gnu}-gcc")):
+        return [gcc]
+    if clang := llvm_tool("clang"):
+        command = [clang, f"--target={triple}", "-Wno-unused-command-line-argument"]
+        if not links or (system == "macos" and sys.platform == "darwin"):
+            return command
+        if linker := llvm_tool("ld64.lld" if system == "macos" else "ld.lld"):
+            return [*command, "-fuse-ld=lld", f"--ld-path={linker}"]
+    if system and importlib.util.find_spec("ziglang"):
+        return [*_ZIG, "-target", gnu if system == "linux" else f"{family}-macos"]
+    hint = "install clang and lld"
+    if system == "linux":
+        hint = f"install gcc-{gnu.replace('_', '-')}, or clang and lld with the target's C library"
+    if system:
+        hint += ", or run: pip install 'tensormill[link]'"
+    lacking = "linker" if clang else "C compiler"
+    raise ToolchainError(f"{purpose} for {triple} needs a {lacking}, and there is none", hint=hint)
+
+
+def llvm_tool(name: str) -> str | None:
+    """The path of a tool such as "clang" or "wasm-ld": the newest "clang-22", or else "clang"."""
+    found = [path for folder in os.get_exec_path() for path in Path(folder).glob(f"{name}-[0-9]*")]
+    versions = {
+        int(match[1])
+        for path in found
+        if (match := re.fullmatch(rf"{re.escape(name)}-(\d+)", path.name))
+    }
+    names = [*(f"{name}-{version}" for version in sorted(versions, reverse=True)), name]
+    return next(filter(None, map(shutil.which, names)), None)
+
+
+def _platform(triple: str) -> tuple[str, str | None]:
+    return architecture(triple), system_of(triple)
 
 
 def command_of(program: PathLike) -> list[str]:

@@ -6,7 +6,7 @@ import shutil
 import statistics
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,6 +22,7 @@ from tensormill.base.version import __version__
 from tensormill.cli.arrays import parse_constants, parse_shapes, read_npz, write_npz
 from tensormill.runtime import Model, load_model, mill_file
 from tensormill.runtime.feeds import made_up_inputs
+from tensormill.runtime.model import read_model
 
 app = typer.Typer(
     help="Compile deep-learning models to fast native code.",
@@ -108,20 +109,33 @@ def _options(
 @app.command("compile")
 def compile_command(
     model: ModelName,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The .mill file to write.")],
+    output: Annotated[
+        Path,
+        typer.Option("--output", "-o", help="A .mill file, or a library: .so, .dylib, .a or .o."),
+    ],
     target: TargetName = None,
     shape: ShapeOptions = None,
     constant: ConstantOptions = None,
+    prefix: Annotated[
+        str | None, typer.Option(help="How a library's C names start: net, for libnet.so.")
+    ] = None,
+    cc: Annotated[str | None, typer.Option(help="The C compiler that makes a library.")] = None,
 ) -> None:
-    """Compile a model, and save it as a .mill file."""
-    if output.suffix.lower() != ".mill":
-        raise InvalidValueError(
-            f"cannot write {output}: the name of a compiled model ends in .mill"
-        )
+    """Compile a model, and save it as a .mill file, or as a library with its C header."""
+    is_library = output.suffix.lower() != ".mill"
+    if is_library and output.suffix:  # before the wait for the compiler
+        from tensormill.deploy.export import require_library_name
+
+        require_library_name(output)
+    if not is_library and (prefix or cc):
+        raise InvalidValueError("--prefix and --cc apply to a library, and not to a .mill file")
     started = time.perf_counter()
-    compiled = _open(model, target, parse_shapes(shape or ()), constant, threads=None)
-    compiled.save(output)
-    _say(f"wrote {output} in {time.perf_counter() - started:.1f} s")
+    compiled = _open(model, target, parse_shapes(shape or ()), constant, None, read_model)
+    if is_library:
+        _say(str(compiled.export_library(output, prefix=prefix, cc=cc)))
+    else:
+        compiled.save(output)
+        _say(f"wrote {output} in {time.perf_counter() - started:.1f} s")
     _say_signature(compiled, indent="  ")
 
 
@@ -139,7 +153,7 @@ def inspect_command(
         from tensormill.api.summary import summary
 
         _say("\n".join(summary(open_onnx(model))))
-    compiled = _open(model, target, parse_shapes(shape or ()), constant, threads=None)
+    compiled = _open(model, target, parse_shapes(shape or ()), constant, None, read_model)
     if not is_onnx:
         _say_signature(compiled)
     if dependence := getattr(compiled, "dependence", None):
@@ -257,6 +271,7 @@ def _open(
     shapes: Mapping[str, tuple[int, ...]],
     constant: list[str] | None,
     threads: int | None,
+    load: Callable[[Path, int | None], Model] = load_model,
 ) -> Model:
     if not _is_compiled(name):
         return _compile(name, target, shapes, parse_constants(constant or ()), threads)
@@ -264,7 +279,7 @@ def _open(
         raise InvalidValueError(
             f"{name} is compiled already, so --target, --shape and --constant cannot apply"
         )
-    return load_model(locate(name)[0], threads)
+    return load(locate(name)[0], threads)
 
 
 def _open_with_feeds(

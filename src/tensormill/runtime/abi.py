@@ -30,7 +30,7 @@ from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_uint32, c_ui
 from enum import IntEnum
 
 # Raised when a structure here, in `graph_abi` or in `queue_abi`, or the support library, changes.
-ABI_VERSION = 5
+ABI_VERSION = 6
 ALIGNMENT = 64
 DEVICE_ALIGNMENT = 16  # of any tensor that a GPU is given: its widest load
 SHOWN_VALUES = 4

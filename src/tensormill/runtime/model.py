@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -29,6 +29,9 @@ from tensormill.runtime.peaks import measure_peaks
 from tensormill.runtime.profile import Profile
 from tensormill.runtime.results import filled, run_on_cpu, run_on_gpu
 from tensormill.runtime.watching import Clock
+
+if TYPE_CHECKING:
+    from tensormill.deploy import Exported
 
 
 class Model:
@@ -56,6 +59,15 @@ class Model:
     @property
     def device(self) -> Device:
         return self._module.device
+
+    @property
+    def code(self) -> NativeCode:
+        return self._module.code
+
+    @property
+    def constants(self) -> np.ndarray:
+        """The packed weights, as bytes."""
+        return self._module.constants
 
     def get_source(self) -> str:
         """That of the kernels, for a GPU."""
@@ -117,6 +129,18 @@ class Model:
             "outputs": [asdict(spec) for spec in self.outputs],
         }
         mill_file.write(path, manifest, [self._module.constants, code.support, *code.objects])
+
+    def export_library(
+        self, path: PathLike, *, prefix: str | None = None, cc: str | None = None
+    ) -> Exported:
+        """Write a `.so`, `.dylib`, `.a` or `.o` file that needs no Python, with its C header.
+
+        The C names start with `prefix`, which is "net" for libnet.so. `cc` is the command that
+        compiles and links. A failure leaves earlier files as they were.
+        """
+        from tensormill.deploy import export  # running a model needs none of it
+
+        return export(self, path, prefix, cc)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))

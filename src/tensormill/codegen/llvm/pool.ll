@@ -3,7 +3,7 @@
 declare i32 @getpid()
 declare i32 @sched_yield()
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
-declare i32 @pthread_detach(ptr)
+declare i32 @pthread_join(ptr, ptr)
 declare i32 @pthread_mutex_init(ptr, ptr)
 declare i32 @pthread_mutex_lock(ptr)
 declare i32 @pthread_mutex_unlock(ptr)
@@ -30,6 +30,8 @@ define internal i64 @raise_flag(ptr %flag) alwaysinline #0 {
 @holder = internal global i32 0, align 64 ; the process in which a caller is using the pool, or 0
 @home = internal global i32 0 ; the process in which the workers run; a fork leaves them behind
 @workers = internal global i64 1 ; the caller is worker 0
+@threads = internal global [$max_threads x ptr] zeroinitializer ; of the workers
+@is_closing = internal global i1 false ; under `lock`
 @sleepers = internal global i64 0, align 64
 @lock = internal global [128 x i8] zeroinitializer, align 64
 @wake = internal global [128 x i8] zeroinitializer, align 64
@@ -144,20 +146,23 @@ retire:
   atomicrmw add ptr @sleepers, i64 1 seq_cst
   %latest = load atomic i64, ptr %slot seq_cst, align 8
   %arrived = call i1 @has_task(i64 %latest, i64 %worker)
-  br i1 %arrived, label %rise, label %sleep
+  %is_closing = load i1, ptr @is_closing
+  %stays_awake = or i1 %arrived, %is_closing
+  br i1 %stays_awake, label %rise, label %sleep
 sleep:
   call i32 @pthread_cond_wait(ptr @wake, ptr @lock)
   br label %rise
 rise:
   atomicrmw sub ptr @sleepers, i64 1 seq_cst
   call i32 @pthread_mutex_unlock(ptr @lock)
-  br label %busy
+  br i1 %is_closing, label %done, label %busy
+done:
+  ret ptr null
 }
 
 ; Make sure of `wanted` workers in this process, as far as the system gives threads.
 define internal void @hire(i32 %process, i64 %wanted) #0 {
 start:
-  %thread_slot = alloca ptr
   %home = load i32, ptr @home
   %is_home = icmp eq i32 %home, %process
   br i1 %is_home, label %count, label %settle
@@ -165,6 +170,7 @@ settle:
   store i32 %process, ptr @home
   store i64 1, ptr @workers
   store i64 0, ptr @sleepers
+  store i1 false, ptr @is_closing
   %bytes = mul i64 $max_threads, 64
   call void @llvm.memset.p0.i64(ptr @tickets, i8 0, i64 %bytes, i1 false)
   call i32 @pthread_mutex_init(ptr @lock, ptr null)
@@ -176,14 +182,46 @@ count:
   br i1 %lacks, label %create, label %done
 create:
   %number = inttoptr i64 %present to ptr
+  %thread_slot = getelementptr ptr, ptr @threads, i64 %present
   %status = call i32 @pthread_create(ptr %thread_slot, ptr null, ptr @work, ptr %number)
   %worked = icmp eq i32 %status, 0
   br i1 %worked, label %created, label %done
 created:
-  %thread = load ptr, ptr %thread_slot
-  call i32 @pthread_detach(ptr %thread)
   %more = add i64 %present, 1
   store i64 %more, ptr @workers
+  br label %count
+done:
+  ret void
+}
+
+; End the workers, before their code is unloaded. From then on every caller works alone.
+; A process may exit in the middle of a loop, and then they are left to it.
+define weak_odr void @tensormill_close_pool() #0 {
+start:
+  %process = call i32 @getpid()
+  %holder = atomicrmw xchg ptr @holder, i32 %process acquire
+  %is_free = icmp ne i32 %holder, %process
+  br i1 %is_free, label %look, label %done
+look:
+  %home = load i32, ptr @home
+  %is_home = icmp eq i32 %home, %process
+  br i1 %is_home, label %rouse, label %done
+rouse:
+  call i32 @pthread_mutex_lock(ptr @lock)
+  store i1 true, ptr @is_closing
+  call i32 @pthread_cond_broadcast(ptr @wake)
+  call i32 @pthread_mutex_unlock(ptr @lock)
+  %workers = load i64, ptr @workers
+  br label %count
+count:
+  %worker = phi i64 [ 1, %rouse ], [ %next_worker, %join ]
+  %remains = icmp ult i64 %worker, %workers
+  br i1 %remains, label %join, label %done
+join:
+  %thread_slot = getelementptr ptr, ptr @threads, i64 %worker
+  %thread = load ptr, ptr %thread_slot
+  call i32 @pthread_join(ptr %thread, ptr null)
+  %next_worker = add i64 %worker, 1
   br label %count
 done:
   ret void

@@ -130,10 +130,14 @@ class Body:
         if isinstance(function, e.Function):
             return Closure(self.tables.closure_number(name.name_hint))
         if isinstance(function, e.ExternFunc):
-            return Literal(Holds.NAME, function.global_symbol)
+            return self.python_function(function.global_symbol)
         if "global_symbol" not in function.attrs:
             raise UnsupportedError(f"the private kernel {name.name_hint!r} can only be called")
-        return Literal(Holds.NAME, function.attrs["global_symbol"])
+        return self.python_function(function.attrs["global_symbol"])
+
+    def python_function(self, name: str) -> Literal:
+        self.tables.python_functions.add(name)
+        return Literal(Holds.NAME, name)
 
     def require_bound(self, part: Node) -> None:
         if unbound := self.frame.unbound(part):

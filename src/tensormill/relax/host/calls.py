@@ -199,7 +199,7 @@ def _call_packed(body: Body, call: Call, callee: Expr, *given: Expr) -> Value:
 def _call_py_func(body: Body, call: Call, name: Expr, given: Expr) -> Value:
     if not isinstance(name, StringImm):
         raise InvalidTypeError("call_py_func takes the name of a Python function")
-    callee = Literal(Holds.NAME, name.value)
+    callee = body.python_function(name.value)
     return _checked(
         body, call, _call_value(body, callee, body.fields_of(given), Lookup.MODULE), name
     )

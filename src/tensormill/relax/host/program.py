@@ -102,6 +102,7 @@ def lower_to_host(
             for name, entry in entries.items()
             for key in (name, symbols[name])
         },
+        "python_functions": sorted(tables.python_functions),
         "sites": tables.sites,
         "origins": tables.origins,
         "kernels": {name: kernel.description() for name, kernel in tables.kernels.items()},

@@ -30,6 +30,7 @@ class Tables:
         self.origins: list[str] = []  # the places in the user's input that each call comes from
         self.callees: list[str] = []  # the graphs that graphs call; it grows as they are lowered
         self.closures: list[str] = []  # those that are values, by number
+        self.python_functions: set[str] = set()  # the names that only Python can look up
         self.writes_in_place = False
         self.repeats = False  # whether any code runs more than once in a call
         self._offsets: dict[Constant, int] = {}

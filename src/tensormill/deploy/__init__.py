@@ -1,0 +1,3 @@
+"""Models for programs without Python: libraries, with one C API on every target."""
+
+from tensormill.deploy.export import Exported, export

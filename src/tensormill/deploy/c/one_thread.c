@@ -1,0 +1,1 @@
+static int usable_cores(void) { return 1; }
