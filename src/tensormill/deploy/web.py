@@ -1,0 +1,124 @@
+"""A model as a WebAssembly module, with the JavaScript that loads it.
+
+The module holds the C API, the weights, and what they need of wasi-libc: its heap and its libm.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import re
+import sys
+from collections.abc import Iterator
+from importlib import resources
+from pathlib import Path
+from urllib.parse import quote
+
+from tensormill.base import toolchain
+from tensormill.base.errors import UnsupportedError
+from tensormill.deploy import library
+from tensormill.deploy.interface import Interface
+from tensormill.runtime.abi import ALIGNMENT
+from tensormill.runtime.model import Model
+
+SUFFIX = ".wasm"
+TARGET = "llvm -mtriple=wasm32-unknown-unknown-wasm -mattr=+simd128"
+_INSTALL = (
+    "install clang, lld, wasi-libc and libclang-rt-dev-wasm32, pass wasi-sdk's clang as cc, "
+    "or run: pip install 'tensormill[link]'"
+)
+_STACK_BYTES = 2 << 20  # a graph that calls itself stops at half of this
+_GIVEN_BY_LOADER = {"random_get"}
+_IMPORT_SECTION = 2
+
+
+def loader(interface: Interface, name: str) -> str:
+    """The JavaScript module that goes beside the file called `name`."""
+    file = quote(name, errors="surrogateescape")
+    facts = {"file": file, "prefix": interface.prefix, "maxRank": interface.max_rank}
+    text = (resources.files(__package__) / "web.mjs").read_text()
+    return text.replace("EXPORTED", json.dumps(facts))
+
+
+def build(model: Model, interface: Interface, folder: Path, cc: str | None) -> Path:
+    """Link the module, and give its path. `folder` is empty, and takes any file."""
+    code = model.code
+    library.require_no_packed_calls(code)
+    files = {
+        "api.c": library.api_source(model, interface).encode(),
+        "weights.s": _weights(model.constants.nbytes).encode(),
+        **{f"{at}.o": image for at, image in enumerate([code.support, *code.objects])},
+    }
+    for name, content in {**files, "weights": model.constants.data}.items():
+        (folder / name).write_bytes(content)
+    options = [
+        "-O2", "-g0", "-fno-strict-aliasing", "-mbulk-memory", "-mexec-model=reactor",
+        # A call with the wrong signature is only a warning, and would trap.
+        "-Wl,--fatal-warnings,--strip-debug,--stack-first", f"-Wl,-z,stack-size={_STACK_BYTES}",
+        *(f"-Wl,--export={name}" for name in (*interface.functions, "malloc", "free")),
+    ]  # fmt: skip
+    output = folder / f"module{SUFFIX}"
+    try:
+        toolchain.run([*_compiler(cc), *options, "-o", output, *files, "-lm"], cwd=folder)
+    except toolchain.ToolchainError as error:
+        if missing := re.findall(r"undefined symbol: (\w+)", str(error)):
+            raise _lacking(set(missing)) from None
+        if re.search(r"(cannot open|unable to find) \S*(library|crt1|libclang_rt)", str(error)):
+            raise toolchain.ToolchainError(
+                "exporting WebAssembly needs wasi-libc and its compiler runtime", hint=_INSTALL
+            ) from error
+        raise
+    if system_calls := set(_imports(output.read_bytes())) - _GIVEN_BY_LOADER:
+        raise _lacking(system_calls)
+    return output
+
+
+def _compiler(cc: str | None) -> list[str]:
+    if cc:
+        return toolchain.command_of(cc)
+    clang, has_zig = toolchain.llvm_tool("clang"), importlib.util.find_spec("ziglang")
+    if has_zig:  # it is sure to have the C library, as clang is not
+        return [sys.executable, "-m", "ziglang", "cc", "-target", "wasm32-wasi"]
+    if clang and toolchain.llvm_tool("wasm-ld"):
+        return [clang, "--target=wasm32-wasi", "-Wno-deprecated"]
+    raise toolchain.ToolchainError("exporting WebAssembly needs clang and wasm-ld", hint=_INSTALL)
+
+
+def _weights(size: int) -> str:
+    """Assembly that takes the bytes from a file."""
+    name = library.WEIGHTS
+    lines = [f'.section .rodata.{name},"",@', f".globl {name}", f".balign {ALIGNMENT}", f"{name}:"]
+    return "\n".join([*lines, '.incbin "weights"', ".int8 0", f".size {name}, {size + 1}", ""])
+
+
+def _lacking(names: set[str]) -> UnsupportedError:
+    return UnsupportedError(
+        f"the model needs {', '.join(sorted(names))}, which a WebAssembly module does not have",
+        hint="its kernels may call only those functions of the C library that need no system",
+    )
+
+
+def _imports(module: bytes) -> Iterator[str]:
+    """The names of the functions that a module imports. The linker makes no other import."""
+    at = 8  # past the magic number and the version
+
+    def number() -> int:
+        nonlocal at
+        value, shift = 0, 0
+        while shift == 0 or module[at - 1] & 0x80:
+            value, shift, at = value | (module[at] & 0x7F) << shift, shift + 7, at + 1
+        return value
+
+    def sized() -> bytes:
+        nonlocal at
+        size = number()
+        at += size
+        return module[at - size : at]
+
+    while (section := number()) < _IMPORT_SECTION:
+        sized()
+    if section == _IMPORT_SECTION:
+        number()  # its size
+        for _ in range(number()):
+            _namespace, name, _kind, _signature = sized(), sized(), number(), number()
+            yield name.decode()
