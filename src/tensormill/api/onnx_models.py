@@ -43,7 +43,8 @@ def compile_onnx(
     progress: Progress | None,
 ) -> Model:
     source, given = open_onnx(model), dict(shapes or {})
-    digest = source.digest() if cache.is_usable(target) else None
+    # A static model is exported from its graph, which a .mill file does not hold.
+    digest = source.digest() if cache.is_usable(target) and not target.has_static_arena else None
     arrays = declared_inputs(source.model.graph, given, constants)[1] if constants else {}
     job = _Job(source, digest, target, threads, given, arrays)
     try:

@@ -111,7 +111,11 @@ def compile_command(
     model: ModelName,
     output: Annotated[
         Path,
-        typer.Option("--output", "-o", help="A .mill file, or a library: .so, .dylib, .a or .o."),
+        typer.Option(
+            "--output",
+            "-o",
+            help="A .mill file, a library (.so, .dylib, .a, .o), or a folder for plain C.",
+        ),
     ],
     target: TargetName = None,
     shape: ShapeOptions = None,
@@ -123,7 +127,8 @@ def compile_command(
 ) -> None:
     """Compile a model, and save it as a .mill file, or as a library with its C header."""
     is_library = output.suffix.lower() != ".mill"
-    if is_library and output.suffix:  # before the wait for the compiler
+    if is_library and output.suffix and (target or "").partition(" ")[0] != "c":
+        # This comes before the wait for the compiler.
         from tensormill.deploy.export import require_library_name
 
         require_library_name(output)

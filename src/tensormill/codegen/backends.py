@@ -13,9 +13,10 @@ from tensormill.codegen.object_code import ObjectCode
 from tensormill.ir import IRModule, Op, rewrite, rule
 from tensormill.ir.transform import map_functions
 from tensormill.lowering.imports import IMPORT_C, IMPORT_LLVM, imported_code
+from tensormill.lowering.serial_loops import SerializeLoops
 from tensormill.runtime.gpu.driver import DeviceKernel
 from tensormill.target import Target, kinds
-from tensormill.tir import Call, PrimExpr, PrimFunc, op
+from tensormill.tir import Call, ForKind, PrimExpr, PrimFunc, op
 
 
 class Backend(ABC):
@@ -103,7 +104,8 @@ class CBackend(Backend):
     compiler_flags: Sequence[str] = ()
 
     def before_lowering(self, mod: IRModule) -> IRModule:
-        return c.SerializeVectorLoops()(super().before_lowering(mod))
+        """C has no vectors, so such a loop stays one, which the C compiler may vectorize."""
+        return SerializeLoops(ForKind.VECTORIZED)(super().before_lowering(mod))
 
     def module_text(self, mod: IRModule, target: Target) -> str:
         return c.module_text(mod, target, self.dialect)

@@ -69,7 +69,7 @@ def source(
     return Template(part("api.c", interface.prefix)).substitute(
         header=header,
         messages=part("messages.c", interface.prefix),
-        abi="\n".join([*map(_structure, _STRUCTURES), f"enum {{ {constants} }};"]),
+        abi="\n".join([*map(structure_text, _STRUCTURES), f"enum {{ {constants} }};"]),
         ports=ports_table(interface),
         message_size=message_size,
         model=model,
@@ -83,7 +83,7 @@ def _commented(text: str) -> str:
     return re.sub(r"(?<=\*)/|(?<=/)\*|(?<=\?\?)/", lambda found: f" {found[0]}", plain)
 
 
-def _structure(structure: Any) -> str:
+def structure_text(structure: Any) -> str:
     def member(name: str, kind: Any) -> str:
         if issubclass(kind, ctypes.Array):
             return member(f"{name}[{kind._length_}]", kind._type_)

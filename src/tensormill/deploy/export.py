@@ -10,26 +10,35 @@ from pathlib import Path
 
 from tensormill.base.errors import InvalidValueError
 from tensormill.base.files import PathLike, writing
-from tensormill.deploy import c_api, library
-from tensormill.deploy.interface import Interface, choose_prefix
+from tensormill.base.host import architecture
+from tensormill.deploy import c_api, firmware, library, plain_c, static, web
+from tensormill.deploy.interface import Interface, Port, choose_prefix
+from tensormill.driver.static_model import StaticModel
 from tensormill.runtime.model import Model
+
+_SUFFIXES = (*library.SUFFIXES, web.SUFFIX)
 
 
 @dataclass(frozen=True)
 class Exported:
     files: tuple[Path, ...]
     prefix: str
+    ram: int | None = None  # in bytes, of a model with a static arena
+    flash: int | None = None
+    notes: tuple[str, ...] = ()  # what those count
 
     def __str__(self) -> str:
         sizes = (f"{path} ({path.stat().st_size:,} bytes)" for path in self.files)
-        return f"wrote {' and '.join(sizes)}, with the prefix {self.prefix}"
+        wrote = f"wrote {' and '.join(sizes)}, with the prefix {self.prefix}"
+        return "\n  ".join([wrote, *self.notes])
 
 
 def require_library_name(path: PathLike) -> None:
-    if Path(path).suffix not in library.SUFFIXES:
+    if Path(path).suffix not in _SUFFIXES:
         raise InvalidValueError(
-            f"cannot write {path}: the name of a library ends in {', '.join(library.SUFFIXES)}",
-            hint="that of a compiled model for Python ends in .mill",
+            f"cannot write {path}: the name of a library ends in {', '.join(_SUFFIXES)}",
+            hint="that of a compiled model for Python ends in .mill, and a folder of plain C needs "
+            "a model that is compiled for the target c",
         )
 
 
@@ -37,15 +46,77 @@ def export(
     model: Model, path: PathLike, prefix: str | None = None, cc: str | None = None
 ) -> Exported:
     """See `Model.export_library`."""
-    require_library_name(path)
     path = Path(path)
-    interface, beside = Interface.of(model, choose_prefix(path, prefix)), path.with_suffix(".h")
+    if isinstance(model, StaticModel) and model.target.kind.name != "c":
+        return _export_firmware(model, path, prefix, cc)
+    if isinstance(model, StaticModel) and (path.suffix not in _SUFFIXES or path.is_dir()):
+        return _export_plain_c(model, path, prefix, cc)
+    require_library_name(path)
+    triple, is_for_web = model.code.triple, path.suffix == web.SUFFIX
+    if is_for_web != (architecture(triple) == "wasm32"):
+        raise InvalidValueError(
+            f"the model is compiled for {triple}, which has no {path.suffix} files",
+            hint=f'compile it for "{web.TARGET}"' if is_for_web else "its module ends in .wasm",
+        )
+    interface = Interface.of(model, choose_prefix(path, prefix))
+    beside = path.with_suffix(".mjs" if is_for_web else ".h")
     # Neither file takes its place until both are complete.
     with writing(beside) as header, writing(path) as file, tempfile.TemporaryDirectory() as folder:
-        header.write(c_api.header(interface, model.code.triple).encode())
+        if is_for_web:
+            header.write(web.loader(interface, path.name).encode())
+            built = web.build(model, interface, Path(folder), cc)
+        else:
+            header.write(c_api.header(interface, triple).encode())
+            built = library.build(model, interface, path.name, Path(folder), cc)
         header.flush()
-        built = library.build(model, interface, path.name, Path(folder), cc)
         with built.open("rb") as content:
             shutil.copyfileobj(content, file)
         os.fchmod(file.fileno(), built.stat().st_mode)
     return Exported((path, beside), interface.prefix)
+
+
+def _static_interface(model: StaticModel, path: Path, prefix: str | None) -> Interface:
+    inputs, outputs = (tuple(map(Port, specs)) for specs in (model.inputs, model.outputs))
+    return Interface(choose_prefix(path, prefix), inputs, outputs)
+
+
+def _export_plain_c(model: StaticModel, path: Path, prefix: str | None, cc: str | None) -> Exported:
+    if cc:
+        raise InvalidValueError("plain C is written without a compiler, so cc cannot apply")
+    if path.suffix in (".c", ".h", ".mill") and not path.is_dir():
+        raise InvalidValueError(
+            f"cannot write {path}: plain C is several files", hint="name a folder"
+        )
+    interface, program = _static_interface(model, path, prefix), model.program()
+    weights = sum(array.nbytes for array in program.weights.values())
+    notes = (
+        f"RAM   {program.arena_size:,} bytes: the arena. The context and the stack come on top",
+        f"flash {weights:,} bytes: the weights. The code comes on top",
+    )
+    files = plain_c.write_folder(path, interface, program)
+    return Exported(tuple(files), interface.prefix, program.arena_size, weights, notes)
+
+
+def _export_firmware(
+    model: StaticModel, path: Path, prefix: str | None, cc: str | None
+) -> Exported:
+    if path.suffix not in firmware.SUFFIXES:
+        raise InvalidValueError(
+            f"cannot write {path}: a library for {model.target.triple} ends in .o or .a",
+            hint="for a folder of plain C, use the target c",
+        )
+    interface, program = _static_interface(model, path, prefix), model.program()
+    beside = path.with_suffix(".h")
+    with writing(beside) as header, writing(path) as file, tempfile.TemporaryDirectory() as folder:
+        header.write(static.header(interface, program, model.target.triple).encode())
+        header.flush()
+        built = Path(folder, "library").with_suffix(path.suffix)
+        flash, ram, needs = firmware.build(program, interface, model.target, built, cc)
+        file.write(built.read_bytes())
+    weights = sum(array.nbytes for array in program.weights.values())
+    notes = (
+        f"RAM   {ram:,} bytes: the arena ({program.arena_size:,}) and the context, but no stack",
+        f"flash {flash:,} bytes: the weights ({weights:,}), the code and its messages",
+        *([f"it calls {', '.join(needs)}, which come on top"] if needs else []),
+    )
+    return Exported((path, beside), interface.prefix, ram, flash, notes)

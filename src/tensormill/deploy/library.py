@@ -11,6 +11,7 @@ import numpy as np
 
 from tensormill.base import toolchain
 from tensormill.base.errors import InvalidValueError, UnsupportedError
+from tensormill.base.host import architecture
 from tensormill.codegen.c.names import string_literal
 from tensormill.deploy import c_api
 from tensormill.deploy.cpu_check import cpu_check
@@ -22,7 +23,7 @@ from tensormill.runtime.native_code import NativeCode
 
 SUFFIXES = (".so", ".dylib", ".a", ".o")
 _SHARED = {"linux": ".so", "macos": ".dylib"}
-_WEIGHTS = "tensormill_weights"
+WEIGHTS = "tensormill_weights"
 _FLAGS = (
     "-c", "-std=c99", "-O2", "-g0", "-ffreestanding", "-fno-strict-aliasing", "-fno-lto",
     "-fno-stack-protector",
@@ -43,9 +44,9 @@ def build(model: Model, interface: Interface, name: str, folder: Path, cc: str |
         raise UnsupportedError(
             "only Apple's linker can join Mach-O objects into one", hint="export a .a file"
         )
-    _require_no_packed_calls(model.code)
+    require_no_packed_calls(model.code)
     compiler = toolchain.compiler_for(triple, "exporting a library", cc, links=suffix != ".a")
-    images = _with_prefix(_objects(model, interface, compiler, folder), interface)
+    images = with_prefix(_objects(model, interface, compiler, folder), interface)
     output = folder / "library"
     if suffix == ".a":
         with output.open("wb") as file:
@@ -73,7 +74,7 @@ def api_source(model: Model, interface: Interface, mangling: str = "") -> str:
     symbol = string_literal(mangling + code.entries["main"])
     declarations = (
         f"int32_t entry(Context *, Argument *, int64_t, Argument *) __asm__({symbol});\n"
-        f'extern const char weights[] __asm__("{mangling}{_WEIGHTS}");'
+        f'extern const char weights[] __asm__("{mangling}{WEIGHTS}");'
     )
     parts = ["heap.c", "threads.c" if toolchain.system_of(code.triple) else "one_thread.c"]
     platform = [c_api.part(name, interface.prefix) for name in parts]
@@ -93,6 +94,9 @@ def _objects(
         "weights.s": _weights(model.constants, folder / "weights", mangling),
     }
     position = ["-fPIC"] if toolchain.system_of(code.triple) else []
+    if architecture(code.triple) == "hexagon":  # what it runs is a shared library as a rule
+        sources["helpers.c"] = c_api.part("freestanding.c", interface.prefix)
+        position = ["-fPIC", "-G0", "-mv65", "-ffunction-sections"]
     images = []
     for name, text in sources.items():
         (folder / name).write_text(text)
@@ -104,15 +108,15 @@ def _objects(
 def _weights(constants: np.ndarray, path: Path, mangling: str) -> str:
     """Assembly that takes the bytes from a file."""
     path.write_bytes(constants.data)
-    name, quoted = mangling + _WEIGHTS, "".join(f"\\{byte:03o}" for byte in os.fsencode(path))
+    name, quoted = mangling + WEIGHTS, "".join(f"\\{byte:03o}" for byte in os.fsencode(path))
     data = [f".globl {name}", f".balign {ALIGNMENT}", f"{name}:", f'.incbin "{quoted}"', ".byte 0"]
     if mangling:
         return "\n".join([".section __TEXT,__const", *data, ""])
     stack = '.section .note.GNU-stack,"",%progbits'
-    return "\n".join([f'.section .rodata.{_WEIGHTS},"a",%progbits', *data, stack, ""])
+    return "\n".join([f'.section .rodata.{WEIGHTS},"a",%progbits', *data, stack, ""])
 
 
-def _with_prefix(images: Sequence[bytes], interface: Interface) -> list[bytes]:
+def with_prefix(images: Sequence[bytes], interface: Interface) -> list[bytes]:
     """All that the objects define, but for the API, is hidden under a name that C cannot spell."""
     files = list(map(ObjectFile.read, images))
     own = {symbol.name for file in files for symbol in file.symbols() if symbol.is_defined}
@@ -122,14 +126,14 @@ def _with_prefix(images: Sequence[bytes], interface: Interface) -> list[bytes]:
     return list(map(bytes, files))
 
 
-def _undefined(images: Sequence[bytes]) -> set[str]:
+def undefined(images: Sequence[bytes]) -> set[str]:
     symbols = [symbol for image in images for symbol in ObjectFile.read(image).symbols()]
     return {x.name for x in symbols} - {x.name for x in symbols if x.is_defined}
 
 
-def _require_no_packed_calls(code: NativeCode) -> None:
+def require_no_packed_calls(code: NativeCode) -> None:
     """The first object is the host function, which has such a call for instruments."""
-    if "tensormill_call_packed" in _undefined(tuple(code.objects)[1:]):
+    if any(b"tensormill_call_packed" in image for image in tuple(code.objects)[1:]):
         raise UnsupportedError(
             "the model needs Python: one of its kernels calls a packed function",
             hint="save it as a .mill file, and run that from Python",
@@ -138,7 +142,7 @@ def _require_no_packed_calls(code: NativeCode) -> None:
 
 def _system_stub(images: Sequence[bytes], triple: str, folder: Path) -> Path:
     """What stands for libSystem where there is no SDK, so that each import is bound to it."""
-    names = [f"_{name}" for name in sorted(_undefined(images) - {"__dso_handle"})]
+    names = [f"_{name}" for name in sorted(undefined(images) - {"__dso_handle"})]
     listed = ", ".join(f"'{name}'" for name in [*names, "dyld_stub_binder"])
     targets = f"targets: [ {triple.partition('-')[0].replace('aarch64', 'arm64')}-macos ]"
     lines = [

@@ -39,6 +39,10 @@ class ObjectFile:
     def symbols(self) -> Iterator[Symbol]:
         raise NotImplementedError
 
+    def loaded_bytes(self) -> tuple[int, int]:
+        """What its sections take of a microcontroller's flash, and of its RAM."""
+        raise NotImplementedError
+
     def make_private(self, rename: Callable[[str], str | None]) -> None:
         """Give symbols their new names, and keep those from being exported."""
         for symbol in list(self.symbols()):
@@ -67,6 +71,7 @@ class ObjectFile:
 
 class _Elf(ObjectFile):
     _SYMBOL_TABLE, _HIDDEN = 2, 2
+    _BITS, _WRITTEN, _LOADED = 1, 1, 2  # a kind of section, and two flags
 
     def __init__(self, image: bytes) -> None:
         super().__init__(image)
@@ -77,6 +82,7 @@ class _Elf(ObjectFile):
         table, size, count = struct.unpack_from("<40xQ10xHH" if is_wide else "<32xI10xHH", image)
         layout = f"<II4{word}II2{word}"
         sections = [struct.unpack_from(layout, image, table + n * size) for n in range(count)]
+        self._sections = sections
         found = next(section for section in sections if section[1] == self._SYMBOL_TABLE)
         start, length, strings, first_global, _, step = found[4:]
         self._entries = range(start + first_global * step, start + length, step)
@@ -88,6 +94,11 @@ class _Elf(ObjectFile):
         for at in self._entries:
             (section,) = struct.unpack_from("<2xH", self._image, at + self._info_at)
             yield self._symbol(at, section != 0)
+
+    def loaded_bytes(self) -> tuple[int, int]:
+        loaded = [(kind, flags, size) for _, kind, flags, _, _, size, *_ in self._sections]
+        flash = sum(n for kind, flags, n in loaded if flags & self._LOADED and kind == self._BITS)
+        return flash, sum(n for _, flags, n in loaded if flags & self._WRITTEN)
 
     def _hide(self, symbol: Symbol) -> None:
         other = symbol.at + self._info_at + 1

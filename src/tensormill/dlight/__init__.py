@@ -8,11 +8,14 @@ from tensormill.dlight.base import (
     SlowKernelWarning,
     schedule_by_rules,
 )
+from tensormill.dlight.compact import Compact
 from tensormill.dlight.contraction import Contraction, ContractionChain
 from tensormill.dlight.row_wise import RowWise
 from tensormill.dlight.transformed import TransformedProduct
 
-CPU_RULES = (Banded(), ContractionChain(), TransformedProduct(), Contraction(), RowWise())
+CPU_RULES = (
+    Compact(), Banded(), ContractionChain(), TransformedProduct(), Contraction(), RowWise(),
+)  # fmt: skip
 
 
 __getattr__ = lazy_names(__name__)

@@ -65,8 +65,8 @@ class ContractionChain(ScheduleRule):
         return sch
 
 
-def products_of(sch: Schedule) -> list[BlockRV]:
-    return [block for block in top_blocks(sch) if match_contraction(Stage(sch.get(block)))]
+def products_of(sch: Schedule, may_convert: bool = False) -> list[BlockRV]:
+    return [x for x in top_blocks(sch) if match_contraction(Stage(sch.get(x)), may_convert)]
 
 
 def _is_dots(sch: Schedule, block: BlockRV, target: Target) -> bool:

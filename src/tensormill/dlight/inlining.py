@@ -7,7 +7,7 @@ from tensormill.schedule import BlockRV, LoopRV, Schedule
 from tensormill.schedule.stage import axis_of_each_index
 from tensormill.schedule.structure import Stage, match_contraction, match_stages
 from tensormill.te.index_dtype import with_index_dtype
-from tensormill.tir import BufferLoad, PrimFunc, op
+from tensormill.tir import BufferLoad, Cast, PrimExpr, PrimFunc, op
 
 
 def staged_schedule(func: PrimFunc) -> Schedule | None:
@@ -20,14 +20,14 @@ def staged_schedule(func: PrimFunc) -> Schedule | None:
     return Schedule(func)
 
 
-def inlined_schedule(func: PrimFunc) -> Schedule | None:
-    """A `staged_schedule` with that done."""
+def inlined_schedule(func: PrimFunc, may_convert: bool = False) -> Schedule | None:
+    """A `staged_schedule` with that done. With `may_convert`, a product widens as it reads."""
     sch = staged_schedule(func)
     if sch is None:
         return None
     # Going backward, the two paths of a diamond have merged by the time its source is reached.
     for block in reversed(top_blocks(sch)):
-        if _should_inline(sch, block):
+        if _should_inline(sch, block, may_convert):
             sch.compute_inline(block)
     return sch
 
@@ -54,7 +54,7 @@ def matching_axes(stage: Stage, load: BufferLoad) -> int:
     return [*(index is axis.var for index, axis in zip(indices, stage.spatial)), False].index(False)
 
 
-def _should_inline(sch: Schedule, block: BlockRV) -> bool:
+def _should_inline(sch: Schedule, block: BlockRV, may_convert: bool) -> bool:
     stage = Stage(sch.get(block))
     store = stage.store
     if (
@@ -74,9 +74,13 @@ def _should_inline(sch: Schedule, block: BlockRV) -> bool:
     if stage.switch and any(reader.is_reduction or not reader.reads_once(x) for reader, x in reads):
         return False
     # A contraction reads each element many times, in its innermost loop.
-    if any(match_contraction(reader) for reader, _ in reads):
-        return False
+    if any(match_contraction(reader, may_convert) for reader, _ in reads):
+        return may_convert and _only_converts(store.value)
     return stage.is_padding or not stage.loads or (len(reads) == 1 and not _repeats(*reads[0]))
+
+
+def _only_converts(value: PrimExpr) -> bool:
+    return isinstance(value, Cast) and isinstance(value.value, BufferLoad)
 
 
 def _repeats(stage: Stage, load: BufferLoad) -> bool:

@@ -53,6 +53,7 @@ class Product:
         self._fetches_results = bool(m) and result_bytes > cache_budget(target)
         self.width, self.is_parallel = self._plan.width, self._plan.is_parallel
         self._has_rows, self._lanes = bool(m), target.vector_lanes(found.b.dtype)
+        self._is_scalar = target.is_small
         self._is_of_words = any(call.op.has_attr("holds") for call in walk(stage.store, tir.Call))
         self._shares_taps = len(m) == 1 and product.a.indices[-1] is product.n.var
         self._operand = [access_key(load) for load in stage.loads].index(access_key(product.b))
@@ -94,6 +95,8 @@ class Product:
             self._copy_panel(panel, panels)
         ahead = panels if not op.is_const(sch.get(panels).extent, 1) else [panels, *batch][-1]
         self._sum_in_registers(ahead if plan.prefetches else None)
+        if self._is_scalar:  # the epilogue stays a loop, which keeps the code short
+            return
         _vectorize(sch, columns, clamp=False)
         if _is_short(sch.get(self.store).body.value):
             sch.unroll(rows)
@@ -123,6 +126,11 @@ class Product:
         sch.reorder(*k, rows, lanes)
         sch.annotate(rows, "tail", "clamp")
         sch.unroll(rows)
+        if self._is_scalar:
+            sch.annotate(lanes, "tail", "clamp")
+            sch.unroll(lanes)
+            sch.decompose_reduction(self.block, k[0])
+            return
         _vectorize(sch, lanes, most=self._lanes if self._is_of_words else None)
         sch.decompose_reduction(self.block, k[0])
         if self._shares_taps and (op.const_int(sch.get(k[-1]).extent) or math.inf) <= _MOST_TAPS:
@@ -132,7 +140,7 @@ class Product:
 
 
 def contraction_of(stage: Stage) -> structure.Contraction:
-    found = match_contraction(stage)
+    found = match_contraction(stage) or match_contraction(stage, may_convert=True)
     assert found is not None
     return found
 
@@ -167,9 +175,12 @@ def _plan(stage: Stage, product: structure.Contraction, target: Target) -> _Plan
         case _:
             width = panel_width(target, dtype, n, m, exact=stage.uses(product.a, product.n))
             is_packed, is_ready = False, _is_one_panel(stage, product, width)
-            if m == 1 and stage.stride(product.b, product.n) == 1:
+            if m == 1 and stage.stride(product.b, product.n) == 1 and not target.is_small:
                 width = max(width, streaming_width(target, dtype, n))
     rows = tile_rows(target, dtype, width, m)
+    if target.is_small:
+        shares_loads = not stage.uses(product.a, product.n)  # which more rows would save
+        return _Plan(rows if shares_loads else 1, width, False, None, False)
     work = _size(stage.axes)
     is_parallel = work is None or work >= _PARALLEL_WORK
     tiles = None if m is None else -(-m // rows)

@@ -55,7 +55,7 @@ def schedule_stages(sch: Schedule, blocks: Sequence[BlockRV], target: Target) ->
         row = sch.fuse(*loops_through(sch, last, stage.spatial[depth - 1]))
         for block in reversed(pending):
             sch.compute_at(block, row)
-        if is_large:
+        if is_large and not target.is_small:
             sch.parallel(row)
         for block in [*pending, last]:
             vectorize_stage(sch, block, loops_below(sch, block, row), target)
@@ -146,6 +146,10 @@ def vectorize_stage(
     if not loops or any(axis.is_reduction for axis in axes[:count]):
         return
     sch.reorder(*units, *loops)
+    if target.is_small:
+        if reduction:
+            sch.decompose_reduction(block, reduction[0])
+        return
     dtypes = [stage.store.buffer.dtype, *(load.dtype for load in stage.loads)]
     lanes = target.vector_lanes(max(dtypes, key=lambda dtype: (dtype.is_float, dtype.bits)))
     if reduction and not (spatial and _runs_across(stage)):
@@ -210,7 +214,7 @@ def _wastes_little(side: int, sizes: Sequence[int]) -> bool:
 def _reduce_along(sch: Schedule, block: BlockRV, loops: Sequence[LoopRV], lanes: int) -> None:
     """Keep a partial result in each lane, and combine the lanes at the end."""
     size = op.const_int(sch.get(loops[-1]).extent)
-    if Analyzer().can_prove(sch.get(loops[-1]).extent < 2 * lanes):
+    if lanes == 1 or Analyzer().can_prove(sch.get(loops[-1]).extent < 2 * lanes):
         sch.decompose_reduction(block, loops[0])
         return
     *outer, across = loops

@@ -13,6 +13,7 @@ from tensormill.driver.generators import delegated, generator_for
 from tensormill.driver.kernels import Progress, compile_kernels, start_workers, with_callees
 from tensormill.driver.linking import choose_target, link, lower_for
 from tensormill.driver.pipeline import graph_pipeline
+from tensormill.driver.static_model import StaticModel
 from tensormill.driver.workers import Workers
 from tensormill.ir import GlobalVar, IRModule, rewrite, rule, walk
 from tensormill.ir.transform import Pass, map_functions
@@ -168,16 +169,23 @@ def build_model(
     with Workers() as workers:
         # They start up while the graph is optimised, when the number of kernels is still a guess.
         calls = sum(1 for _ in mod["main"].bindings())
-        start_workers(workers, min(calls // _CALLS_PER_KERNEL, _MOST_KERNELS_GUESSED), target)
+        if not target.has_static_arena:
+            start_workers(workers, min(calls // _CALLS_PER_KERNEL, _MOST_KERNELS_GUESSED), target)
         fused = graph_pipeline(target)(_with_symbols(mod))
         host = lower_to_host(fused, device_type=target.kind.default_device_type)
         named = set(fused["main"].dimensions())
         inputs = [_spec(each.name_hint, each.struct_info, named) for each in fused["main"].params]
         outputs = [_spec(name, info, named) for name, info in host.results["main"]]
         kernels = with_callees(fused, host.description["kernels"])
-        module = _module(host, kernels, target, threads, progress, workers=workers)
-    module.imports += fused.attrs.get(EXTERNAL_MODULES, ())
-    return Model(module, inputs, outputs)
+
+        def build(progress: Progress | None = None, workers: Workers | None = None) -> Module:
+            module = _module(host, kernels, target, threads, progress, workers=workers)
+            module.imports += fused.attrs.get(EXTERNAL_MODULES, ())
+            return module
+
+        if target.has_static_arena:
+            return StaticModel(_with_symbols(mod), target, build, (inputs, outputs), host.kernels)
+        return Model(build(progress, workers), inputs, outputs)
 
 
 def _spec(name: str, info: Any, named: set[tir.Var]) -> TensorSpec:

@@ -29,6 +29,7 @@ def graph_pipeline(target: Target) -> Sequential:
     They are not yet scheduled, but for some of those that `ConcatenateInPlace` redirects.
     """
     to_plain_operators = [
+        transform.RealizeVDevice(target),
         transform.InlineUnclaimedGroups(),
         transform.LambdaLift(),
         transform.InlinePrivateFunctions(),
@@ -46,6 +47,10 @@ def graph_pipeline(target: Target) -> Sequential:
         """These arrange data for its registers and caches."""
         return [make(target) for make in makers] if target.gpu is None else []
 
+    def for_vectors(*makers: Callable[[Target], Pass]) -> list[Pass]:
+        """These buy speed with memory."""
+        return [] if target.is_small else for_a_cpu(*makers)
+
     rewrites = [
         transform.UseIntegerProducts(target),
         transform.FoldConstant(),
@@ -54,11 +59,12 @@ def graph_pipeline(target: Target) -> Sequential:
         transform.FoldScaleAxis(),
         transform.ConvertToChannelsLast(moves_weights=target.gpu is not None),
         transform.FoldConstant(),
-        *for_a_cpu(transform.TileAttention),
-        transform.CombineProjections(),
+        *for_vectors(transform.TileAttention),
+        *([] if target.is_small else [transform.CombineProjections()]),
         transform.DecomposeTransposedConv(),
-        *for_a_cpu(transform.UseWinograd, transform.UseDotProducts),
-        *for_a_cpu(transform.PackWeights, transform.TileRecurrence),
+        *for_vectors(transform.UseWinograd, transform.UseDotProducts),
+        *for_a_cpu(transform.PackWeights),
+        transform.TileRecurrence(target),
         transform.SplitWideConcat(target),
         transform.RecomputeDequantize(),
     ]

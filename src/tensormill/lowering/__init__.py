@@ -49,6 +49,8 @@ from tensormill.lowering.place_buffers import PlanAndUpdateBufferAllocationLocat
 from tensormill.lowering.plan_scratch import PlanScratch
 from tensormill.lowering.prefetch import InjectPrefetch
 from tensormill.lowering.reductions import FuseMultiplyAdd, LowerInitBlock
+from tensormill.lowering.serial_loops import SerializeLoops
+from tensormill.lowering.share_operands import ShareOperands
 from tensormill.lowering.simplify import Simplify
 from tensormill.lowering.storage_rewrite import StorageRewrite
 from tensormill.lowering.transpose_tiles import TransposeTiles
@@ -56,6 +58,7 @@ from tensormill.lowering.unroll import UnrollLoop
 from tensormill.lowering.user_passes import AddedPasses, PrimFuncPass, prim_func_pass
 from tensormill.lowering.vectorize import UnpackVectorBuffers, VectorizeLoop
 from tensormill.target import Target
+from tensormill.tir import ForKind
 
 
 def default_lowering() -> Sequential:
@@ -69,6 +72,9 @@ def default_lowering() -> Sequential:
 
     def for_a_cpu(*makers: Callable[[], Pass]) -> list[Pass]:
         return [] if is_gpu else [make() for make in makers]
+
+    def if_small(*passes: Pass) -> tuple[Pass, ...]:
+        return passes if target is not None and target.is_small else ()
 
     reuse_storage = [] if is_set("tir.disable_storage_rewrite") else [StorageRewrite]
     passes = [
@@ -100,6 +106,8 @@ def default_lowering() -> Sequential:
         Simplify(),
         AddedPasses(1),
         *for_a_cpu(InjectPrefetch),
+        *if_small(SerializeLoops(ForKind.VECTORIZED, ForKind.PARALLEL), UnrollLoop(), Simplify()),
+        *if_small(NarrowDataType(32), ShareOperands()),
         VectorizeLoop(not is_set("tir.disable_vectorize")),
         *for_a_cpu(TransposeTiles),
         *for_a_cpu(*reuse_storage),

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensormill import tir
 from tensormill.base.dtype import INT32, INT64
 from tensormill.base.errors import UnsupportedError
 from tensormill.ir import Node, substitute
@@ -24,7 +25,7 @@ def NarrowDataType(target_bits: int) -> Pass:
 
 
 def _narrow(func: PrimFunc) -> PrimFunc:
-    for change in (_narrow_loop, _narrow_indices):
+    for change in (_narrow_loop, _narrow_indices, _narrow_operands):
         func = func.with_body(rewrite_in_scope(func.body, Scope(func), change))
     return func
 
@@ -57,3 +58,15 @@ def _narrow_indices(old: Node, access: Any, scope: Scope) -> Node | None:
         for index, new in zip(old.indices, access.indices)
     ]
     return access.replace(indices=indices)
+
+
+def _narrow_operands(old: Node, new: Any, scope: Scope) -> Node | None:
+    """Of a comparison, and of a conversion that goes by way of 64 bits."""
+    match new:
+        case tir.Comparison(a=a, b=b) if a.dtype is INT64 and isinstance(old, tir.Comparison):
+            if _fits(old.a, scope.analyzer) and _fits(old.b, scope.analyzer):
+                a, b = (Analyzer().poly(side).to_expr(INT32) for side in (a, b))
+                return new.replace(a=a, b=b)
+        case tir.Cast(value=tir.Cast(value=inner) as wide) if wide.dtype is INT64:
+            return op.cast(inner, new.dtype) if inner.dtype is INT32 else None
+    return None

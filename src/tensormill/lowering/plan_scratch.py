@@ -19,6 +19,7 @@ from tensormill.ir.transform import Pass
 from tensormill.lowering.common import function_pass
 from tensormill.lowering.gpu.device_function import is_device_function
 from tensormill.runtime.abi import ALIGNMENT
+from tensormill.target import Target
 from tensormill.tir import (
     Allocate,
     ForKind,
@@ -38,6 +39,7 @@ from tensormill.tir.stmt import walk_statements
 _STACK_BUDGET = 16 * 1024
 # Buffers this small have a budget of their own, since only on the stack can they become registers.
 _REGISTER_FILE = 2048
+_SMALL_TILE = 128  # the most that one buffer takes of a microcontroller's stack
 
 # The annotation of an `Allocate` that the back end must take from the heap, and free.
 ON_HEAP = "on_heap"
@@ -64,6 +66,7 @@ def _plan_scratch(func: PrimFunc) -> PrimFunc:
         return func
     scratch = Var("scratch", HANDLE)
     total = op.int64(0)
+    is_small = (target := Target.current()) is not None and target.is_small
     stack_left = {False: _STACK_BUDGET, True: _STACK_BUDGET}
 
     def place(_: Node, stmt: Node, scope: Scope) -> Stmt | None:
@@ -74,6 +77,8 @@ def _plan_scratch(func: PrimFunc) -> PrimFunc:
         unrolled = (loop.extent for loop in scope.loops if loop.kind is ForKind.UNROLLED)
         copies = math.prod(max(op.const_int(extent) or 1, 1) for extent in unrolled)
         constant = op.const_int(size * copies)
+        if is_small and (constant or 0) > _SMALL_TILE:
+            constant = None
         if constant is not None and constant <= stack_left[constant <= _REGISTER_FILE]:
             stack_left[constant <= _REGISTER_FILE] -= constant
             return stmt.replace(extents=[op.int64(constant // copies // stmt.dtype.itemsize)])

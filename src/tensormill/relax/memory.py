@@ -12,11 +12,12 @@ from dataclasses import dataclass, field
 
 from tensormill.base.dtype import INT64
 from tensormill.runtime.abi import ALIGNMENT
+from tensormill.runtime.graph_abi import WORD
 from tensormill.tir import PrimExpr, op
 from tensormill.tir.arith import Analyzer, Poly
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Lifetime:
     owner: Hashable
     size: PrimExpr  # in bytes
@@ -60,3 +61,23 @@ def plan_arena(tensors: Iterable[Lifetime]) -> list[Zone]:
             zones[unit, rounding] = Zone(op.ceildiv(unit.to_expr(INT64), rounding) * rounding)
         zones[unit, rounding].place(tensor, units)
     return list(zones.values())
+
+
+def pack_by_size(tensors: Iterable[Lifetime]) -> tuple[dict[Hashable, int], int]:
+    """The offsets of tensors of constant size, and the bytes that they take together.
+
+    The largest choose first, so that no small one stands in their way. That takes quadratic time,
+    which is worth it where every byte counts.
+    """
+    sizes = {x: -(-(op.const_int(x.size) or 0) // WORD) * WORD for x in tensors}
+    starts: dict[Lifetime, int] = {}
+    for tensor in sorted(sizes, key=lambda tensor: -sizes[tensor]):
+        rivals = (x for x in starts if x.first <= tensor.last and tensor.first <= x.last)
+        start = 0
+        for other in sorted(rivals, key=starts.__getitem__):
+            if starts[other] - start >= sizes[tensor]:
+                break
+            start = max(start, starts[other] + sizes[other])
+        starts[tensor] = start
+    height = max((start + sizes[tensor] for tensor, start in starts.items()), default=0)
+    return {tensor.owner: start for tensor, start in starts.items()}, height

@@ -164,6 +164,16 @@ class Target:
         return self.system is not None
 
     @property
+    def is_small(self) -> bool:
+        """Whether to count on no vectors, one core and little memory, as in a microcontroller."""
+        return self.architecture == "thumb" or self.device_name == "micro_dev"
+
+    @property
+    def has_static_arena(self) -> bool:
+        """Whether a model that is exported for it takes no memory from a heap."""
+        return self.is_small or self.kind.name == "c"
+
+    @property
     def is_this_machine(self) -> bool:
         return (self.triple, self.mcpu) == (host_cpu().triple, host_cpu().name)
 

@@ -16,6 +16,7 @@ _BYTES_PER_CYCLE = 4
 _TRANSFORM_CYCLES = 5
 _PREPARING_CYCLES = 6  # for each transformed weight, where that is made in every run
 _LONG_RUN_BYTES = 1024
+_SCALAR_WIDTH = 4  # of a tile, where there are no vectors
 _SHARED_CACHE_BYTES = 4 << 20  # what one kernel may count on, of the last cache
 
 
@@ -35,6 +36,9 @@ def panel_width(
 
     With `exact`, the width divides `columns`.
     """
+    if target.is_small:
+        most = columns & -columns if exact and columns else columns
+        return min(_SCALAR_WIDTH, most or _SCALAR_WIDTH)
     lanes = target.vector_lanes(dtype)
     widest = lanes * (4 if target.vectors.registers >= 32 else 2)
     if columns is None:
@@ -58,6 +62,10 @@ def streaming_width(target: Target, dtype: DataType, columns: int | None) -> int
 
 def tile_rows(target: Target, dtype: DataType, width: int, rows: int | None) -> int:
     """The rows of a register tile that is `width` wide, for a product with `rows` of them."""
+    # Cortex-M has 32 registers for floats and 13 for the rest; Hexagon has 32 for everything.
+    if target.is_small or target.vector_lanes(dtype) == 1:
+        most = 4 if dtype is FLOAT32 else 2
+        return min(range(1, most + 1), key=lambda n: -(-(rows or 12) // n) * (n + 1))
     vectors = -(-width // target.vector_lanes(dtype))
     # Beside the accumulators: a row of the panel, and a broadcast. More than eight rows would
     # run out of general registers for their addresses.

@@ -3,4 +3,3 @@
 from tensormill.codegen.c.compiler import assembly, object_code, standalone
 from tensormill.codegen.c.dialect import C, Dialect
 from tensormill.codegen.c.module import module_text, symbol_of
-from tensormill.codegen.c.serial_loops import SerializeVectorLoops

@@ -28,6 +28,7 @@ class Dialect:
     no_alias: str
     array_qualifier: str
     unroll_hint: str = ""
+    round_calls: str = ""  # a statement before and after each call of a kernel
     math_names: Mapping[str, str] = field(default_factory=dict)  # where they are not C's
     # Its own helpers, by their kind or by that and the operands' width: "clz" or "clz64".
     operations: Mapping[str, Operation] = field(default_factory=dict)

@@ -223,10 +223,13 @@ def _call_kernel(w: ExpressionWriter, call: Call, symbol: Any, place: Any, *args
         w.do(f"if ({support('tensormill_enter')}(context, &{nested})) return 1;")
         status = w.pinned(INT32, applied(callee, f"&{nested}", *values))
         w.do(f"{support('tensormill_leave')}(context, &{nested});")
+    fence = [w.dialect.round_calls] if w.dialect.round_calls else []
+    w.lines += [] if w.lines[-1:] == fence else fence
     if place.value:
         w.block(f"if ({status})", [f"context->place = {string_literal(place.value)};", "return 1;"])
     else:
         w.do(f"if ({status}) return 1;")
+    w.lines += fence
 
 
 @emits(builtin.RET)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Container, Mapping
+from types import MappingProxyType
+
 from tensormill.codegen.c import intrinsics
 from tensormill.codegen.c.dialect import C, Dialect
 from tensormill.codegen.c.imports import defined_functions, made_private
@@ -11,7 +14,7 @@ from tensormill.codegen.c.writer import Code, ModuleWriter, indented
 from tensormill.ir import IRModule
 from tensormill.lowering.imports import IMPORT_C, imported_code
 from tensormill.target import Target
-from tensormill.tir import PrimFunc
+from tensormill.tir import Buffer, PrimFunc, Var
 
 
 def module_text(mod: IRModule, target: Target, dialect: Dialect = C) -> str:
@@ -34,7 +37,7 @@ def module_text(mod: IRModule, target: Target, dialect: Dialect = C) -> str:
     for name, func in functions.items():
         is_local = has_entries and "global_symbol" not in func.attrs
         qualifier = dialect.local_qualifier if is_local else dialect.exported_qualifier
-        _define(module, f"{qualifier}int32_t {module.functions[name]}", func)
+        define(module, f"{qualifier}int32_t {module.functions[name]}", func)
     return module.text()
 
 
@@ -44,22 +47,33 @@ def symbol_of(name: str, func: PrimFunc) -> str:
     return f"tm_entry_{mangled(name)}" if is_entry else intrinsics.function_symbol(name)
 
 
-def _define(module: ModuleWriter, head: str, func: PrimFunc) -> None:
+def define(
+    module: ModuleWriter,
+    head: str,
+    func: PrimFunc,
+    only_read: Container[Buffer] = (),
+    known: Mapping[Var, Code] = MappingProxyType({}),
+) -> None:
+    """The parameters in `known` have those values, and are not passed."""
     writer, dialect = StatementWriter(module, func), module.dialect
     parameters = ["tm_context* context"]
     for var in (*func.params, *func.shape_vars):
-        if (buffer := func.buffer_map.get(var)) is not None:
+        if var in known:
+            writer.variables[var] = [known[var]]
+        elif (buffer := func.buffer_map.get(var)) is not None:
             name = Code(writer.names.fresh(buffer.name))
             for handle in (var, buffer.data):
                 writer.name_array(handle, name, buffer.dtype)
             exclusive = f"{dialect.no_alias} " if func.attrs.get("tir.noalias") else ""
-            parameters.append(f"{dialect.type_of(buffer.dtype, in_memory=True)}* {exclusive}{name}")
+            element = "const " * (buffer in only_read) + dialect.type_of(buffer.dtype, True)
+            parameters.append(f"{element}* {exclusive}{name}")
         else:
             lanes = [Code(writer.names.fresh(var.name)) for _ in range(var.dtype.lanes)]
             writer.variables[var] = lanes
             parameters += [f"{dialect.type_of(var.dtype)} {name}" for name in lanes]
     writer.statement(func.body)
     signature = f"{head}({', '.join(parameters)})"
-    body = indented([*writer.prologue, *writer.lines, "return 0;"])
+    names = [parameter.rpartition(" ")[2] for parameter in parameters]
+    body = indented(module.tidied(names, [*writer.prologue, *writer.lines, "return 0;"]))
     module.prototypes.append(f"{signature};")
     module.definitions.append("\n".join([f"{signature} {{", *body, "}"]))

@@ -102,7 +102,7 @@ class StatementWriter(ExpressionWriter):
         with self.aside() as lines:
             name, element = self.names.fresh(var.name), self.dialect.type_of(dtype, in_memory=True)
             size = max(count * dtype.lanes, 1)
-            self.do(f"{self.dialect.array_qualifier} {element} {name}[{size}];")
+            self.do(f"{self.dialect.array_qualifier} {element} {name}[{size}];".lstrip())
             self.name_array(var, Code(name), dtype)
             self.statement(allocate.body)
         self.block("", lines)

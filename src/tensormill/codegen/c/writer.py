@@ -95,7 +95,7 @@ class ModuleWriter:
         if name not in self.helpers:
             text = helpers.SUPPORT[name]
             for callee in re.findall(r"(\w+)\(", text):
-                if callee in helpers.LIBC:
+                if callee in helpers.LIBC and callee not in self.provided:
                     self._externals[callee] = helpers.LIBC[callee]
                 elif callee in helpers.SUPPORT and callee != name:
                     self.support(callee)
@@ -120,11 +120,18 @@ class ModuleWriter:
             )  # fmt: skip
         return name
 
+    def structures(self) -> str:
+        return helpers.structures()
+
+    def tidied(self, parameters: Sequence[str], lines: list[str]) -> list[str]:
+        """The body of a function, as it is printed."""
+        return lines
+
     def text(self) -> str:
         parts = [
             self.dialect.preamble.rstrip(),
             self.imported,
-            helpers.structures(),
+            self.structures(),
             "\n".join(self._externals.values()),
             *self.helpers.values(),
             "\n".join(self.prototypes),

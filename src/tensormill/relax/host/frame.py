@@ -9,7 +9,7 @@ made. A box is released after the last step that uses it. What changes as the fu
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -112,6 +112,10 @@ class Frame:
     def is_outermost(self) -> bool:
         return len(self._scopes) == 1
 
+    @property
+    def now(self) -> int:
+        return self._time
+
     def emit(self, *statements: Stmt) -> None:
         self._scopes[-1].steps[-1].parts += statements
 
@@ -176,6 +180,10 @@ class Frame:
 
     def place(self, tensor: Owned, address: PrimExpr) -> None:
         tensor.is_placed, self._addresses[tensor.address] = True, address
+
+    def place_at(self, arena: PrimExpr, offsets: Mapping[Any, int]) -> None:
+        """`offsets` has the owners of `lifetimes`."""
+        self._addresses.update((tensor, op.byte_offset(arena, n)) for tensor, n in offsets.items())
 
     def new_box(self, register: int, held: Holds, payload: Any, items: Sequence[Any]) -> Stmt:
         self.has_boxes = True

@@ -26,6 +26,7 @@ from tensormill.relax.host.values import (
     Scalar,
     Value,
     data_of,
+    leaves_in,
     reference_to,
     shared,
 )
@@ -212,7 +213,7 @@ class Entry(_FunctionBody):
 
     def _give(self, result: Value) -> Any:
         """Hand the result over, and say how each of its leaves is passed."""
-        frame, leaves = self.frame, list(_leaves(result))
+        frame, leaves = self.frame, list(leaves_in(result))
         names = self.func.attrs.get(OUTPUT_NAMES, [f"output {at}" for at in range(len(leaves))])
         for leaf in leaves:  # a view that needs a box gives one to the tensor that it shows
             is_owned = isinstance(leaf, Held) and isinstance(leaf.memory, Owned)
@@ -253,14 +254,6 @@ class Entry(_FunctionBody):
 
 def _is_passed_as_tensor(info: Any) -> bool:
     return isinstance(info, TensorStructInfo) and bool(info.dtype) and info.ndim != UNKNOWN_RANK
-
-
-def _leaves(value: Value) -> Iterator[Value]:
-    if isinstance(value, Fields):
-        for field in value.fields:
-            yield from _leaves(field)
-    else:
-        yield value
 
 
 def _shaped_like(value: Value, leaves: Iterator[Any]) -> Any:

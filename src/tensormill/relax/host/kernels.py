@@ -19,7 +19,7 @@ from tensormill.relax.host.frame import Frame
 from tensormill.relax.host.values import NO_VALUE, Held, Scalar, Sizes, Value, box_of, data_of
 from tensormill.relax.struct_info import PrimStructInfo, TensorStructInfo
 from tensormill.runtime.graph_abi import Run
-from tensormill.tir import PrimExpr, PrimFunc, Var, builtin, op
+from tensormill.tir import PrimExpr, PrimFunc, Stmt, Var, builtin, op
 from tensormill.tir.stmt import sequence
 from tensormill.tir.work import estimate_work, least
 
@@ -55,14 +55,17 @@ class Kernel:
             passed.append(w.pointer(frame.place_of(slot)))
             frame.emit(frame.write(slot, 0))
         passed += [values[var] for var in self._shape_vars]
-        callee, place = CALLER + self.name, str(span or "")
-        frame.emit(w.effect(builtin.CALL_KERNEL, callee, place, frame.run, op.int64(site), *passed))
+        frame.emit(self.statement(frame, site, str(span or ""), passed))
         if not self._result:
             return NO_VALUE
         label = f"the result of {quoted(self.name)}"
         number, checks = read_argument(w.pointer(frame.place_of(slot)), 0, self._result, label)
         frame.emit(*checks)
         return Scalar(frame.pinned(number))
+
+    def statement(self, frame: Frame, site: int, place: str, args: Sequence[PrimExpr]) -> Stmt:
+        callee = CALLER + self.name
+        return w.effect(builtin.CALL_KERNEL, callee, place, frame.run, op.int64(site), *args)
 
     def _bind(self, frame: Frame, args: Sequence[Value], span: Span | None) -> dict[Var, PrimExpr]:
         """The value of each parameter and open dimension."""

@@ -6,7 +6,7 @@ needs a box only where paths join, where a function is called, and where Python 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -71,6 +71,14 @@ class Closure:
 
 Value: TypeAlias = Held | Scalar | Sizes | Fields | Literal | Closure
 NO_VALUE = Fields(())
+
+
+def leaves_in(value: Value) -> Iterator[Value]:
+    if isinstance(value, Fields):
+        for field in value.fields:
+            yield from leaves_in(field)
+    else:
+        yield value
 
 
 def new_held(frame: Frame, info: StructInfo | None = None) -> tuple[Held, int]:

@@ -23,7 +23,6 @@ from tensormill.relax.outline import outline
 from tensormill.relax.transform.grouping import find_groups
 from tensormill.relax.transform.kernel_calls import CheckKernelCalls
 from tensormill.target import Target
-from tensormill.target.gpus import Gpu
 
 
 def FuseOps(fuse_opt_level: int = -1, target: Target | None = None) -> Pass:
@@ -34,18 +33,17 @@ def FuseOps(fuse_opt_level: int = -1, target: Target | None = None) -> Pass:
 
     def fuse(mod: IRModule) -> IRModule:
         chosen = target or Target.current()
-        gpu = None if chosen is None else chosen.gpu
-        return _fuse_ops(CheckKernelCalls()(mod), gpu) if fuse_opt_level else mod
+        return _fuse_ops(CheckKernelCalls()(mod), chosen) if fuse_opt_level else mod
 
     return Pass("FuseOps", fuse)
 
 
-def _fuse_ops(mod: IRModule, gpu: Gpu | None) -> IRModule:
+def _fuse_ops(mod: IRModule, target: Target | None) -> IRModule:
     builder = BlockBuilder(mod)
 
     @rule
     def fuse_block(block: DataflowBlock) -> DataflowBlock:
-        return _fuse_block(block, builder, gpu)
+        return _fuse_block(block, builder, target)
 
     for name, func in mod.functions_of(Function).items():
         if not is_group(func):
@@ -53,10 +51,12 @@ def _fuse_ops(mod: IRModule, gpu: Gpu | None) -> IRModule:
     return builder.get()
 
 
-def _fuse_block(block: DataflowBlock, builder: BlockBuilder, gpu: Gpu | None) -> DataflowBlock:
+def _fuse_block(
+    block: DataflowBlock, builder: BlockBuilder, target: Target | None
+) -> DataflowBlock:
     escaping = {b.var for b in block.bindings if not isinstance(b.var, DataflowVar)}
     bindings = dict(enumerate(block.bindings))
-    for group in find_groups(block.bindings, escaping, builder.mod, gpu):
+    for group in find_groups(block.bindings, escaping, builder.mod, target):
         members = [bindings.pop(position) for position in group]
         bindings[group[-1]] = _call_of_group(members, builder)
     return DataflowBlock(tuple(bindings[position] for position in sorted(bindings)))

@@ -7,6 +7,7 @@ as the steps of attention do. Any grouping is correct; these are the quick ones.
 
 On a GPU no group has more tensors than one launch can take, and the last step, which is for caches,
 is left out. A contraction there also takes light work on its operands, such as dequantisation.
+A microcontroller has no cache either.
 """
 
 from __future__ import annotations
@@ -30,6 +31,7 @@ from tensormill.schedule.structure import (
     match_stages,
     usual_bytes,
 )
+from tensormill.target import Target
 from tensormill.target.gpus import Gpu
 from tensormill.tir import Call, PrimFunc, builtin, op
 from tensormill.tir.arith import Analyzer, Poly
@@ -69,8 +71,8 @@ class _Kernel:
         is_copy = all(stage.is_copy for stage in self.stages)
         return is_copy or (not has_math and 2 * sum(inputs) <= 3 * result)
 
-    def is_contraction(self, gpu: Gpu | None) -> bool:
-        if gpu is None or self.reductions != 1:
+    def is_contraction(self, may_convert: bool) -> bool:
+        if not may_convert or self.reductions != 1:
             return self.pattern == OpPattern.OUT_ELEMWISE_FUSABLE
         return any(match_contraction(stage, may_convert=True) for stage in self.stages)
 
@@ -99,18 +101,20 @@ class _Group:
 
 
 def find_groups(
-    bindings: Sequence[Binding], escaping: Set[Expr], mod: IRModule, gpu: Gpu | None = None
+    bindings: Sequence[Binding], escaping: Set[Expr], mod: IRModule, target: Target | None = None
 ) -> list[list[int]]:
     """Groups of two or more positions in `bindings`. `escaping` are used after the block."""
+    gpu = None if target is None else target.gpu
+    has_caches = target is None or not (gpu or target.is_small)
     grouper = _Grouper(bindings, escaping, mod, gpu)
     for position, kernel in grouper.kernels.items():
-        if kernel.is_contraction(gpu):
+        if kernel.is_contraction(may_convert=not has_caches):
             grouper.grow_epilogue(position)
     light = grouper.light_work() if gpu else set()
     for position in reversed(grouper.kernels):
         if position not in grouper.groups:
             grouper.join_consumers(position, position in light)
-    if gpu is None:
+    if has_caches:
         for group in sorted(set(grouper.groups.values()), key=lambda group: -max(group.members)):
             grouper.join_panels(group)
         for position in grouper.kernels:

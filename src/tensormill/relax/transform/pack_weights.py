@@ -46,7 +46,8 @@ class _Packer(Mutator):
         rows = op.const_int(op.product(var.struct_info.shape[:-1])) if not weights.batch else None
         is_exact = 1 < per_group < weights.channels
         tile = panel_width(self._target, var.struct_info.dtype, columns, rows, is_exact)
-        if per_group == 1:  # one vector leaves the most registers for neighbours, which share taps
+        # One vector leaves the most registers for neighbours, which share taps.
+        if per_group == 1 and not self._target.is_small:
             tile = min(tile, self._target.vector_lanes(var.struct_info.dtype))
         data, constant, *others = call.args
         key = constant, weights.axes, tile

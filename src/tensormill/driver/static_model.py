@@ -1,0 +1,58 @@
+"""A model for plain C or for a microcontroller. It keeps its graph, and is compiled on demand."""
+
+from __future__ import annotations
+
+import contextvars
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+
+from tensormill.driver.pipeline import graph_pipeline
+from tensormill.driver.static import StaticProgram, lower_static, require_fixed_shapes
+from tensormill.ir import IRModule
+from tensormill.runtime import Model, Module, TensorSpec
+from tensormill.runtime.containers import regrouped
+from tensormill.target import Target
+
+# Plain C is for any CPU, so nothing in it follows from the one that is named, or from this one.
+_ANY_CPU = {"kind": "c", "device": "micro_dev", "mtriple": "x86_64-linux-gnu", "num-cores": 1}
+
+
+class StaticModel(Model):
+    """Only running it needs a C compiler. `build` gives the module that runs in this process."""
+
+    def __init__(
+        self,
+        graph: IRModule,
+        target: Target,
+        build: Callable[[], Module],
+        signature: tuple[Sequence[TensorSpec], Sequence[TensorSpec]],
+        kernels: Sequence[str],
+    ) -> None:
+        self.inputs, self.outputs = map(list, signature)
+        self.kernels, self._results = list(kernels), list(self.outputs)
+        self.target = Target(_ANY_CPU) if target.kind.name == "c" else target
+        self._graph, self._build = graph, build
+        self._context = contextvars.copy_context()  # it has the pass context of this call
+
+    def with_containers(
+        self, inputs: Mapping[str, TensorSpec], outputs: Mapping[str, TensorSpec]
+    ) -> Model:
+        model = copy.copy(self)
+        model.inputs = regrouped(self.inputs, inputs)
+        model.outputs = regrouped(self.outputs, outputs)
+        model._results = [spec for spec in model.outputs for _ in range(spec.tensor_count)]
+        return model
+
+    @cached_property
+    def _module(self) -> Module:  # type: ignore[override]
+        return self._context.copy().run(self._build)
+
+    def program(self) -> StaticProgram:
+        """The model with one static arena. One whose memory has no bound is refused."""
+
+        def lower() -> StaticProgram:
+            return lower_static(graph_pipeline(self.target)(self._graph), self.target)
+
+        require_fixed_shapes(self.inputs, self.outputs)
+        return self._context.copy().run(lower)
