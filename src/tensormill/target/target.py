@@ -12,8 +12,9 @@ from typing import Any, NamedTuple, TypeAlias
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.base.host import architecture, host_cpu, usable_cores
+from tensormill.base.toolchain import system_of
 from tensormill.runtime.devices import Device
-from tensormill.target import cpus, gpus, kinds, triples
+from tensormill.target import cpus, gpus, kinds
 from tensormill.target.kinds import TargetKind
 from tensormill.target.options import as_config, checked_options
 from tensormill.target.processors import Processor, take_processor
@@ -157,7 +158,7 @@ class Target:
     @property
     def system(self) -> str | None:
         """The operating system, "linux" or "macos"; or None, and so no C library or threads."""
-        return triples.system(self.triple)
+        return system_of(self.triple)
 
     @property
     def has_threads(self) -> bool:

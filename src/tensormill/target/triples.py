@@ -42,8 +42,3 @@ def canonical(triple: str) -> str:
     near = did_you_mean(triple, _EXAMPLES)
     hint = f"{near} {listed.capitalize()}" if near else listed
     raise UnsupportedError(f"cannot generate code for {triple!r}", hint=hint)
-
-
-def system(triple: str) -> str | None:
-    """The operating system: "linux", "macos", or None where code can count on none."""
-    return "linux" if "linux" in triple else "macos" if "apple" in triple else None
