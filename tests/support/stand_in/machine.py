@@ -119,7 +119,7 @@ class Machine:
         put(out, c_uint64, self.capacity)
 
     def _DeviceGetAttribute(self, out, attribute, device):
-        values = [1024, 1024, 1023, 64, 49152, 32, 108, *divmod(self.capability, 10)]
+        values = [1024, 1024, 1023, 64, 49152, 32, 108, *divmod(self.capability, 10), 10**6, 2**20]
         put(out, c_int, dict(zip(self.value_of.values(), values))[attribute])
 
     def _MemAlloc(self, out, size):

@@ -6,6 +6,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from typing import Any
 
 from tensormill.base.errors import TVMError
@@ -85,7 +86,12 @@ class CudaContext(Context):
         major, minor = (self._attribute(f"COMPUTE_CAPABILITY_{x}") for x in ("MAJOR", "MINOR"))
         self.arch = cuda_compiler.nvidia_architecture(major * 10 + minor, version)
         name, release = call("DeviceGetName", 256, self._device), version % 1000 // 10
-        self.properties = self._describe(name, f"{major}.{minor}", f"{version // 1000}.{release}")
+        self.properties = replace(
+            self._describe(name, f"{major}.{minor}", f"{version // 1000}.{release}"),
+            api_version=version,
+            max_clock_rate=self._attribute("CLOCK_RATE"),
+            l2_cache_size_bytes=self._attribute("L2_CACHE_SIZE"),
+        )
         # It is never released: tensors that were handed to others may outlive this object.
         self._context = call("DevicePrimaryCtxRetain", self._device)
 

@@ -84,6 +84,9 @@ class Properties:
     multi_processor_count: int | None = None
     total_global_memory: int | None = None
     driver_version: str = ""
+    api_version: int | None = None  # as 12040 for CUDA 12.4, or 300 for OpenCL 3.0
+    max_clock_rate: int | None = None  # in kHz
+    l2_cache_size_bytes: int | None = None
     is_software: bool = False  # whether the CPU plays the device
 
 

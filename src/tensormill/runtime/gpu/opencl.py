@@ -5,6 +5,7 @@ A kernel takes each tensor as a buffer and an offset in bytes, since an arena is
 
 from __future__ import annotations
 
+import itertools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -73,12 +74,16 @@ class OpenCL(Driver):
         except cl.Error as error:
             raise NoDevice(f"cannot open {self._name}: {error}") from None
         x, y, z = device.max_work_item_sizes[:3]
+        version = device.version.split()[1]
         self.properties = Properties(
             device.name, device.max_work_group_size, (x, y, z), device.local_mem_size,
-            compute_version=device.version.split()[1],
+            compute_version=version,
             multi_processor_count=device.max_compute_units,
             total_global_memory=device.global_mem_size,
             driver_version=device.driver_version,
+            api_version=int(version.replace(".", "")) * 10,
+            max_clock_rate=device.max_clock_frequency * 1000,
+            l2_cache_size_bytes=device.global_mem_cache_size,
             is_software=bool(device.type & cl.device_type.CPU),
         )  # fmt: skip
 
@@ -124,6 +129,8 @@ class OpenCL(Driver):
             program = cl.Program(self._context, source).build(options, cache_dir=False)
             loaded = [cl.Kernel(program, kernel.name) for kernel in kernels]
         for kernel, code in zip(kernels, loaded):
+            # Without the types, pyopencl finds each by trial: 70 µs for a launch, and not 2.
+            code.set_scalar_arg_dtypes([None, "int64"] * len(kernel.tensors) + [*kernel.scalars])
             x, y, z = kernel.threads
             most = code.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
             if x * y * z > most:
@@ -151,14 +158,12 @@ class OpenCL(Driver):
 
     def _launch(self, launch: Launch) -> Callable[[], object]:
         places = (self._buffers.find(span.address) for span in launch.tensors)
-        args = [each for buffer, offset in places for each in (buffer, np.int64(offset))]
-        args += launch.scalars
+        args = [*itertools.chain.from_iterable(places), *launch.scalars]
         code, threads = launch.loaded, launch.kernel.threads
         total = tuple(blocks * count for blocks, count in zip(launch.blocks, threads))
 
         def run() -> None:
-            for at, arg in enumerate(args):  # other launches share the kernel
-                code.set_arg(at, arg)
+            code.set_args(*args)  # other launches share the kernel
             self._cl.enqueue_nd_range_kernel(self._queue, code, total, threads)
 
         return run
