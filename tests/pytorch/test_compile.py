@@ -7,6 +7,7 @@ import weakref
 import pytest
 import torch
 import torch.nn.functional as F
+from support.gpus import require
 from torch import nn
 from torch.testing import assert_close
 
@@ -35,6 +36,17 @@ def compiled(function, **options):
 
 def network():
     return nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1d(3), nn.GELU()).eval()
+
+
+@pytest.mark.gpu
+@torch.no_grad()
+def test_tensors_go_to_a_gpu_and_come_back():
+    def function(x, y):
+        return (x.T + y * x.shape[0]).relu()
+
+    fast = compiled(function, dynamic=True, options={"target": require("opencl").type})
+    for x in torch.randn(3, 4), torch.randn(5, 2):
+        assert_close(fast(x, x[:, 0]), function(x, x[:, 0]))
 
 
 @pytest.mark.parametrize(("freeze", "count"), [(False, 1), (True, 4)])

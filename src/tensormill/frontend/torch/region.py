@@ -1,4 +1,7 @@
-"""A region of a graph as native code, which takes and gives PyTorch's tensors without copies."""
+"""A region of a graph as native code, which takes and gives PyTorch's tensors without copies.
+
+For a GPU they are copied over, and the results are copied back.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +12,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import fx
 
@@ -29,6 +33,8 @@ from tensormill.ir import IRModule
 from tensormill.relax import Constant, PrimStructInfo, TensorStructInfo, Var
 from tensormill.runtime import Module
 from tensormill.runtime.dlpack import describe_memory
+from tensormill.runtime.gpu.accelerator import Accelerator
+from tensormill.runtime.gpu.arrays import DeviceArray
 
 _MOST_FROZEN_BUILDS = 8  # for one set of tensors; one that changes more often is state
 _WATCHED_BYTES = 64
@@ -92,8 +98,8 @@ def _reordering(order: tuple[int, ...]) -> tuple[int, ...] | None:
 class _TensorArgument:
     """Describing a tensor takes ten times as long as seeing that it has not moved."""
 
-    def __init__(self, source: fx.Node) -> None:
-        traced = source.meta["val"]
+    def __init__(self, source: fx.Node, accelerator: Accelerator | None) -> None:
+        traced, self._accelerator = source.meta["val"], accelerator
         self._number_dtype = None if isinstance(traced, torch.Tensor) else _number_dtype(traced)
         self._dtype = dtype_from(self._number_dtype or traced.dtype)
         self._order = _reordering(_order(source))
@@ -106,6 +112,8 @@ class _TensorArgument:
             kept.append(
                 tensor := (tensor.permute(self._order) if self._order else tensor).contiguous()
             )
+        if self._accelerator is not None:
+            return DeviceArray.copy_of(as_array(tensor), self._accelerator)
         address, shape, description = self._last
         if address != tensor.data_ptr() or shape != tensor.shape:
             kept.append(tensor := aligned(tensor))
@@ -127,7 +135,8 @@ class Compiled:
     ) -> None:
         self._module = build(graph, **options).mod
         self._functions: dict[int, Any] = {}  # by the number of threads
-        self._arguments = [None if _is_size(x) else _TensorArgument(x) for x in sources]
+        self._gpu = self._module.device.accelerator()
+        self._arguments = [None if _is_size(x) else _TensorArgument(x, self._gpu) for x in sources]
         self._orders = [_reordering(inverse(_order(output))) for output in region.outputs]
 
     def __call__(self, *args: Any) -> list[torch.Tensor]:
@@ -135,9 +144,10 @@ class Compiled:
         kept: list[torch.Tensor] = []  # copies, which must outlive the call
         if threads not in self._functions:
             module = Module(self._module.code, self._module.constants, threads)
-            self._functions[threads] = module["main"]
+            self._functions[threads] = module.graphs["main"]
         passed = [x if how is None else how(x, kept) for how, x in zip(self._arguments, args)]
-        tensors = (as_tensor(x.array()) for x in self._functions[threads].call_flat(passed))
+        arrays = (x.array() for x in self._functions[threads].call_flat(passed))
+        tensors = map(as_tensor, arrays if self._gpu is None else map(np.array, arrays))
         # Autograd would not let a caller change a view in place.
         return [
             x.permute(order).detach() if order else x for x, order in zip(tensors, self._orders)
