@@ -101,7 +101,10 @@ REFUSED = {
     "'f' needs 512 threads in a block, but the target allows 256": [
         'for u in T.thread_binding(64, "threadIdx.y"):', f" {X}", "  A[u, t] = 1"
     ],
-    "extent n has no constant limit": [X.replace("8", "n"), " A[t, 0] = 1"],
+    "extent b . 1 has no constant limit": [
+        'for b in T.thread_binding(n, "blockIdx.x"):',
+        f" {X}".replace("8", "b + 1"), "  A[b, t] = 1",
+    ],
     "not a thread axis": ['for t in T.thread_binding(8, "threadIdx.w"):', " A[t, 0] = 1"],
     "'f' needs 40000 bytes of shared memory": [
         X, ' S = T.decl_buffer((10000,), "float32", scope="shared")', " S[t] = 1", " A[t, 0] = S[n]"

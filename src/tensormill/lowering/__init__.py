@@ -29,6 +29,7 @@ from tensormill.lowering.gpu.expand_fragments import ExpandFragments
 from tensormill.lowering.gpu.inline_calls import InlineDeviceCalls
 from tensormill.lowering.gpu.limits import VerifyGPUCode
 from tensormill.lowering.gpu.narrow_indices import NarrowDeviceIndices
+from tensormill.lowering.gpu.open_threads import LimitOpenThreads
 from tensormill.lowering.gpu.place_in_kernels import PlaceInKernels
 from tensormill.lowering.gpu.split_host_device import SplitHostDevice
 from tensormill.lowering.gpu.tensor_cores import LowerTensorCores
@@ -84,7 +85,7 @@ def default_lowering() -> Sequential:
         *([SkipAssert()] if is_set("tir.disable_assert") else []),
         UnpackVectorBuffers(),
         CheckScratchSizes(),
-        *for_a_gpu(ExpandFragments, VerifyMemory, CanonicalizeThreads),
+        *for_a_gpu(ExpandFragments, VerifyMemory, CanonicalizeThreads, LimitOpenThreads),
         *for_a_cpu(CanonicalizeLoop),
         *([InstrumentBoundCheckers()] if is_set("tir.instrument_bound_checkers") else []),
         *for_a_cpu(LowerMatchBuffer),

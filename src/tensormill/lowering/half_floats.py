@@ -18,6 +18,7 @@ from tensormill.ir import Node, walk
 from tensormill.ir.transform import Pass
 from tensormill.lowering import float_formats
 from tensormill.lowering.common import function_pass
+from tensormill.lowering.gpu.device_function import is_device_function
 from tensormill.lowering.intrinsics import runs_wgsl
 from tensormill.target import Target
 from tensormill.tir import Call, PrimExpr, PrimFunc, builtin, op
@@ -36,7 +37,9 @@ def LowerHalfFloats() -> Pass:
 def _lower_half_floats(func: PrimFunc) -> PrimFunc:
     if not any(typed.dtype.is_emulated for typed in walk(func, _TYPED)):
         return func
-    return _Lowerer(_converts_float16(Target.current())).visit(func)
+    target = Target.current()
+    runner = target if target is None or is_device_function(func) else target.launcher
+    return _Lowerer(_converts_float16(runner)).visit(func)
 
 
 def _converts_float16(target: Target | None) -> bool:
