@@ -89,7 +89,7 @@ def test_every_alias_leads_somewhere():
         assert operator.attrgetter(path)(tm) is not None
 
 
-def test_a_test_file_in_tvms_style_runs_by_itself(tmp_path):
+def test_a_test_file_in_tvms_style_runs_by_itself(tmp_path, monkeypatch):
     (tmp_path / "test_it.py").write_text("""
 import numpy as np, pytest, tvm, tvm.testing
 
@@ -120,5 +120,6 @@ def test_shapes_do_not_broadcast():
 if __name__ == "__main__":
     tvm.testing.main()
 """)
+    monkeypatch.setenv("TVM_TEST_TARGETS", "llvm")  # or else each GPU that is here gets a case
     result = python("-m", "tensormill.as_tvm", "test_it.py", "-q", cwd=tmp_path)
     assert "6 passed, 2 skipped, 1 xfailed" in result.stdout, result.stdout + result.stderr

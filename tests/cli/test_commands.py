@@ -146,7 +146,7 @@ def test_inspect_shows_what_a_model_holds_and_whether_it_compiles(command):
     assert status == 0
     for part in ("input  x: float32[batch, 5]", "1,500 parameters", "1 MatMul", "it compiles"):
         assert part in out
-    command("compile m.onnx -o m.mill")
+    command("compile m.onnx --target rocm -o m.mill")  # reading it needs no driver
     assert "float32[batch, 300]" in command("inspect m.mill")[1]
     proto.graph.node[1].op_type = "Twirl"
     onnx.save(proto, "m.onnx")

@@ -248,5 +248,5 @@ test_refusals = refusing([
     (lambda: op.arange(0, 4, 0), [], "step"),
     (lambda: op.zeros((2**40, 2**40), "int8"), [], "too large"),
     (op.tril, [V], "rank at least 2"),
-    (lambda x: op.to_vdevice(x, "cuda"), [V], "cannot move to cuda"),
+    (lambda x: op.to_vdevice(x, "cude"), [V], "unknown device"),
 ])  # fmt: skip

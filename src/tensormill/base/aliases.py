@@ -33,6 +33,10 @@ MODULES = {
     "frontend.onnx.backend": "api.onnx_backend",
     "frontend.onnx.onnx_frontend": "frontend.onnx",
     "relax.analysis.analysis": "relax.analysis",
+    **dict.fromkeys(
+        (f"relax.backend.{x}" for x in ["cpu_generic", "cuda", "gpu_generic", "metal", "rocm"]),
+        "relax.pipeline",
+    ),
     "relax.base_py_module": "driver.py_module",
     "relax.frontend": "frontend",
     "relax.nn": "relax.op.nn",
@@ -67,7 +71,8 @@ NAMES: dict[str, dict[str, str]] = {
         "register_global_func remove_global_func",
         "driver": "build compile lower",
         "ir": "IRModule",
-        "tir.op": "const convert",
+        "tir.conversion": "convert",
+        "tir.op": "const",
         "te": "compute placeholder reduce_axis thread_axis var",
         "runtime": "Model cl cpu cuda device ext_dev from_dlpack gpu hexagon load_model metal mtl "
         "opencl opengl rocm vpi vulkan webgpu",
@@ -87,7 +92,8 @@ NAMES: dict[str, dict[str, str]] = {
     },
     "relax.backend": {"relax.transform.late_lowering": "DispatchSampling DispatchSortScan"},
     "relax.transform": {"relax.host.usage": "StaticPlanBlockMemory"},
-    "runtime": {"tir.op": "const convert"},
+    "runtime": {"tir.op": "const", "tir.conversion": "convert"},
+    "target": {"target.shorthands": "adreno bifrost cuda intel_graphics mali rocm"},
     "target.codegen": {
         "driver.builder": "build_module",
         "tir.op": "llvm_get_intrinsic_name llvm_lookup_intrinsic_id",

@@ -16,6 +16,8 @@ from tensormill.base.aliases import MissingName
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
 from tensormill.base.registry import get_global_func
+from tensormill.codegen import backend_for
+from tensormill.dlight import ApplyDefaultSchedule
 from tensormill.driver import graphs
 from tensormill.driver.builder import build
 from tensormill.ir import IRModule, substitute
@@ -80,9 +82,10 @@ class BasePyModule:
 
     @functools.cached_property
     def _kernels(self) -> Any:
-        """Python may call the private ones too."""
+        """Python may call the private ones too. A GPU cannot run them with no schedule."""
         named = {x: self.ir_mod[x].with_attr("global_symbol", x) for x in self.tir_func_names}
-        return build(IRModule(named), self.target)
+        rules = backend_for(self.target).rules if self.target.gpu else ()
+        return build(ApplyDefaultSchedule(*rules, target=self.target)(IRModule(named)), self.target)
 
     @staticmethod
     def _entry(name: str, run: Callable[..., Any]) -> Callable[..., Any]:

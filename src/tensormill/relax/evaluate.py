@@ -20,7 +20,7 @@ from tensormill.relax import expr as e
 from tensormill.relax.block_builder import BlockBuilder
 from tensormill.relax.instance import has_instance, instantiate
 from tensormill.relax.matching import leaves_of, nested_like
-from tensormill.relax.op import builtin
+from tensormill.relax.op import builtin, placement
 from tensormill.relax.operator import Operator, operator_of
 from tensormill.relax.struct_info import ShapeExpr
 from tensormill.relax.values import (
@@ -242,7 +242,7 @@ class _Scope:
                 return ShapeTuple(args[0].tolist())
             case builtin.ALLOC_TENSOR:
                 return np.zeros(args[0], call.struct_info.dtype.numpy)
-            case builtin.STOP_LIFT_PARAMS:
+            case builtin.STOP_LIFT_PARAMS | placement.TO_VDEVICE:
                 return args[0]
             case builtin.NULL_VALUE:
                 return None

@@ -24,7 +24,7 @@ from tensormill.runtime.gpu.launching import LaunchingFrame, OnItsTensorsDevice
 from tensormill.runtime.graph_abi import INVOKE
 from tensormill.runtime.graph_calls import GraphProgram
 from tensormill.runtime.native_code import NativeCode
-from tensormill.runtime.timing import BenchmarkResult, Timer, make_timer
+from tensormill.runtime.timing import BenchmarkResult, Timer, clock_for, make_timer
 
 __all__ = ["BenchmarkResult", "Executable", "Module"]
 
@@ -44,6 +44,8 @@ class Module(Exportable):
         self.threads = thread_count(threads)
         self.device = Device(CPU if code.device is None else code.device.kind)  # unless told
         self.imports: list[Module] = [] if code.device is None else [DeviceModule(code.device)]
+        if code.device is not None and code.graphs:  # TVM's users look for these two levels down
+            self.imports[0].imports.append(DeviceModule(code.device))
         self.pyfuncs: dict[str, Any] = {}  # for `R.call_py_func`
         self._frames: dict[Accelerator | None, Frames] = {}
         self._loading = threading.Lock()
@@ -152,7 +154,8 @@ class Module(Exportable):
 
         `timing.make_timer` has the options.
         """
-        return make_timer(self.get_function(func_name, query_imports=True), dev, *args, **options)
+        function = self.get_function(func_name, query_imports=True)
+        return make_timer(function, clock_for(self.device, dev), *args, **options)
 
     def stats(self) -> str:
         """A summary of its graphs."""
@@ -183,10 +186,14 @@ class DeviceModule(Module):
 
     type_key = kind
 
+    @property
+    def format(self) -> str:
+        return self._device_code.language
+
     def get_source(self, fmt: str = "") -> str:
-        if fmt not in ("", language := self._device_code.language):
+        if fmt not in ("", self.kind, self.format):
             raise InvalidValueError(
-                f"this module cannot be written as {fmt!r}", hint=f"its format is {language!r}"
+                f"this module cannot be written as {fmt!r}", hint=f"its format is {self.format!r}"
             )
         return self._device_code.source
 

@@ -84,6 +84,11 @@ class Timer:
         return perf_counter() - start
 
 
+def clock_for(runner: Device, given: Device) -> Device:
+    """Any other clock than a GPU's own would time only how long it takes to queue its work."""
+    return given if runner.type in ("cpu", Device(given).type) else runner
+
+
 def make_timer(
     function: Callable[..., Any],
     dev: Device,

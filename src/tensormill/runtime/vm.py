@@ -15,7 +15,7 @@ from tensormill.runtime.devices import Device
 from tensormill.runtime.graph_calls import GraphFunction, GraphProgram
 from tensormill.runtime.module import Executable, Module
 from tensormill.runtime.ndarray import Tensor, tensor
-from tensormill.runtime.timing import Timer, make_timer
+from tensormill.runtime.timing import Timer, clock_for, make_timer
 from tensormill.runtime.watching import Clock, Instrument, Report, VMInstrumentReturnKind
 
 __all__ = ["Report", "VMExecutable", "VMInstrumentReturnKind", "VirtualMachine"]
@@ -151,7 +151,7 @@ class VirtualMachine:
 
     def time_evaluator(self, func_name: str, dev: Device, *args: Any, **options: Any) -> Timer:
         """See `Module.time_evaluator`."""
-        return make_timer(self[func_name], dev, *args, **options)
+        return make_timer(self[func_name], clock_for(self._program.device, dev), *args, **options)
 
     def profile(self, func_name: str, *args: Any) -> Report:
         """The time of each call that one run makes, after a run to warm up.

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import partial
 
+from tensormill.target.boards import Options
 from tensormill.target.target import Target
-
-Options = str | Sequence[str] | None
 
 
 def _described(start: str, model: str = "unknown", options: Options = None) -> Target:

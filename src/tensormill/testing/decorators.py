@@ -12,9 +12,11 @@ from typing import Any, NoReturn
 
 from tensormill import runtime
 from tensormill.base.errors import InvalidValueError, TVMError
+from tensormill.contrib.nvcc import parse_compute_version
 from tensormill.target import Target
 
 Test = Callable[..., Any]
+_GPUS = ("cuda", "rocm", "opencl", "vulkan", "metal")
 
 
 def _pytest() -> Any:
@@ -76,7 +78,7 @@ def _listed_targets() -> list[str]:
 
 
 def enabled_targets() -> list[tuple[str, Any]]:
-    usable = filter(device_enabled, _listed_targets() or ["llvm"])
+    usable = filter(device_enabled, _listed_targets() or ["llvm", *_GPUS])
     return [(target, runtime.device(Target(target).kind.name)) for target in usable]
 
 
@@ -135,7 +137,24 @@ requires_rocm = _requires("rocm")
 requires_opencl = _requires("opencl")
 requires_vulkan = _requires("vulkan")
 requires_metal = _requires("metal")
-requires_gpu = _requires("cuda", "rocm", "opencl", "vulkan", "metal")
+requires_gpu = _requires(*_GPUS)
+requires_cudagraph = requires_cuda
+
+
+def requires_cuda_compute_version(major_version: int, minor_version: int = 0) -> Any:
+    least, device = (major_version, minor_version), runtime.cuda()
+    is_met = device_enabled("cuda") and parse_compute_version(device.compute_version) >= least
+    reason = f"needs cuda of compute version {major_version}.{minor_version}"
+    return _pytest().mark.skipif(not is_met, reason=reason)
+
+
+def requires_tensorcore(test: Test) -> Test:
+    return requires_cuda_compute_version(7)(test)
+
+
+def requires_multi_gpu(test: Test) -> Test:
+    is_met = any(device_enabled(kind) and runtime.device(kind, 1).exist for kind in _GPUS)
+    return _pytest().mark.skipif(not is_met, reason="needs two GPUs of one kind")(test)
 
 
 def requires_package(*packages: str) -> Any:

@@ -345,6 +345,9 @@ class Let(PrimExpr):
         return self.body.dtype
 
 
+_NO_RESULT = (None, "", "void")  # TVM's dtypes for a call that is made for its effect
+
+
 @node
 class Call(PrimExpr):
     """A call to an intrinsic; they are listed in `tir.builtin`."""
@@ -354,7 +357,7 @@ class Call(PrimExpr):
     args: tuple[PrimExpr, ...]
 
     def __post_init__(self) -> None:
-        set_slot(self, "dtype", DataType(self.dtype))
+        set_slot(self, "dtype", DataType("int32" if self.dtype in _NO_RESULT else self.dtype))
         callee: Any = self.op
         if not isinstance(callee, Op):  # the name of an intrinsic, or a GlobalVar
             made: Any = (

@@ -36,7 +36,6 @@ from tensormill.relax.transform.late_lowering import (
     KillAfterLastUse,
     LowerAllocTensor,
     LowerRuntimeBuiltin,
-    RealizeVDevice,
     RemovePurityChecking,
     RewriteCUDAGraph,
     VMBuiltinLower,
@@ -60,6 +59,7 @@ from tensormill.relax.transform.normalize import (
 from tensormill.relax.transform.op_pattern import AnnotateTIROpPattern
 from tensormill.relax.transform.pack_weights import PackWeights
 from tensormill.relax.transform.peepholes import FuseTransposeMatmul, RemoveRedundantReshape
+from tensormill.relax.transform.placement import RealizeVDevice
 from tensormill.relax.transform.quantized import RecomputeDequantize, UseIntegerProducts
 from tensormill.relax.transform.raise_kernels import RaiseKernels
 from tensormill.relax.transform.recurrence import TileRecurrence

@@ -2,7 +2,7 @@
 
 Each returns the module as it is. There is no bytecode here: `relax.host` plans memory, lowers
 shapes and calls, and frees each value after its last use, in every build. Sorts, scans and
-sampling are kernels like any other, and there is one device.
+sampling are kernels like any other.
 """
 
 from __future__ import annotations
@@ -29,7 +29,6 @@ DispatchSortScan = _done_by_a_build("DispatchSortScan")
 KillAfterLastUse = _done_by_a_build("KillAfterLastUse")
 LowerAllocTensor = _done_by_a_build("LowerAllocTensor")
 LowerRuntimeBuiltin = _done_by_a_build("LowerRuntimeBuiltin")
-RealizeVDevice = _done_by_a_build("RealizeVDevice")
 RemovePurityChecking = _done_by_a_build("RemovePurityChecking")
 RewriteCUDAGraph = _done_by_a_build("RewriteCUDAGraph")
 VMBuiltinLower = _done_by_a_build("VMBuiltinLower")

@@ -60,7 +60,7 @@ from tensormill.script.ir_builder.tir.values import (
 )
 from tensormill.tir.ranges import Range
 
-boolean = values.find("bool")
+boolean, broadcast, ramp = map(values.find, ("bool", "Broadcast", "Ramp"))
 
 
 def find(name: str, also: Iterable[str] = ()) -> Any:
