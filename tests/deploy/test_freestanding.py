@@ -59,7 +59,7 @@ def test_doubles_round_as_hardware_does(helper):
     assert_same_floats(helper("__hexagon_muldf3", *"ddd")(a, b), a * b)
     assert_same_floats(helper("__hexagon_divdf3", *"ddd")(a, b), a / b)
     assert_same_floats(helper("__hexagon_divdf3", *"ddd")(a, 1 / b), a / (1 / b))
-    assert_same_floats(helper("__hexagon_sqrtdf2", *"dd")(a), np.sqrt(a))
+    assert_same_floats(helper("sqrt", *"dd")(a), np.sqrt(a))
     singles = np.concatenate([of_any_length("uint32", 0).view("f"), np.float32(EDGES)])
     assert_same_floats(helper("__hexagon_sqrtf", *"ff")(singles), np.sqrt(singles))
 

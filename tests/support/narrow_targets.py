@@ -1,8 +1,11 @@
-"""Commands that run an exported model under Node and under QEMU's Hexagon, for `run_driver`."""
+"""Running an exported model under Node and under QEMU's Hexagon, and models that suit both."""
 
 from pathlib import Path
 
-from support.deployment import DRIVER
+import numpy as np
+
+from support.deployment import DRIVER, run_driver
+from support.onnx_graphs import Fed, Graph, type_of
 from tensormill.base import toolchain
 
 WEB = "llvm -mtriple=wasm32-unknown-unknown-wasm -mattr=+simd128"
@@ -23,3 +26,48 @@ def under_qemu_hexagon(model, folder, name="libnet.a"):
     toolchain.run([clang, *flags, "-I", folder, "-c", "-o", folder / "driver.o", DRIVER])
     toolchain.run([linker, "-o", folder / "driver", folder / "driver.o", library])
     return ["qemu-hexagon", folder / "driver"]
+
+
+def quantized_network():
+    """Products of integers, which are exact. They are wide enough to fill a vector of HVX."""
+    g = Fed()
+
+    def numbers(*shape, dtype="int8"):
+        return g.random.integers(0, 256, shape).astype(dtype)
+
+    image, rows = g.given(numbers(1, 6, 5, 5, dtype="uint8")), g.given(numbers(5, 70))
+    filtered = g.ConvInteger(image, numbers(32, 6, 3, 3, dtype="uint8"), np.uint8(7), pads=[1] * 4)
+    return g.model(filtered, g.MatMulInteger(rows, numbers(70, 45), np.int8(-3))), g.feeds
+
+
+def growing_loop():
+    """Its tensors lie in boxes. Returns the model, and inputs for several runs."""
+    g = Graph()
+    x, count = g.input("x", ["n"]), g.input("count", [], "int64")
+
+    def step(i, going, grown):
+        longer, shorter = (lambda: [g.Concat(grown, x, axis=0)]), (lambda: [g.Neg(grown)])
+        is_even = g.Equal(g.Mod(i, 2), 0)
+        chosen = g.If(is_even, then_branch=g.body(longer), else_branch=g.body(shorter))
+        return g.Identity(going), chosen
+
+    body = g.body(step, i=type_of("int64", []), going=type_of("bool", []), grown="float32")
+    runs = [{"x": g.normal(n), "count": np.array(count)} for n, count in ((3, 5), (40, 2), (0, 3))]
+    return g.model(g.Loop(count, "", x, body=body)), *runs
+
+
+def checked_lookup():
+    """It fails on an index that is out of range, or on a size that no memory holds."""
+    g = Graph()
+    rows = g.Gather(np.float32([10, 20, 30]), g.input("indices", ["n"], "int64"), name="lookup")
+    return g.model(rows, g.Range(0, g.input("count", [], "int64"), 1))
+
+
+def assert_failures_are_reported(command, model):
+    """Of `checked_lookup`. Each bad number would pass if only its low 32 bits were looked at."""
+    runs = [([2**32 + 1], 2), ([0], 2**29 + 2), ([2, -3], 2)]
+    feeds = ({"indices": np.array(indices), "count": np.array(count)} for indices, count in runs)
+    bad_index, too_large, (rows, numbers) = run_driver(command, model, *feeds)
+    assert str(2**32 + 1) in bad_index.message and "lookup" in bad_index.message
+    assert f"cannot allocate {2**32 + 16} bytes" in too_large.message
+    assert (rows.tolist(), numbers.tolist()) == ([30, 10], [0, 1])

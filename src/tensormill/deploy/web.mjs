@@ -6,7 +6,7 @@
 
 const { file, prefix, maxRank } = EXPORTED;
 
-// Each name is followed by the array that its results come in. Small floats come as their bits.
+// A dtype that has no typed array, such as float16, travels as its bits.
 const ARRAYS = {
   float32: Float32Array, float64: Float64Array, bool: Uint8Array,
   int8: Int8Array, int16: Int16Array, int32: Int32Array, int64: BigInt64Array,
@@ -78,7 +78,10 @@ class Model {
     }
     const given = this.inputs.map((input) => tensorFor(input, this.#arrayOf.get(input), feeds));
     const held = [];
-    const hold = (size) => held[held.push(this.#allocate(size)) - 1];
+    const hold = (size) => {
+      held.push(this.#allocate(size));
+      return held.at(-1);
+    };
     try {
       const inputs = hold(TENSOR.size * (given.length + this.outputs.length));
       const outputs = inputs + TENSOR.size * given.length;
@@ -89,9 +92,8 @@ class Model {
       if (this.#call("run", this.#context, inputs, outputs)) {
         throw new Error(this.#text(this.#call("error", this.#context)));
       }
-      return Object.fromEntries(
-        this.outputs.map((output, at) => [output.name, this.#read(outputs + TENSOR.size * at, output)]),
-      );
+      const result = (output, at) => [output.name, this.#read(outputs + TENSOR.size * at, output)];
+      return Object.fromEntries(this.outputs.map(result));
     } finally {
       if (!this.#trap) held.forEach((address) => this.#exports.free(address));
     }
@@ -102,7 +104,7 @@ class Model {
     for (let info; (info = this.#call(side, described.length)); ) {
       const rank = this.#view.getInt32(info + INFO.rank, true);
       const names = this.#word(info + INFO.dimensions);
-      const sizes = this.#sizes(this.#word(info + INFO.shape), rank);
+      const sizes = this.#sizes(this.#word(info + INFO.shape), Math.max(rank, 0));
       const shape = sizes.map((n, axis) => (n < 0 ? this.#text(this.#word(names + 4 * axis)) : n));
       const name = this.#text(this.#word(info + INFO.name));
       const dtype = this.#text(this.#word(info + INFO.dtype));
@@ -115,7 +117,8 @@ class Model {
 
   #write(tensor, memory, { data, shape }) {
     const view = this.#view;
-    this.#bytes(memory, data.byteLength).set(new Uint8Array(data.buffer, data.byteOffset, data.byteLength));
+    const bytes = new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
+    this.#bytes(memory, bytes.length).set(bytes);
     view.setUint32(tensor + TENSOR.data, memory, true);
     view.setInt32(tensor + TENSOR.rank, shape.length, true);
     shape.forEach((n, axis) => view.setBigInt64(tensor + TENSOR.shape + 8 * axis, BigInt(n), true));
@@ -123,9 +126,9 @@ class Model {
 
   #read(tensor, output) {
     const shape = this.#sizes(tensor + TENSOR.shape, this.#word(tensor + TENSOR.rank));
-    const Array = this.#arrayOf.get(output);
-    const bytes = this.#bytes(this.#word(tensor + TENSOR.data), product(shape) * Array.BYTES_PER_ELEMENT);
-    return { data: new Array(bytes.slice().buffer), shape };
+    const Typed = this.#arrayOf.get(output);
+    const data = new Typed(this.#view.buffer, this.#word(tensor + TENSOR.data), product(shape));
+    return { data: data.slice(), shape };
   }
 
   #call(name, ...args) {
@@ -157,7 +160,7 @@ class Model {
   }
 
   #sizes(address, length) {
-    return Array.from({ length }, (_, axis) => Number(this.#view.getBigInt64(address + 8 * axis, true)));
+    return Array.from(new BigInt64Array(this.#view.buffer, address, length), Number);
   }
 
   #text(address) {

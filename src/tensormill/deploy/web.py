@@ -52,7 +52,7 @@ def build(model: Model, interface: Interface, folder: Path, cc: str | None) -> P
     for name, content in {**files, "weights": model.constants.data}.items():
         (folder / name).write_bytes(content)
     options = [
-        "-O2", "-g0", "-fno-strict-aliasing", "-mbulk-memory", "-mexec-model=reactor",
+        "-O2", "-g0", "-w", "-fno-strict-aliasing", "-mbulk-memory", "-mexec-model=reactor",
         # A call with the wrong signature is only a warning, and would trap.
         "-Wl,--fatal-warnings,--strip-debug,--stack-first", f"-Wl,-z,stack-size={_STACK_BYTES}",
         *(f"-Wl,--export={name}" for name in (*interface.functions, "malloc", "free")),
@@ -80,7 +80,7 @@ def _compiler(cc: str | None) -> list[str]:
     if has_zig:  # it is sure to have the C library, as clang is not
         return [sys.executable, "-m", "ziglang", "cc", "-target", "wasm32-wasi"]
     if clang and toolchain.llvm_tool("wasm-ld"):
-        return [clang, "--target=wasm32-wasi", "-Wno-deprecated"]
+        return [clang, "--target=wasm32-wasi"]
     raise toolchain.ToolchainError("exporting WebAssembly needs clang and wasm-ld", hint=_INSTALL)
 
 

@@ -92,7 +92,8 @@ def _call_extern(w: ExpressionWriter, call: Call, *_: Any) -> Value:
             return constant(INT32, 0)
         if name == "getentropy":  # its size_t is at most 256
             values[1:] = [w.convert("trunc", size, "i32") for size in values[1:]]
-    result = "void" if call.dtype == "void" else type_of(call.dtype)
+    # TensorIR gives an int32 for no result, and WebAssembly holds a call to the true signature.
+    result = "void" if name == "free" else type_of(call.dtype)
     types = [value.type for value in values[:fixed]] + ["..."] * (fixed is not None)
     signature = ", ".join(types)
     # Without `nobuiltin`, LLVM would drop a call whose types are not those that it expects.

@@ -157,7 +157,7 @@ double __hexagon_divdf3(double a, double b) {
     return pack((bits_of(a) ^ bits_of(b)) & SIGN, quotient, x.digits != 0);
 }
 
-double __hexagon_sqrtdf2(double a) {
+double sqrt(double a) {
     if (a < 0) return __builtin_nan("");
     if (!is_ordinary(a)) return a;
     scaled x = unpack(a), root = {0, (x.exponent >> 1) - 29};
@@ -171,6 +171,6 @@ double __hexagon_sqrtdf2(double a) {
     return pack(0, root, remainder != 0);
 }
 
-float __hexagon_sqrtf(float x) { return (float)__hexagon_sqrtdf2(x); }
+float __hexagon_sqrtf(float x) { return (float)sqrt(x); }
 
 #endif
