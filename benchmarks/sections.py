@@ -15,6 +15,7 @@ import onnx
 
 from benchmarks import engines, gpu_sections, graphs, kernels, pytorch, quantized, report, threads
 from benchmarks.engines import ENGINES, OURS, REFERENCE, Feeds, Shapes, shapes_of
+from benchmarks.library import library
 from benchmarks.models import CASES, HEADLINE, OTHERS, tokens
 from benchmarks.race import Race, race, require_agreement, started
 from benchmarks.report import megabytes, milliseconds, print_header, print_races, print_row, ratio
@@ -268,6 +269,7 @@ DEFAULT = {
     "threads": thread_pool,
     "kernels": kernel_language,
     "graphs": relax_graphs,
+    "library": library,
     "torch": torch_compile,
     "quantized": quantized_models,
 }

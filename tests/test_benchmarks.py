@@ -1,14 +1,16 @@
 import os
+import re
 from functools import partial
 
 import numpy as np
 import onnx
 import pytest
 
-from benchmarks import engines, report
+import tensormill as tm
+from benchmarks import engines, library, report
 from benchmarks.__main__ import parse
 from benchmarks.race import Race, race, require_agreement, started
-from benchmarks.sections import DEFAULT
+from benchmarks.sections import DEFAULT, Settings
 from benchmarks.worker import Worker, peak_bytes
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="engines are stopped by signals")
@@ -56,6 +58,20 @@ def test_engines_race_in_their_own_processes(tmp_path):
         result = race(workers, feeds, rounds=2, seconds=0)
     assert [len(times) for times in result.times.values()] == [2, 2]
     assert result.error == 0
+
+
+@pytest.mark.toolchain
+def test_a_c_program_races_against_python(tmp_path, capsys):
+    text = """<ir_version: 8, opset_import: ["": 17]>
+        square (float[n] x) => (float[n] y) { y = Mul(x, x) }"""
+    model, settings = (
+        tm.compile_model(onnx.parser.parse_model(text)),
+        Settings([], 1, 2, 0, tmp_path),
+    )
+    library.measure(model, [("square", {"x": np.float32([1, 2, 3])})], settings)
+    assert re.fullmatch(
+        r"\| square( \| [\d.]+ ms){2} \| .*× \| 0 MB \| \d+ KB \|\n", capsys.readouterr().out
+    )
 
 
 def test_peak_memory_is_the_workers_own():

@@ -9,7 +9,11 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-NEEDS = {"pytorch.md": pytest.mark.torch, "targets.md": pytest.mark.gpu}
+NEEDS = {
+    "deploy.md": pytest.mark.toolchain,
+    "pytorch.md": pytest.mark.torch,
+    "targets.md": pytest.mark.gpu,
+}
 
 
 def examples(page):

@@ -29,7 +29,7 @@ def test_running_a_saved_model_imports_no_compiler(saved):
     program = (
         "import sys, tensormill\n"
         "tensormill.load_model(sys.argv[1]).run({'x': [[0.0] * 40], 'ids': [1]})\n"
-        "assert 'onnx' not in sys.modules\n"
+        "assert not {'onnx', 'torch'} & set(sys.modules)\n"
         "print(*sorted({m.split('.')[1] for m in sys.modules if m.startswith('tensormill.')}))"
     )
     assert (
