@@ -1,4 +1,4 @@
-"""The arithmetic that Hexagon and Cortex-M lack, built for this machine and held against its own."""
+"""The arithmetic that Hexagon and Cortex-M lack, built here and held against this CPU's."""
 
 import ctypes
 import math

@@ -86,10 +86,11 @@ def script(tmp_path_factory):
         lines = [
             'import { load } from "./a %231.mjs"; import { readFileSync } from "node:fs";',
             "const model = await load(), floats = (...x) => Float32Array.from(x);",
-            "const run = (x, m = model) => Object.values(m.run({ x, 'scale \"ü\"': floats(3) }))[0];",
+            """const scale = { 'scale "ü"': floats(3) };""",
+            "const run = (x, chosen = model) => Object.values(chosen.run({ x, ...scale }))[0];",
             "const show = (value) => console.log(JSON.stringify(value));",
-            *(f"try {{ show({each}); }} catch (error) {{ show(`${{error}}`); }}" for each in expressions),
-        ]  # fmt: skip
+            *(f"try {{ show({x}); }} catch (e) {{ show(e.message); }}" for x in expressions),
+        ]
         (folder / "script.mjs").write_text("\n".join(lines))
         return list(map(json.loads, toolchain.run(["node", "script.mjs"], folder).splitlines()))
 
