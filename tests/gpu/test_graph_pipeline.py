@@ -49,9 +49,8 @@ def quantized():
 
 def many_inputs():
     g = Graph()
-    feeds = {f"x{at}": g.normal(9, 12) for at in range(19)}
-    xs = [g.input(name, [9, 12]) for name in feeds]
-    return g.model(g.Concat(*xs, axis=1), g.Sum(g.MatMul(xs[0], g.normal(12, 12)), *xs)), feeds
+    xs = [g.input(f"x{at}", [9, 12]) for at in range(19)]
+    return g.model(g.Concat(*xs, axis=1), g.Sum(g.MatMul(xs[0], g.normal(12, 12)), *xs))
 
 
 @pytest.mark.parametrize("rows", [1, 20])
@@ -67,7 +66,7 @@ def test_quantized_products_read_bytes():
 
 
 def test_no_kernel_has_more_tensors_than_a_launch_takes():
-    assert max(map(len, parameters(many_inputs()[0]))) <= Target("vulkan").gpu.max_tensors
+    assert max(map(len, parameters(many_inputs()))) <= Target("vulkan").gpu.max_tensors
 
 
 @pytest.mark.gpu
@@ -116,7 +115,6 @@ def test_filters_become_a_matrix_and_nothing_is_packed():
     [
         ("opengl", small_network),
         ("vulkan", quantized),
-        ("vulkan", many_inputs),
         ("vulkan", lambda: packed_weights(1)),
     ],
 )

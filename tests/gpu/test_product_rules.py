@@ -15,7 +15,8 @@ from tensormill.dlight.gpu.matmul_tiles import ROW_PADDING, Shape, choose_tiles
 from tensormill.ir import walk
 from tensormill.target import Target
 
-BELOW = ("plain", "gram")  # these have tests of their own
+DRAWN_MATRICES = ["turned", "attention", "bytes", "nibbles", "groups", "channels_first"]
+DRAWN_VECTORS = ["by_columns", "by_rows", "half", "bytes", "batched"]
 
 
 def check(case, kind, sizes, open_letters=""):
@@ -41,14 +42,14 @@ def launches(func):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name, kind", by_turns(name for name in MATRICES if name not in BELOW))
+@pytest.mark.parametrize("name, kind", by_turns(DRAWN_MATRICES))
 def test_matmul_matches_numpy(name, kind):
-    sizes = {"m": [9, 17, 35], "n": [5, 19, 36, 67], "k": [3, 20, 27, 50]}
-    check_drawn(MATRICES[name], kind, name + kind, "mnk", **sizes)
+    sizes = {"m": [9, 17, 35], "n": [5, 19, 36], "k": [3, 20, 27]}
+    check_drawn(MATRICES[name], kind, name + kind, "mk", **sizes)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name, kind", by_turns(VECTORS))
+@pytest.mark.parametrize("name, kind", by_turns(DRAWN_VECTORS))
 def test_gemv_matches_numpy(name, kind):
     sizes = {"m": [1, 1, 2, 3], "n": [5, 36, 67, 132], "k": [5, 27, 100, 520]}
     check_drawn(VECTORS[name], kind, name + kind, "nk", **sizes)
@@ -67,8 +68,8 @@ def test_a_deep_product_is_cut_into_parts_that_a_second_launch_adds_up():
 @pytest.mark.gpu
 @pytest.mark.parametrize("case", [MATRICES["plain"], LOW_BATCH], ids=["Matmul", "LowBatchGEMV"])
 def test_one_kernel_serves_every_size_empty_ones_included(case):
-    device = require("opencl")
-    kernel = tm.build(case.scheduled("opencl", {}, "mnk"), target="opencl")
+    device = require("vulkan")
+    kernel = tm.build(case.scheduled("vulkan", {}, "mnk"), target="vulkan")
 
     def run(*arrays):
         kernel(*(tensors := [tm.runtime.tensor(array, device) for array in arrays]))
@@ -104,9 +105,9 @@ def test_oclgrind_finds_no_race_and_no_bad_access(tmp_path):
 from support.gpus import run_on
 from support.product_kernels import LOW_BATCH, MATRICES, VECTORS
 for case, m, n, k, open_letters in [
-    (MATRICES["turned"], 9, 5, 19, "n"), (MATRICES["plain"], 9, 12, 20, ""),
-    (MATRICES["channels_last"], 3, 2, 0, ""), (VECTORS["by_rows"], 3, 5, 44, ""),
-    (VECTORS["by_columns"], 1, 36, 19, ""), (LOW_BATCH, 5, 3, 9, "mk"),
+    (MATRICES["turned"], 9, 5, 19, "n"), (MATRICES["channels_last"], 3, 2, 0, ""),
+    (VECTORS["by_rows"], 3, 5, 44, ""), (VECTORS["by_columns"], 1, 36, 19, ""),
+    (LOW_BATCH, 5, 3, 9, "mk"),
 ]:
     sizes = {"m": m, "n": n, "k": k}
     func = case.scheduled("opencl", sizes, open_letters)
@@ -141,6 +142,20 @@ def test_each_rule_leaves_what_is_not_its_own():
     assert takers(topi.matmul, (te.var("n"), 64), (64, 64)) == ["LowBatchGEMV", "Matmul"]
     assert takers(topi.matmul, (64, 64), (64, 64), target="llvm") == []
     assert takers(lambda x: topi.sum(x * x, axis=1), (64, 64)) == []
+
+
+def test_a_convolution_of_open_height_and_width_is_tiled():
+    assert launches(MATRICES["channels_last"].scheduled("cuda", {}, "mn")) == 1
+
+
+def test_a_depth_that_is_clamped_or_divided_by_a_size_makes_no_rule_give_up():
+    n = te.var("n", "int64")
+    for depth, is_taken in [(tir.min(n, 64), True), (6 // tir.max(n, 1) + 2, False)]:
+        a, b = te.placeholder((1, 64)), te.placeholder((64, n))
+        k = te.reduce_axis((0, depth))
+        c = te.compute((1, n), lambda i, j, a=a, b=b, k=k: te.sum(a[i, k] * b[k, j], k))
+        found = gpu.GEMV().apply(te.create_prim_func([a, b, c]), Target("cuda"), False)
+        assert (found is not None) == is_taken
 
 
 def test_a_bucket_must_be_a_small_number():

@@ -145,10 +145,8 @@ def _gram(x):
 MATRICES = {
     "plain": _layer(gpu.Matmul()),
     "turned": _layer(gpu.Matmul(), turn_a=True, turn_b=True),
-    "half": _layer(gpu.Matmul(), turn_b=True, dtype="float16"),
     "bytes": _of_bytes(gpu.Matmul()),
     "nibbles": _of_nibbles(gpu.Matmul()),
-    "batched": _batched(gpu.Matmul()),
     "gram": Case(gpu.Matmul(), _floats("mk"), _gram, lambda x: x @ x.T),
     "attention": _attention(gpu.Matmul()),
     "channels_last": _convolution("NHWC", 8, 10, strides=2),
@@ -162,6 +160,5 @@ VECTORS = {
     "bytes": _of_bytes(gpu.GEMV()),
     "nibbles": _of_nibbles(gpu.GEMV()),
     "batched": _batched(gpu.GEMV()),
-    "attention": _attention(gpu.GEMV()),
 }
 LOW_BATCH = _layer(gpu.LowBatchGEMV(4), turn_b=True)

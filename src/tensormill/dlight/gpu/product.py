@@ -102,6 +102,9 @@ def _classify(sch: Schedule, block: BlockRV) -> Product | None:
     depth = [axis for axis in stage.axes if axis.is_reduction]
     if values is None or not depth or not stage.spatial:
         return None
+    divisions = (each for axis in depth for each in walk(axis.dom.extent, tir.FloorDiv))
+    if any(op.const_int(each.b) is None for each in divisions):
+        return None  # tiles cannot be shown to cover such a depth
     producers = [
         Stage(sch.get(each)) for each in sch.get_producers(block) if is_inlinable(sch, each)
     ]

@@ -19,7 +19,7 @@ from functools import cached_property
 
 from tensormill.base.dtype import INT64
 from tensormill.ir import IRModule, substitute, walk
-from tensormill.relax.expr import Binding, Expr, operands
+from tensormill.relax.expr import Binding, Constant, Expr, operands
 from tensormill.relax.kernel_call import KernelCall
 from tensormill.relax.op.builtin import IN_PLACE_CALLS
 from tensormill.relax.transform.kernel_calls import is_transparent
@@ -110,7 +110,7 @@ def find_groups(
     for position, kernel in grouper.kernels.items():
         if kernel.is_contraction(may_convert=not has_caches):
             grouper.grow_epilogue(position)
-    light = grouper.light_work() if gpu else set()
+    light = set() if has_caches else grouper.light_work() if gpu else grouper.work_on_weights()
     for position in reversed(grouper.kernels):
         if position not in grouper.groups:
             grouper.join_consumers(position, position in light)
@@ -220,6 +220,17 @@ class _Grouper:
             makers = (self.positions.get(arg, -1) for arg in self.calls[at].args)
             free = (m for m in makers if m in self.kernels and m not in self.groups)
             if kernel.is_light and all(m in found or len(self._users_of(m)) > 1 for m in free):
+                found.add(at)
+        return found
+
+    def work_on_weights(self) -> set[int]:
+        """The light kernels that read only constants, and were not folded so as to save memory."""
+        found: set[int] = set()
+        for at, kernel in self.kernels.items():
+            args = self.calls[at].args
+            if kernel.is_light and all(
+                isinstance(arg, Constant) or self.positions.get(arg) in found for arg in args
+            ):
                 found.add(at)
         return found
 
