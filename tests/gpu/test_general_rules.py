@@ -13,6 +13,7 @@ import tensormill as tm
 from tensormill import dlight, te, tir, topi
 from tensormill.ir import assert_structural_equal, walk
 from tensormill.target import Target
+from tensormill.topi.sampling import fresh_key
 
 
 def by_default(func, kind):
@@ -56,7 +57,7 @@ def launches(func):
         ("RMS norm", 1, 4096, [{"bx": 1, "tx": 256}]),
         ("column sums", 1000, 100, [{"bx": 4, "tx": 32, "ty": 8}]),
         ("column sums", 100, 25600, [{"bx": 100, "tx": 256}]),
-        ("total", 1000, 1000, [{"bx": 64, "tx": 256}, {"bx": 1, "tx": 32}]),
+        ("total", 1000, 1000, [{"bx": 64, "tx": 256}, {"bx": 1, "tx": 64}]),
         ("pool", 64, 64, [{"bx": 8, "tx": 256}]),
         ("transpose", 64, 100, [{"bx": 8, "tx": 32, "ty": 8}]),
         ("extremes", 300, 9, [{"bx": 2, "tx": 256}]),
@@ -178,6 +179,12 @@ def test_random_kernels_agree_with_the_interpreter(seed):
     actual = runner(kind, by_all_rules(kernel.func, kind))(*kernel.arguments())
     for pair in zip(actual, expected, strict=True):
         np.testing.assert_array_equal(*pair)
+
+
+@pytest.mark.gpu
+def test_a_c_function_fills_its_cell_on_the_host_in_each_call():
+    run = runner("opencl", by_default(te.create_prim_func([fresh_key()]), "opencl"))
+    assert len({run(np.zeros(1, "uint64"))[0].item() for _ in range(5)}) == 5
 
 
 @pytest.mark.gpu

@@ -219,7 +219,7 @@ class _Launcher:
         return own & {
             use.buffer.data
             for use in uses
-            if not use.loops
+            if not self._tree.loops_of(use.statement)
             and any(call.op is builtin.CALL_EXTERN for call in walk(use.statement, tir.Call))
         }
 

@@ -42,7 +42,8 @@ def team_for(stage: Stage, target: Target) -> Team:
     length, rows = size_of(reduced(stage)), size_of(stage.spatial)
     if length < WARP:
         return Team()
-    threads = block_size(target, max(length // _STEPS_FOR_EACH_THREAD, WARP))
+    steps = _STEPS_FOR_EACH_THREAD if rows > WARP else 1  # or most of the device would be idle
+    threads = block_size(target, max(length // steps, WARP))
     step = reduced(stage)[-1]
     loads = [load for load in stage.loads if any(stage.uses(load, a) for a in reduced(stage))]
     columns = [axis for axis in stage.spatial if stage.stride(stage.store, axis) == 1]
