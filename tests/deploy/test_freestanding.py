@@ -6,7 +6,11 @@ from importlib import resources
 
 import numpy as np
 import pytest
+from support.deployment import assert_runs_right
+from support.narrow_targets import under_qemu
+from support.onnx_graphs import Fed
 
+import tensormill as tm
 from tensormill.base import toolchain
 
 pytestmark = pytest.mark.toolchain
@@ -83,3 +87,12 @@ def test_long_integers_and_floats_convert(helper, dtype, sign):
     reals = whole.astype("f") / 3
     actual = helper(f"__aeabi_f2{sign}lz", dtype, "f")(reals)
     np.testing.assert_array_equal(actual, reals.astype(dtype))
+
+
+def test_a_cortex_m4_divides_and_converts_long_integers_with_no_library(tmp_path):
+    g = Fed()
+    a, b = (g.given(of_any_length("int64", seed, 64) >> 2 * seed | 3) for seed in (1, 2))
+    reals = g.Cast(a, to=1)
+    proto = g.model(g.Div(a, b), g.Mod(a, b), reals, g.Cast(g.Floor(g.Mul(reals, 0.3)), to=7))
+    model = tm.compile_model(proto, "llvm -mcpu=cortex-m4")
+    assert_runs_right(under_qemu(model, tmp_path, cpu="cortex-m4"), model, proto, g.feeds)

@@ -9,7 +9,7 @@ from support.deployment import (
     run_driver,
     transformer_block,
 )
-from support.narrow_targets import under_qemu_hexagon
+from support.narrow_targets import under_qemu
 from support.onnx_graphs import Fed
 
 import tensormill as tm
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.toolchain
 
 def check(folder, proto, *all_feeds, target="hexagon", name="libnet.a"):
     model = tm.compile_model(proto, target)
-    assert_runs_right(under_qemu_hexagon(model, folder, name), model, proto, *all_feeds)
+    assert_runs_right(under_qemu(model, folder, name), model, proto, *all_feeds)
     return model
 
 
@@ -45,7 +45,7 @@ def test_integer_products_use_hvx_if_they_may(tmp_path, has_hvx):
 @pytest.mark.slow
 def test_a_failed_check_is_reported_and_the_model_runs_again(tmp_path):
     model = tm.compile_model(narrow_targets.checked_lookup(), "hexagon")
-    narrow_targets.assert_failures_are_reported(under_qemu_hexagon(model, tmp_path), model)
+    narrow_targets.assert_failures_are_reported(under_qemu(model, tmp_path), model)
 
 
 @pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.slow)])
@@ -55,7 +55,7 @@ def test_rounding_and_roots_need_no_libm(tmp_path, dtype):
     numbers = np.array([*edges, *(-np.array(edges)), *g.normal(40) * 9], dtype)
     x = g.given(numbers)
     model = tm.compile_model(g.model(g.Floor(x), g.Ceil(x), g.Round(x), g.Sqrt(x)), "hexagon")
-    (outputs,) = run_driver(under_qemu_hexagon(model, tmp_path), model, g.feeds)
+    (outputs,) = run_driver(under_qemu(model, tmp_path), model, g.feeds)
     with np.errstate(invalid="ignore"):
         expected = np.array([f(numbers) for f in (np.floor, np.ceil, np.rint, np.sqrt)])
     np.testing.assert_array_equal(outputs, expected)

@@ -157,6 +157,14 @@ def test_the_name_must_suit_the_target(tmp_path, target, name):
         model.export_library(tmp_path / name)
 
 
+def test_weights_that_32_bits_cannot_address_are_refused(tmp_path, monkeypatch):
+    g = Graph()
+    model = tm.compile_model(g.model(g.Relu(g.input("x", [4]))), WEB)
+    monkeypatch.setattr(type(model), "constants", np.broadcast_to(np.uint8(0), 2**32 + 64))
+    with pytest.raises(UnsupportedError, match="4,294,967,360 bytes"):
+        model.export_library(tmp_path / "net.wasm")
+
+
 def test_the_example_draws_an_outline(tmp_path):
     shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True)
     lines = (tmp_path / "outline.mjs").read_text().splitlines()

@@ -1,4 +1,4 @@
-"""Running an exported model under Node and under QEMU's Hexagon, and models that suit both."""
+"""Running an exported model for a 32-bit target, under Node or QEMU, and models to run."""
 
 from pathlib import Path
 
@@ -10,6 +10,11 @@ from tensormill.base import toolchain
 
 WEB = "llvm -mtriple=wasm32-unknown-unknown-wasm -mattr=+simd128"
 _HERE = Path(__file__).parent
+_CPUS = {
+    "hexagon": ("--target=hexagon -mv66 -G0", "qemu-hexagon"),
+    # qemu-user 7.2 cannot start a Cortex-M, but its usual CPU has all of the instructions.
+    "cortex-m4": ("--target=thumbv7em-none-eabihf -mcpu=cortex-m4", "qemu-arm"),
+}
 
 
 def under_node(model, folder):
@@ -17,15 +22,17 @@ def under_node(model, folder):
     return ["node", _HERE / "node_driver.mjs", folder / "net.mjs"]
 
 
-def under_qemu_hexagon(model, folder, name="libnet.a"):
+def under_qemu(model, folder, name="libnet.a", cpu="hexagon"):
+    """The program has no C library, and no runtime of the compiler's."""
     library, header = model.export_library(folder / name).files
     for standard in ("stdio.h", "stdlib.h", "string.h"):
-        (folder / standard).write_text(f'#include "{_HERE / "hexagon_libc.h"}"\n')
+        (folder / standard).write_text(f'#include "{_HERE / "bare_libc.h"}"\n')
     clang, linker = map(toolchain.llvm_tool, ("clang", "ld.lld"))
-    flags = ["--target=hexagon", "-mv66", "-G0", "-O1", "-ffreestanding", f'-DHEADER="{header}"']
+    flags, emulator = (line.split() for line in _CPUS[cpu])
+    flags += ["-O1", "-ffreestanding", "-fomit-frame-pointer", f'-DHEADER="{header}"']
     toolchain.run([clang, *flags, "-I", folder, "-c", "-o", folder / "driver.o", DRIVER])
     toolchain.run([linker, "-o", folder / "driver", folder / "driver.o", library])
-    return ["qemu-hexagon", folder / "driver"]
+    return [*emulator, folder / "driver"]
 
 
 def quantized_network():

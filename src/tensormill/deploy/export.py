@@ -8,13 +8,14 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from tensormill.base.errors import InvalidValueError
+from tensormill.base.errors import InvalidValueError, UnsupportedError
 from tensormill.base.files import PathLike, writing
 from tensormill.base.host import architecture
 from tensormill.deploy import c_api, firmware, library, plain_c, static, web
 from tensormill.deploy.interface import Interface, Port, choose_prefix
 from tensormill.driver.static_model import StaticModel
 from tensormill.runtime.model import Model
+from tensormill.target.cpus import FAMILIES
 
 _SUFFIXES = (*library.SUFFIXES, web.SUFFIX)
 
@@ -57,6 +58,11 @@ def export(
         raise InvalidValueError(
             f"the model is compiled for {triple}, which has no {path.suffix} files",
             hint=f'compile it for "{web.TARGET}"' if is_for_web else "its module ends in .wasm",
+        )
+    if FAMILIES[architecture(triple)].pointer_bits == 32 and model.constants.nbytes >= 2**31:
+        raise UnsupportedError(
+            f"the weights take {model.constants.nbytes:,} bytes, and {triple} allows under 2 GiB",
+            hint="quantize the model, or choose a 64-bit target",
         )
     interface = Interface.of(model, choose_prefix(path, prefix))
     beside = path.with_suffix(".mjs" if is_for_web else ".h")

@@ -47,7 +47,8 @@ def build(
     # Apart from its caller, no kernel is copied into it, and their frames do not add up.
     kernels = IRModule({name: func for name, func in program.mod.functions_items() if name != MAIN})
     compiled = (llvm.object_code(llvm.module_text(mod, target), target) for mod in (main, kernels))
-    images = library.with_prefix([(folder / "api.o").read_bytes(), *compiled], interface)
+    images = [(folder / "api.o").read_bytes(), *compiled]
+    images = library.with_prefix([*images, *_helpers(images, compiler, folder)], interface)
     if is_archive:
         output.write_bytes(b"".join(archive(images)))
     else:
@@ -58,6 +59,17 @@ def build(
     flash, ram = map(sum, zip(*(ObjectFile.read(image).loaded_bytes() for image in images)))
     needs = {name for name in library.undefined(images) if "unwind" not in name}
     return Footprint(flash, ram, sorted(needs))
+
+
+def _helpers(images: list[bytes], compiler: list[str], folder: Path) -> list[bytes]:
+    """The object of `freestanding.c`, if it spares the firmware every other library."""
+    if not (wanted := {name for name in library.undefined(images) if "unwind" not in name}):
+        return []
+    source, output = folder / "helpers.c", folder / "helpers.o"
+    source.write_text(c_api.part("freestanding.c", "net"))
+    toolchain.run([*compiler, *_FLAGS, "-ffunction-sections", "-o", output, source])
+    image = output.read_bytes()
+    return [] if library.undefined([*images, image]) & wanted else [image]
 
 
 def _with_one_block(program: StaticProgram) -> tuple[IRModule, np.ndarray]:

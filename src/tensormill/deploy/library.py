@@ -105,11 +105,15 @@ def _objects(
     return [*images, code.support, *code.objects]
 
 
-def _weights(constants: np.ndarray, path: Path, mangling: str) -> str:
-    """Assembly that takes the bytes from a file."""
+def weights_as_assembly(constants: np.ndarray, path: Path, mangling: str = "") -> list[str]:
+    """Lines that define `WEIGHTS`, with a byte to spare, from a file that they put at `path`."""
     path.write_bytes(constants.data)
     name, quoted = mangling + WEIGHTS, "".join(f"\\{byte:03o}" for byte in os.fsencode(path))
-    data = [f".globl {name}", f".balign {ALIGNMENT}", f"{name}:", f'.incbin "{quoted}"', ".byte 0"]
+    return [f".globl {name}", f".balign {ALIGNMENT}", f"{name}:", f'.incbin "{quoted}"', ".byte 0"]
+
+
+def _weights(constants: np.ndarray, path: Path, mangling: str) -> str:
+    data = weights_as_assembly(constants, path, mangling)
     if mangling:
         return "\n".join([".section __TEXT,__const", *data, ""])
     stack = '.section .note.GNU-stack,"",%progbits'

@@ -14,11 +14,12 @@ from importlib import resources
 from pathlib import Path
 from urllib.parse import quote
 
+import numpy as np
+
 from tensormill.base import toolchain
 from tensormill.base.errors import UnsupportedError
 from tensormill.deploy import library
 from tensormill.deploy.interface import Interface
-from tensormill.runtime.abi import ALIGNMENT
 from tensormill.runtime.model import Model
 
 SUFFIX = ".wasm"
@@ -46,11 +47,12 @@ def build(model: Model, interface: Interface, folder: Path, cc: str | None) -> P
     library.require_no_packed_calls(code)
     files = {
         "api.c": library.api_source(model, interface).encode(),
-        "weights.s": _weights(model.constants.nbytes).encode(),
+        "weights.s": _weights(model.constants, folder / "weights").encode(),
         **{f"{at}.o": image for at, image in enumerate([code.support, *code.objects])},
     }
-    for name, content in {**files, "weights": model.constants.data}.items():
-        (folder / name).write_bytes(content)
+    paths = [folder / name for name in files]
+    for path, content in zip(paths, files.values()):
+        path.write_bytes(content)
     options = [
         "-O2", "-g0", "-w", "-fno-strict-aliasing", "-mbulk-memory", "-mexec-model=reactor",
         # A call with the wrong signature is only a warning, and would trap.
@@ -59,7 +61,7 @@ def build(model: Model, interface: Interface, folder: Path, cc: str | None) -> P
     ]  # fmt: skip
     output = folder / f"module{SUFFIX}"
     try:
-        toolchain.run([*_compiler(cc), *options, "-o", output, *files, "-lm"], cwd=folder)
+        toolchain.run([*_compiler(cc), *options, "-o", output, *paths, "-lm"])
     except toolchain.ToolchainError as error:
         if missing := re.findall(r"undefined symbol: (\w+)", str(error)):
             raise _lacking(set(missing)) from None
@@ -76,19 +78,17 @@ def build(model: Model, interface: Interface, folder: Path, cc: str | None) -> P
 def _compiler(cc: str | None) -> list[str]:
     if cc:
         return toolchain.command_of(cc)
-    clang, has_zig = toolchain.llvm_tool("clang"), importlib.util.find_spec("ziglang")
-    if has_zig:  # it is sure to have the C library, as clang is not
+    if importlib.util.find_spec("ziglang"):  # it is sure to have the C library, as clang is not
         return [sys.executable, "-m", "ziglang", "cc", "-target", "wasm32-wasi"]
-    if clang and toolchain.llvm_tool("wasm-ld"):
+    if (clang := toolchain.llvm_tool("clang")) and toolchain.llvm_tool("wasm-ld"):
         return [clang, "--target=wasm32-wasi"]
     raise toolchain.ToolchainError("exporting WebAssembly needs clang and wasm-ld", hint=_INSTALL)
 
 
-def _weights(size: int) -> str:
-    """Assembly that takes the bytes from a file."""
-    name = library.WEIGHTS
-    lines = [f'.section .rodata.{name},"",@', f".globl {name}", f".balign {ALIGNMENT}", f"{name}:"]
-    return "\n".join([*lines, '.incbin "weights"', ".int8 0", f".size {name}, {size + 1}", ""])
+def _weights(constants: np.ndarray, path: Path) -> str:
+    name, data = library.WEIGHTS, library.weights_as_assembly(constants, path)
+    size = f".size {name}, {constants.nbytes + 1}"
+    return "\n".join([f'.section .rodata.{name},"",@', *data, size, ""])
 
 
 def _lacking(names: set[str]) -> UnsupportedError:

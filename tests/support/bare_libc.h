@@ -1,13 +1,23 @@
-/* Just enough of a C library for c_driver.c, over Linux's calls as qemu-hexagon takes them. */
+/* Just enough of a C library for c_driver.c, over Linux's calls as qemu-user takes them. */
 #pragma once
 #include <stddef.h>
 
-enum { stdin, stdout, READ = 63, WRITE = 64, EXIT = 93 };
+enum { stdin, stdout };
+
+#ifdef __hexagon__
+enum { READ = 63, WRITE = 64, EXIT = 93 };
+#define CALL_REGISTER "r6"
+#define TRAP "trap0(#1)"
+#else
+enum { READ = 3, WRITE = 4, EXIT = 1 };
+#define CALL_REGISTER "r7"
+#define TRAP "svc #0"
+#endif
 
 static long ask(long call, long a, const void *b, long c) {
-  register long r6 __asm__("r6") = call, r0 __asm__("r0") = a;
+  register long number __asm__(CALL_REGISTER) = call, r0 __asm__("r0") = a;
   register long r1 __asm__("r1") = (long)b, r2 __asm__("r2") = c;
-  __asm__ volatile("trap0(#1)" : "+r"(r0) : "r"(r6), "r"(r1), "r"(r2) : "memory");
+  __asm__ volatile(TRAP : "+r"(r0) : "r"(number), "r"(r1), "r"(r2) : "memory");
   return r0;
 }
 
@@ -45,11 +55,13 @@ static void *malloc(size_t size) {
 
 void free(void *memory) {}
 
-/* The compiler clears the driver's own arrays with this. */
+/* The compiler clears the driver's own arrays with these. */
 void *memset(void *to, int value, size_t size) {
   while (size--) ((char *)to)[size] = (char)value;
   return to;
 }
+
+void __aeabi_memclr8(void *to, size_t size) { memset(to, 0, size); }
 
 int main(int count, char **words);
 void _start(void) { exit(main(1, NULL)); }
