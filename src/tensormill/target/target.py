@@ -217,6 +217,11 @@ class Target:
         return Vectors(128 if "simd128" in has or "neon" in has else 0, 16)
 
     @property
+    def has_strided_access(self) -> bool:
+        """Whether one instruction loads or stores a vector of evenly spaced elements."""
+        return self.architecture == "riscv64" and "v" in self.features
+
+    @property
     def multiply_add_units(self) -> int:
         """How many whole vectors a core multiplies and adds in a cycle."""
         return 1 if self.vectors.bits == 512 and self.mcpu in cpus.HALF_RATE else 2

@@ -9,6 +9,7 @@ from tensormill import tir
 from tensormill.base.dtype import BOOL, INT32, INT64, DataType
 from tensormill.base.errors import UnsupportedError
 from tensormill.codegen.llvm import intrinsics
+from tensormill.codegen.llvm.strided import Strided
 from tensormill.codegen.llvm.writer import (
     FunctionWriter,
     ModuleWriter,
@@ -234,29 +235,19 @@ class ExpressionWriter(FunctionWriter):
         mask = everywhere if access.predicate is None else self.value(access.predicate)
         return f"{suffix_of(dtype)}.{pointers}", aligned, mask
 
-    def _strided(self, access: tir.BufferLoad | tir.BufferStore) -> list[str]:
-        """The aligned address of each lane, if they are evenly spaced but not adjacent.
-
-        Given a vector of addresses, LLVM would take each out of it again, at three times the cost.
-        """
+    def _strided(self, access: tir.BufferLoad | tir.BufferStore) -> Strided | None:
         match access.indices:
             case (tir.Ramp(base, stride, lanes),) if access.predicate is None:
-                if op.is_const(stride, 1) or access.buffer.dtype.lanes > 1:
-                    return []
-            case _:
-                return []
-        first, step = self._element(access.buffer, base), self.value(op.int64(stride))
-        element, size = type_of(access.buffer.dtype, in_memory=True), access.buffer.dtype.itemsize
-        offsets = (self.compute("i64", f"mul {step}, {lane}") for lane in range(lanes))
-        places = [self.compute("ptr", f"getelementptr {element}, {first}, {at}") for at in offsets]
-        return [f"{place}, align {size}" for place in places]
+                if not op.is_const(stride, 1) and access.buffer.dtype.lanes == 1:
+                    first, step = self._element(access.buffer, base), self.value(op.int64(stride))
+                    return Strided(self, first, step, access.buffer.dtype.with_lanes(lanes))
+        return None
 
     def _load(self, load: tir.BufferLoad) -> Value:
         dtype, stored = load.dtype, type_of(load.dtype, in_memory=True)
         zero = Value(stored, "zeroinitializer")
-        if places := self._strided(load):
-            element = type_of(dtype.scalar, in_memory=True)
-            value = self.vector([self.compute(element, f"load {element}, {at}") for at in places])
+        if strided := self._strided(load):
+            value = strided.load()
         elif (address := self.address(load)).type == "ptr" and load.predicate is None:
             value = self.compute(stored, f"load {stored}, {address}, align {dtype.scalar.itemsize}")
         else:
@@ -282,9 +273,8 @@ class ExpressionWriter(FunctionWriter):
     def store(self, store: tir.BufferStore) -> None:
         dtype = store.value.dtype
         value = self.convert("zext", self.value(store.value), type_of(dtype, in_memory=True))
-        if places := self._strided(store):
-            for lane, place in enumerate(places):
-                self.do(f"store {self.lane(value, lane)}, {place}")
+        if strided := self._strided(store):
+            strided.store(value)
         elif (address := self.address(store)).type == "ptr" and store.predicate is None:
             self.do(f"store {value}, {address}, align {dtype.scalar.itemsize}")
         else:
