@@ -102,6 +102,13 @@ def test_with_a_count_alone_the_condition_of_the_body_is_ignored():
     assert relax.evaluate(from_onnx(g.model(g.Loop(3, "", body=body)))).tolist() == [0, 1, 2]
 
 
+def test_scan_outputs_of_one_known_size_stay_apart():
+    g = Graph()
+    body = g.body(lambda row: (g.Neg(row), g.Exp(row)), row=type_of("float32", [3]))
+    rows = g.Scan(g.input("x", [4, 3]), body=body, num_scan_inputs=1, outputs=2)
+    check(g.model(*rows), {"x": g.normal(4, 3)})
+
+
 def test_scan_outputs_whose_shape_depends_on_data_must_agree():
     g = Graph()
     sizes = g.input("sizes", ["n", 1], "int64")

@@ -98,7 +98,8 @@ def structure_text(structure: Any) -> str:
 def ports_table(interface: Interface) -> str:
     """Dimensions of one name share its address."""
     names = {_UNNAMED: "unnamed"}
-    tables, rows = [], []
+    tables: list[str] = []
+    rows: list[str] = []
 
     def named(size: int | str) -> str:
         return names.setdefault(size, f"name{len(names)}") if isinstance(size, str) else "NULL"

@@ -14,7 +14,9 @@ from tensormill.runtime.model import Model
 
 _LEAST_MAX_RANK = 8
 # With these, PREFIX_create or PREFIX_free would take the place of a function of the C library.
-_TAKEN = frozenset({"pthread", "thrd", "tss", "timer", "epoll", "memfd", "obstack", "acl", "xdr"})
+_TAKEN = frozenset(
+    {"pthread", "thrd", "tss", "timer", "tm", "epoll", "memfd", "obstack", "acl", "xdr"}
+)
 
 
 @dataclass(frozen=True)

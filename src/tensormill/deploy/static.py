@@ -40,7 +40,8 @@ def source(
 
 
 def _ports(interface: Interface, program: StaticProgram) -> str:
-    shapes, rows = [], []
+    shapes: list[str] = []
+    rows: list[str] = []
 
     def describe(spec: TensorSpec, label: str, offset: int) -> None:
         size, rank, at = DataType(spec.dtype).itemsize, len(spec.shape), len(rows)

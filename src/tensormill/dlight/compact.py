@@ -7,8 +7,8 @@ from tensormill.dlight.contraction import products_of
 from tensormill.dlight.inlining import inlined_schedule, top_blocks
 from tensormill.dlight.product import Product
 from tensormill.dlight.row_wise import schedule_stages
-from tensormill.schedule import Schedule
-from tensormill.schedule.structure import Stage
+from tensormill.schedule import BlockRV, Schedule
+from tensormill.schedule.structure import Stage, usual_bytes
 from tensormill.target import Target
 from tensormill.tir import PrimFunc
 
@@ -21,20 +21,24 @@ class Compact(ScheduleRule):
         if sch is None:
             return None
         blocks = products_of(sch, may_convert=True)
-        padding = [
-            block for block in top_blocks(sch) if _is_padded_copy(sch, Stage(sch.get(block)))
-        ]
-        others = [block for block in top_blocks(sch) if block not in (*blocks, *padding)]
+        copies = [block for block in top_blocks(sch) if _is_larger_copy(sch, block, blocks)]
+        others = [block for block in top_blocks(sch) if block not in (*blocks, *copies)]
         for block in blocks:
             product = Product(sch, block, target)
             others = [other for other in others if other != product.epilogue]
             product.tile()
-        for block in reversed(padding):  # last, since a choice between loads hides a product
+        for block in reversed(copies):  # last, since their formulas would hide a product
             sch.compute_inline(block)
         for group in [[block] for block in others] if blocks else [others]:
             schedule_stages(sch, group, target)
         return sch
 
 
-def _is_padded_copy(sch: Schedule, stage: Stage) -> bool:
-    return stage.is_padding and stage.store.buffer not in sch.func.buffers
+def _is_larger_copy(sch: Schedule, block: BlockRV, products: list[BlockRV]) -> bool:
+    """Whether it pads a tensor, or widens the integers that a product reads."""
+    stage = Stage(sch.get(block))
+    if stage.is_reduction or stage.store.buffer in sch.func.buffers:
+        return False
+    largest = max((load.buffer for load in stage.loads), key=usual_bytes, default=None)
+    widens = largest is not None and largest.dtype.bits <= 8 < stage.store.buffer.dtype.bits
+    return stage.is_padding or (widens and set(sch.get_consumers(block)) <= set(products))

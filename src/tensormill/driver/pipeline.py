@@ -53,12 +53,12 @@ def graph_pipeline(target: Target) -> Sequential:
 
     rewrites = [
         transform.UseIntegerProducts(target),
-        transform.FoldConstant(),
+        transform.FoldConstant(keeps_quantized=target.is_small),
         transform.EliminateCommonSubexpr(),
         transform.FoldPadding(),
         transform.FoldScaleAxis(),
         transform.ConvertToChannelsLast(moves_weights=target.gpu is not None),
-        transform.FoldConstant(),
+        transform.FoldConstant(keeps_quantized=target.is_small),
         *for_vectors(transform.TileAttention),
         *([] if target.is_small else [transform.CombineProjections()]),
         transform.DecomposeTransposedConv(),

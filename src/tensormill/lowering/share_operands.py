@@ -8,7 +8,7 @@ An optimizing compiler would find them too, but then the text is several times a
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Set
+from collections.abc import Iterator, Set
 from typing import Any
 
 from tensormill import tir
@@ -58,7 +58,7 @@ def _factors(value: PrimExpr, sums: Set[Var]) -> Iterator[PrimExpr]:
                     yield factor
 
 
-def _key(expr: Any) -> Hashable:
+def _key(expr: Any) -> object:
     """Equal for expressions that are written alike, over the same variables and buffers."""
     if isinstance(expr, Var | tir.Buffer | tir.Let):
         return id(expr)

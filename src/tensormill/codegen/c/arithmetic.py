@@ -13,7 +13,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tensormill import tir
-from tensormill.base.dtype import INT64, DataType
+from tensormill.base.dtype import BOOL, INT64, DataType
 from tensormill.codegen.c.writer import (
     Binding,
     Code,
@@ -53,6 +53,17 @@ def infix(a: Code, symbol: str, b: Code) -> Code:
 
 def negated(condition: Code) -> Code:
     return Code(f"!{condition.within(Binding.PREFIX)}", Binding.PREFIX)
+
+
+def _settled(kind: type, dtype: DataType, a: Code, b: Code) -> bool | None:
+    """The result of a comparison of integers, if their bounds leave only one."""
+    if kind not in _COMPARISONS or not (dtype.is_integer or dtype.is_bool):
+        return None
+    (a_low, a_high), (b_low, b_high) = a.bounds or dtype.limits, b.bounds or dtype.limits
+    low, high = (0, 0) if a.text == b.text else (a_low - b_high, a_high - b_low)
+    compare = getattr(operator, kind.__name__.lower())
+    answers = {compare(difference, 0) for difference in (low, high, min(max(low, 0), high))}
+    return answers.pop() if len(answers) == 1 else None
 
 
 class ArithmeticWriter(FunctionWriter):
@@ -101,6 +112,8 @@ class ArithmeticWriter(FunctionWriter):
         self, kind: type, dtype: DataType, a: Code, b: Code, is_offset: bool = False
     ) -> Code | None:
         """`is_offset` says that the result addresses memory, and so cannot have overflowed."""
+        if self.dialect.is_strict and (answer := _settled(kind, dtype, a, b)) is not None:
+            return self.constant(BOOL, answer)
         if symbol := _COMPARISONS.get(kind) or _CONNECTIVES.get(kind):
             return infix(a, symbol, b)
         if kind in _RING:

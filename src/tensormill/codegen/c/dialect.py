@@ -28,6 +28,7 @@ class Dialect:
     no_alias: str
     array_qualifier: str
     unroll_hint: str = ""
+    is_strict: bool = False  # whether it leaves out what a compiler would warn of
     round_calls: str = ""  # a statement before and after each call of a kernel
     math_names: Mapping[str, str] = field(default_factory=dict)  # where they are not C's
     # Its own helpers, by their kind or by that and the operands' width: "clz" or "clz64".

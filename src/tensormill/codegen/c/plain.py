@@ -47,11 +47,16 @@ _PREAMBLE = """\
 """
 
 C99 = replace(
-    C, name="C99", preamble=_PREAMBLE, array_qualifier="", round_calls="TM_BARRIER();",
+    C, name="C99", preamble=_PREAMBLE, array_qualifier="", is_strict=True,
+    round_calls="TM_BARRIER();",
     reserved_pattern=rf"{C.reserved_pattern}|TM_\w*|(kernel|weights)_\w*",
 )  # fmt: skip
+_COPY = """\
+static void tensormill_copy(void* restrict to, const void* restrict from, int64_t bytes) {
+  for (int64_t at = 0; at < bytes; ++at) ((char*)to)[at] = ((const char*)from)[at];
+}"""
 _PER_LINE = {1: 20, 2: 12, 4: 6, 8: 4}  # numbers, by their size
-_DEFINITION = re.compile(r"(?:const \w+|\w+\* const|\w+_t(?= \w+\[\d+\];)) (\w+)")
+_DEFINITION = re.compile(r"(?:const \w+|\w+\* const|(?!return)\w+(?= \w+\[\d+\];)) (\w+)")
 
 
 def program_text(
@@ -70,6 +75,8 @@ def program_text(
     module.prototypes.clear()  # each is defined before it is called
     arrays = {var: Code(f"(void*){var.name}", Binding.PREFIX) for var in weights}
     define(module, f"int32_t {symbol}", functions[main], known=arrays)
+    used = "\n".join(module.definitions)  # some were meant for values that `tidied` has dropped
+    module.helpers = {name: text for name, text in module.helpers.items() if f"{name}(" in used}
     return module.text()
 
 
@@ -100,10 +107,8 @@ class _StrictWriter(ModuleWriter):
         return CONTEXT
 
     def support(self, name: str) -> str:
-        if name == "tensormill_copy":  # its header has the right type for the size
-            self.imported = self.imported.replace("#include <string.h>\n", "")
-            self.imported = f"#include <string.h>\n{self.imported}"
-            self.provided.add("memcpy")
+        if name == "tensormill_copy":
+            self.helpers[name] = _COPY
         return super().support(name)
 
     def tidied(self, parameters: Sequence[str], lines: list[str]) -> list[str]:

@@ -95,7 +95,7 @@ class ModuleWriter:
         if name not in self.helpers:
             text = helpers.SUPPORT[name]
             for callee in re.findall(r"(\w+)\(", text):
-                if callee in helpers.LIBC and callee not in self.provided:
+                if callee in helpers.LIBC:
                     self._externals[callee] = helpers.LIBC[callee]
                 elif callee in helpers.SUPPORT and callee != name:
                     self.support(callee)

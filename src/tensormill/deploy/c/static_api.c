@@ -27,7 +27,7 @@ struct net_context {
   char message[MESSAGE_SIZE];
 };
 
-static net_context only_context;
+static net_context single;
 
 static union {
   unsigned char bytes[NET_ARENA_SIZE + 1]; /* an empty output still has an address */
@@ -95,10 +95,10 @@ const net_info *net_output(int index) {
 
 int net_create(net_context **context) {
   if (!context) return NET_BAD_ARGUMENT;
-  *context = only_context.is_taken ? NULL : &only_context;
+  *context = single.is_taken ? NULL : &single;
   if (!*context) return NET_OUT_OF_MEMORY;
-  only_context.is_taken = 1;
-  only_context.message[0] = 0;
+  single.is_taken = 1;
+  single.message[0] = 0;
   return NET_OK;
 }
 
@@ -118,7 +118,7 @@ int net_run(net_context *context, const net_tensor *inputs, net_tensor *outputs)
   void *data[PORTS];
   if (!context) return NET_BAD_ARGUMENT;
   context->message[context->length = 0] = 0;
-  if (!inputs && NET_INPUT_COUNT) return refuse(context, "`inputs` is null", 0, 0, 0, 0);
+  if (!inputs && NET_INPUT_COUNT > 0) return refuse(context, "`inputs` is null", 0, 0, 0, 0);
   if (!outputs) return refuse(context, "`outputs` is null", 0, 0, 0, 0);
   for (int port = 0; port < PORTS; port++) {
     const int at = port - NET_INPUT_COUNT;

@@ -16,7 +16,7 @@ from tensormill.frontend.onnx.forms import Form, TensorForm, form_of, join
 from tensormill.frontend.onnx.values import Ragged, Value
 from tensormill.relax import Constant, Expr, PrimStructInfo, TensorStructInfo, Var
 from tensormill.relax.expr import If, PrimValue, SeqExpr, Tuple, TupleGetItem, While
-from tensormill.relax.op.builtin import call_tir_inplace
+from tensormill.relax.op.builtin import alloc_tensor, call_tir_inplace
 from tensormill.relax.op.nn.padding import Pad
 from tensormill.runtime.containers import SHAPE_COLUMN
 from tensormill.tir import PrimExpr, SizeVar, op
@@ -84,9 +84,10 @@ class _Loop:
 
     def finish(self, count: PrimExpr | None, first: Round, as_sequences: bool) -> Outcome:
         builder, last = self.builder, self.round
-        logs = [_Log(form_of(builder, x), as_sequences) for x in last.collected]
-        piles = [pile for log in logs for pile in log.piles]
         can_stop = first.goes_on is not None or last.goes_on is not None
+        known = None if can_stop or count is None else simplify(op.max(count, 0))
+        logs = [_Log(form_of(builder, x), as_sequences, known) for x in last.collected]
+        piles = [pile for log in logs for pile in log.piles]
         goes_on = Var("goes_on", TensorStructInfo((), BOOL))
 
         def flag(given: Expr | None) -> list[Expr]:
@@ -106,7 +107,7 @@ class _Loop:
 
         carried = [self.counter, *self.carried, *(x for pile in piles for x in pile.carried)]
         initial = [PrimValue(op.int64(0)), *self._packed(first.state)]
-        initial += [x for pile in piles for x in pile.initial]
+        initial += [x for pile in piles for x in pile.initial(builder)]
         result = builder.emit(
             While(
                 (*carried, *[goes_on] * can_stop),
@@ -117,7 +118,6 @@ class _Loop:
         )
         fields = (TupleGetItem(result, at) for at in range(len(carried)))
         counter = next(fields)
-        known = None if can_stop or count is None else simplify(op.max(count, 0))
         rounds = _named(builder, counter) if known is None else known
         state = self._unpacked(fields)
         return Outcome(state, [log.result(builder, fields, rounds) for log in logs])
@@ -129,19 +129,26 @@ def _named(builder: GraphBuilder, scalar: Expr) -> PrimExpr:
 
 
 class _Pile:
-    """A vector that is appended to in place. Its room doubles, so the time is linear."""
+    """A vector that is appended to in place. Unless it is known, its room doubles as needed."""
 
-    def __init__(self, dtype: DataType) -> None:
-        self.form = TensorForm(dtype, (None,))
+    def __init__(self, dtype: DataType, room: int | None = None) -> None:
+        self.room = room
+        self.form = TensorForm(dtype, (None if room is None else op.int64(room),))
         self.carried = (Var("pile", self.form.infos()[0]), Var("used", PrimStructInfo(INT64)))
-        self.initial = (Constant(np.zeros(0, dtype.numpy)), PrimValue(op.int64(0)))
+
+    def initial(self, builder: GraphBuilder) -> tuple[Expr, Expr]:
+        dtype, used = self.form.dtype, PrimValue(op.int64(0))
+        if self.room:  # the rounds fill all of it
+            return builder.emit(alloc_tensor([op.int64(self.room)], dtype)), used
+        return Constant(np.zeros(0, dtype.numpy)), used
 
     def add(self, builder: GraphBuilder, item: Expr, used: PrimExpr) -> list[Expr]:
         pile, item = self.form.unpack(builder, iter(self.carried)), v.flat(builder, item)
         needed = used + shape_of(item)[0]
-        larger = builder.sequence(lambda: Pad((op.int64(0), needed))(pile))
-        roomy = If(PrimValue(needed > shape_of(pile)[0]), larger, SeqExpr((), pile))
-        pile = self.form.unpack(builder, iter([roomy]))
+        if self.room is None:
+            larger = builder.sequence(lambda: Pad((op.int64(0), needed))(pile))
+            roomy = If(PrimValue(needed > shape_of(pile)[0]), larger, SeqExpr((), pile))
+            pile = self.form.unpack(builder, iter([roomy]))
         kernel = builder.add_func(_append_kernel(self.form.dtype), "append")
         call = call_tir_inplace(kernel, (item, pile), 1, pile.struct_info, [used])
         return [builder.emit(call), PrimValue(needed)]
@@ -158,11 +165,13 @@ def _append_kernel(dtype: DataType) -> tir.PrimFunc:
 class _Log:
     """The tensors of all rounds, with a table if their shapes are not known outside the loop."""
 
-    def __init__(self, form: TensorForm, as_sequence: bool) -> None:
+    def __init__(self, form: TensorForm, as_sequence: bool, rounds: PrimExpr | None) -> None:
         assert form.dims is not None
         self.dims: Any = form.dims
         has_table = as_sequence or any(extent is None for extent in self.dims)
-        self.piles = [_Pile(form.dtype), *([_Pile(INT64)] if has_table else [])]
+        shape: Any = [rounds, *self.dims]
+        room = None if has_table or rounds is None else op.const_int(op.product(shape))
+        self.piles = [_Pile(form.dtype, room), *([_Pile(INT64)] if has_table else [])]
 
     def add(self, builder: GraphBuilder, item: Expr) -> list[Expr]:
         used = [_named(builder, pile.carried[1]) for pile in self.piles]

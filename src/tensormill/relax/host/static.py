@@ -16,7 +16,7 @@ import numpy as np
 from tensormill import tir
 from tensormill.base.dtype import HANDLE
 from tensormill.base.errors import UnsupportedError, located
-from tensormill.ir import IRModule, Span
+from tensormill.ir import IRModule, Span, walk
 from tensormill.lowering import words as w
 from tensormill.lowering.placement import Placement
 from tensormill.relax import expr as e
@@ -69,7 +69,7 @@ class _Frame(Frame):
     def _refuse_box(self, *_: Any) -> NoReturn:
         unbounded("it makes a value whose shape is not fixed, or calls a function")
 
-    new_reference = box_of = new_box = _refuse_box
+    new_reference = box_of = new_box = _refuse_box  # type: ignore[assignment]
 
 
 class _Kernel(Kernel):
@@ -131,7 +131,8 @@ class _Main(Body):
         output_offsets = list(map(offsets.pop, outputs))
         frame.place_at(arena, offsets)
         body = frame.finish(sequence([*frame.entry_checks, scope.code]))
-        weights = self.tables.weights
+        used = set(walk(body, Var))
+        weights = {var: array for var, array in self.tables.weights.items() if var in used}
         params: Any = (arena, *(each.address for each in inputs.values()), *outputs, *weights)
         kernels = list(self.tables.kernels)
         return StaticHost(PrimFunc(params, body), weights, size, output_offsets, kernels)

@@ -2,25 +2,41 @@
 
 from __future__ import annotations
 
+from functools import partial
+from typing import Any
+
 from tensormill import te, tir
 from tensormill.ir import walk
 from tensormill.ir.transform import Pass
 from tensormill.lowering.custom_datatypes import has_custom_types
-from tensormill.relax.expr import Call, Constant, Expr, Var
+from tensormill.relax.block_builder import BlockBuilder
+from tensormill.relax.expr import Call, Constant, Expr, Function, Var
 from tensormill.relax.folding import fold, is_worth_storing
 from tensormill.relax.kernel_call import KernelCall
-from tensormill.relax.mutator import Mutator, mutator_pass
+from tensormill.relax.mutator import Mutator, all_bindings, mutator_pass
+from tensormill.relax.op.linear_algebra import Matmul
+from tensormill.relax.op.nn.windows import Conv
+from tensormill.relax.operator import operator_of
 from tensormill.relax.transform.kernel_calls import is_transparent
+from tensormill.relax.transform.quantized import may_give_weights
 from tensormill.te.from_kernel import kernel_results
 
 
-def FoldConstant() -> Pass:
-    return mutator_pass("FoldConstant", _Folder)
+def FoldConstant(*, keeps_quantized: bool = False) -> Pass:
+    """With `keeps_quantized`, the weights of a product are dequantized only as it reads them."""
+    return mutator_pass("FoldConstant", partial(_Folder, keeps_quantized))
 
 
 class _Folder(Mutator):
+    def __init__(self, keeps_quantized: bool, builder: BlockBuilder, func: Function) -> None:
+        super().__init__(builder, func)
+        calls: list[Any] = [x.value for x in all_bindings(func)] if keeps_quantized else []
+        self._weights = {x.args[1] for x in calls if isinstance(operator_of(x), Matmul | Conv)}
+
     def visit_call(self, var: Var, call: Call) -> Expr | None:
         if var in self.written:  # a constant would not show the write to later uses
+            return None
+        if var in self._weights and may_give_weights(call):
             return None
         kernel_call = KernelCall.match(call)
         return fold(call, self.builder) if kernel_call is None else self._run(kernel_call)
