@@ -105,6 +105,15 @@ def test_the_pool_serves_a_like_size_again():
     assert first.address != second.address and driver.count == 2
 
 
+def test_a_repeated_call_gets_the_same_addresses():
+    pool = Pool(Counting(2**30))
+    rounds = [[each.address for each in list(map(pool.allocate, [64] * 5))] for _ in range(3)]
+    memories = list(map(pool.allocate, [64] * 5))
+    while memories:  # they come back in another order
+        memories.pop(len(memories) // 2)
+    assert [each.address for each in list(map(pool.allocate, [64] * 5))] == rounds[0] == rounds[2]
+
+
 def test_the_pool_gives_back_what_is_idle_before_it_fails():
     pool = Pool(Counting(1_000_192))
     pool.allocate(600_000)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
+from heapq import heappop, heappush
 
 from tensormill.runtime.gpu.driver import Driver, OutOfDeviceMemory
 
@@ -26,7 +27,11 @@ class Memory:
 
 
 class Pool:
-    """The caller holds the device's lock."""
+    """The caller holds the device's lock.
+
+    It gives the lowest address first. So a repeated call gets the same ones, in whatever order
+    they came back, and can replay what the driver has prepared.
+    """
 
     def __init__(self, driver: Driver) -> None:
         self.trims = 0  # an address from before the last one may have another meaning
@@ -40,7 +45,7 @@ class Pool:
         size = -(-max(wanted, 1) // step) * step
         self._collect()
         if idle := self._idle.get(size):
-            return Memory(idle.pop(), size, self._returned)
+            return Memory(heappop(idle), size, self._returned)
         unused = sum(each * len(addresses) for each, addresses in self._idle.items())
         if unused > max(_ALWAYS_KEPT, self._held - unused):
             self.trim()
@@ -67,4 +72,4 @@ class Pool:
     def _collect(self) -> None:
         while self._returned:
             address, size = self._returned.popleft()
-            self._idle[size].append(address)
+            heappush(self._idle[size], address)
