@@ -1,6 +1,7 @@
 """How TVM's users name a GPU, ask about it, and place their work on it."""
 
 import numpy as np
+import onnx.parser
 import pytest
 from support.gpus import RUNNING, require, run_on
 from support.machines import floats
@@ -64,6 +65,13 @@ def test_a_placed_graph_prints_and_is_built_for_no_other_device():
     tm.ir.assert_structural_equal(from_source(Placed.script()), Placed)
     with pytest.raises(tm.TVMError, match="cannot move to opencl: the graph runs on llvm"):
         relax.build(relax.get_pipeline("zero")(Placed), "llvm")
+
+
+def test_a_dtype_that_the_target_lacks_is_refused_at_its_node():
+    text = '<ir_version: 9, opset_import: ["": 19]> g (double[3] x) => (double[3] y) {y = Exp(x)}'
+    (model := onnx.parser.parse_model(text)).graph.node[0].name = "growth"
+    with pytest.raises(tm.TVMError, match=r"float64.*\n.*Exp node 'growth'"):
+        tm.compile_model(model, "vulkan")
 
 
 @pytest.mark.gpu

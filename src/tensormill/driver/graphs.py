@@ -132,8 +132,9 @@ def _module(
     workers: Workers | None = None,
 ) -> Module:
     """`library` has the kernels that the outside may call."""
+    origins = dict(zip(host.description["sites"], host.description["origins"]))
     symbols, objects = compile_kernels(
-        kernels, host.description["kernels"], target, progress, workers
+        kernels, host.description["kernels"], target, progress, workers, origins
     )
     entries, public_objects = _compile_library(library, target) if library else ({}, [])
     optimize = host.repeats and len(host.kernels) <= _MOST_SITES_TO_OPTIMIZE

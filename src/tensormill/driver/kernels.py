@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from tensormill import dlight
 from tensormill.base import cache_folder
+from tensormill.base.errors import located
 from tensormill.base.host import llvm, usable_cores
 from tensormill.codegen import ObjectCode, backend_for
 from tensormill.driver import cache
@@ -71,27 +72,37 @@ def compile_kernels(
     target: Target,
     progress: Progress | None = None,
     workers: Workers | None = None,
+    origins: Mapping[str, str] | None = None,
 ) -> tuple[dict[str, str], list[ObjectCode]]:
-    """The symbol of each of these kernels, and the objects that define those symbols."""
+    """The symbol of each of these kernels, and the objects that define those symbols.
+
+    `origins` has a kernel's place in the user's model, for an error.
+    """
     units = {name: _unit(mod, name, target) for name in names}
     symbols = {name: symbol for name, (symbol, _) in units.items()}
     distinct = {symbol: unit[symbol] for symbol, unit in units.values()}
     helpers = {symbol: unit for symbol, unit in units.values() if len(unit) > 1}
     portable = {symbol for symbol, func in distinct.items() if _is_portable(func, target)}
     portable -= helpers.keys()
+    places = {symbol: (origins or {}).get(name) or None for name, symbol in symbols.items()}
+
+    def compile_here(symbol: str) -> ObjectCode:
+        with located(places[symbol]):
+            return compile_kernel(symbol, distinct[symbol], target, helpers.get(symbol))
+
     found = {symbol: cache_folder.read_kernel(symbol) for symbol in portable}
     images = {symbol: ObjectCode.from_bytes(entry) for symbol, entry in found.items() if entry}
     report = progress or (lambda done, total: None)
     report(len(images), len(distinct))
     missing = {s: func for s, func in distinct.items() if s in portable and s not in images}
     with Workers() if workers is None else contextlib.nullcontext(workers) as pool:
-        for symbol, image in _compile_all(missing, target, pool):
+        for symbol, image in _compile_all(missing, target, pool, compile_here):
             images[symbol] = image
             cache_folder.write_kernel(symbol, image.to_bytes())
             report(len(images), len(distinct))
     local = {symbol: func for symbol, func in distinct.items() if symbol not in portable}
-    for symbol, func in local.items():
-        images[symbol] = compile_kernel(symbol, func, target, helpers.get(symbol))
+    for symbol in local:
+        images[symbol] = compile_here(symbol)
         report(len(images), len(distinct))
     local |= {name: func for unit in helpers.values() for name, func in unit.items()}
     imported = backend_for(target).imported_objects(IRModule(local), target)
@@ -126,14 +137,17 @@ def _prepare_worker() -> None:
 
 
 def _compile_all(
-    kernels: Mapping[str, PrimFunc], target: Target, workers: Workers
+    kernels: Mapping[str, PrimFunc],
+    target: Target,
+    workers: Workers,
+    compile_here: Callable[[str], ObjectCode],
 ) -> Iterator[tuple[str, ObjectCode]]:
     """The largest go first, so that all processes end at about the same time."""
     start_workers(workers, len(kernels), target)
     options = PassContext.current().options
     return workers.share(
         sorted(kernels, key=lambda symbol: -sum(1 for _ in walk(kernels[symbol], Node))),
-        lambda symbol: compile_kernel(symbol, kernels[symbol], target),
+        compile_here,
         lambda symbol: (_compile_remotely, symbol, to_table(kernels[symbol]), target, options),
     )
 

@@ -23,6 +23,9 @@ CONFIG_OPTIONS: dict[str, Any] = {
     "relax.FuseOps.max_depth": int,
     "relax.backend.use_cuda_graph": bool,
     "tir.disable_cse_tir": bool,
+    "tir.merge_static_smem": bool,
+    "tir.ptx_ldg32": bool,
+    "tir.use_async_copy": bool,
     "tir.LoopPartition": Mapping,
     "tir.Simplify": Mapping,
 }
