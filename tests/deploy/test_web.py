@@ -136,15 +136,18 @@ def test_the_loader_refuses_bad_inputs(script):
         assert expected in message
 
 
-@pytest.mark.parametrize(("callee", "named"), [("absent", "absent"), ("close", "fd_close")])
-def test_a_function_that_is_lacking_fails_the_export(tmp_path, callee, named):
+@pytest.mark.parametrize(
+    ("callee", "message"),
+    [("absent", "needs absent"), ("close", "needs fd_close"), ("sinf", "sinf with other types")],
+)
+def test_a_call_that_cannot_work_fails_the_export(tmp_path, callee, message):
     def call(x):
         return te.compute(x.shape, lambda i: tm.tir.call_extern("int32", callee, x[i]))
 
     builder, x = relax.BlockBuilder(), relax.Var("x", relax.TensorStructInfo([4], "int32"))
     with builder.function("main", [x]):
         builder.emit_func_output(builder.emit_te(call, x))
-    with pytest.raises(UnsupportedError, match=f"needs {named}, which a WebAssembly module"):
+    with pytest.raises(tm.TVMError, match=message):
         build_model(builder.get(), Target(WEB)).export_library(tmp_path / "net.wasm")
     assert list(tmp_path.iterdir()) == []
 
@@ -155,6 +158,15 @@ def test_the_name_must_suit_the_target(tmp_path, target, name):
     model = tm.compile_model(g.model(g.Relu(g.input("x", [4]))), target)
     with pytest.raises(InvalidValueError, match=f"has no {Path(name).suffix} files"):
         model.export_library(tmp_path / name)
+
+
+def test_without_a_compiler_the_export_says_what_to_install(tmp_path, monkeypatch):
+    g = Graph()
+    model = tm.compile_model(g.model(g.Relu(g.input("x", [4]))), WEB)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "ziglang", None)
+    with pytest.raises(toolchain.ToolchainError, match=r"install clang, lld, wasi-libc.*\[link\]"):
+        model.export_library(tmp_path / "net.wasm")
 
 
 def test_weights_that_32_bits_cannot_address_are_refused(tmp_path, monkeypatch):

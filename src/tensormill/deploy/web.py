@@ -17,7 +17,7 @@ from urllib.parse import quote
 import numpy as np
 
 from tensormill.base import toolchain
-from tensormill.base.errors import UnsupportedError
+from tensormill.base.errors import InvalidTypeError, UnsupportedError
 from tensormill.deploy import library
 from tensormill.deploy.interface import Interface
 from tensormill.runtime.model import Model
@@ -25,7 +25,7 @@ from tensormill.runtime.model import Model
 SUFFIX = ".wasm"
 TARGET = "llvm -mtriple=wasm32-unknown-unknown-wasm -mattr=+simd128"
 _INSTALL = (
-    "install clang, lld, wasi-libc and libclang-rt-dev-wasm32, pass wasi-sdk's clang as cc, "
+    "install clang, lld, wasi-libc and libclang-rt-dev-wasm32, "
     "or run: pip install 'tensormill[link]'"
 )
 _STACK_BYTES = 2 << 20  # a graph that calls itself stops at half of this
@@ -55,8 +55,7 @@ def build(model: Model, interface: Interface, folder: Path, cc: str | None) -> P
         path.write_bytes(content)
     options = [
         "-O2", "-g0", "-w", "-fno-strict-aliasing", "-mbulk-memory", "-mexec-model=reactor",
-        # A call with the wrong signature is only a warning, and would trap.
-        "-Wl,--fatal-warnings,--strip-debug,--stack-first", f"-Wl,-z,stack-size={_STACK_BYTES}",
+        "-Wl,--strip-debug", f"-Wl,-z,stack-size={_STACK_BYTES}",
         *(f"-Wl,--export={name}" for name in (*interface.functions, "malloc", "free")),
     ]  # fmt: skip
     output = folder / f"module{SUFFIX}"
@@ -65,24 +64,36 @@ def build(model: Model, interface: Interface, folder: Path, cc: str | None) -> P
     except toolchain.ToolchainError as error:
         if missing := re.findall(r"undefined symbol: (\w+)", str(error)):
             raise _lacking(set(missing)) from None
-        if re.search(r"(cannot open|unable to find) \S*(library|crt1|libclang_rt)", str(error)):
-            raise toolchain.ToolchainError(
-                "exporting WebAssembly needs wasi-libc and its compiler runtime", hint=_INSTALL
-            ) from error
         raise
-    if system_calls := set(_imports(output.read_bytes())) - _GIVEN_BY_LOADER:
-        raise _lacking(system_calls)
+    _require_whole(output.read_bytes())
     return output
 
 
+def _require_whole(module: bytes) -> None:
+    """The linker accepts a call of the system, and turns one with the wrong types into a trap."""
+    if system_calls := set(_imports(module)) - _GIVEN_BY_LOADER:
+        raise _lacking(system_calls)
+    if trap := re.search(rb"signature_mismatch:(\w+)", module):
+        raise InvalidTypeError(
+            f"a kernel calls {trap[1].decode()} with other types than it has",
+            hint="cast the arguments of call_extern, and give it the result's dtype",
+        )
+
+
 def _compiler(cc: str | None) -> list[str]:
+    """The user's; or clang, if it has the libraries; or that of the `link` extra."""
     if cc:
         return toolchain.command_of(cc)
-    if importlib.util.find_spec("ziglang"):  # it is sure to have the C library, as clang is not
-        return [sys.executable, "-m", "ziglang", "cc", "-target", "wasm32-wasi"]
     if (clang := toolchain.llvm_tool("clang")) and toolchain.llvm_tool("wasm-ld"):
-        return [clang, "--target=wasm32-wasi"]
-    raise toolchain.ToolchainError("exporting WebAssembly needs clang and wasm-ld", hint=_INSTALL)
+        command = [clang, "--target=wasm32-wasi"]
+        queries = ("-print-file-name=crt1-reactor.o", "-print-libgcc-file-name")
+        if all(Path(toolchain.run([*command, query]).strip()).is_file() for query in queries):
+            return [*command, "-Wl,--stack-first"]  # so that an overflow traps
+    if importlib.util.find_spec("ziglang"):
+        return [sys.executable, "-m", "ziglang", "cc", "-target", "wasm32-wasi"]
+    raise toolchain.ToolchainError(
+        "exporting WebAssembly needs a C compiler with wasi-libc, and there is none", hint=_INSTALL
+    )
 
 
 def _weights(constants: np.ndarray, path: Path) -> str:
