@@ -100,6 +100,13 @@ def test_a_small_device_is_not_asked_for_more_than_it_has(name, threads):
         tm.build(func, target=target)  # which checks the shared memory
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("open_letters", ["", "n"])
+def test_a_block_shares_only_the_totals_of_its_own_columns(open_letters):
+    func = KERNELS["middle maxima"].scheduled("vulkan", {"m": 99, "n": 5001}, open_letters)
+    tm.build(func, target="vulkan")  # which checks the shared memory
+
+
 def test_a_transpose_with_32_bit_sizes_gets_its_tile():
     x = te.placeholder((te.var("m"), te.var("n")))
     func = by_all_rules(te.create_prim_func([x, topi.transpose(x)]), "cuda")

@@ -71,6 +71,7 @@ def test_a_case_that_no_specification_decides_can_still_be_wrong(name, outcome):
     def outcome_after(change):
         return conformance.judge(case, lambda *x: [change(*conformance.compiled_outputs(*x))])[0]
 
+    assert_outcome(name, conformance.compiled_outputs)
     assert outcome_after(lambda ours: ours) == outcome
     assert [fault for fault, change in FAULTS.items() if outcome_after(change) != "wrong"] == []
 

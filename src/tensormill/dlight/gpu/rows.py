@@ -61,7 +61,10 @@ def schedule_rows(
     sch: Schedule, totals: Sequence[BlockRV], last: BlockRV, depth: int, team: Team, target: Target
 ) -> None:
     """The first `depth` axes of `last` are the rows. Each of `totals` has a value for each row."""
-    row = _fused_rows(sch, last, depth)
+    loops = _loops_of_rows(sch, last, depth)
+    # Rows that share a tile of totals must differ along one axis only, or it would be no box.
+    around = loops[:-1] if team.size > 1 and not team.is_adjacent else []
+    row = sch.fuse(*loops[len(around) :])
     count = op.const_int(sch.get(row).extent)
     height = 1 if team.is_adjacent else block_size(target, count)
     height = min(height, block_size(target) // team.size)
@@ -70,6 +73,7 @@ def schedule_rows(
     while team.size > 1 and height > 1 and height * row_bytes > room:
         height //= 2
     blocks, row = (row, row) if team.is_adjacent else sch.split(row, [None, height])
+    blocks = sch.fuse(*around, blocks) if around else blocks
     for block in reversed(totals):
         sch.compute_at(block, row)
     for block in totals:
@@ -88,7 +92,7 @@ def schedule_rows(
         sch.bind(row, "threadIdx.x")
 
 
-def _fused_rows(sch: Schedule, block: BlockRV, depth: int) -> LoopRV:
+def _loops_of_rows(sch: Schedule, block: BlockRV, depth: int) -> list[LoopRV]:
     if depth == 0:
-        return sch.add_unit_loop([*sch.get_loops(block), block][0])
-    return sch.fuse(*loops_through(sch, block, Stage(sch.get(block)).spatial[depth - 1]))
+        return [sch.add_unit_loop([*sch.get_loops(block), block][0])]
+    return loops_through(sch, block, Stage(sch.get(block)).spatial[depth - 1])
