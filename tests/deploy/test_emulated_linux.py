@@ -1,7 +1,10 @@
 """Exported models run under QEMU, on three threads, and agree with ONNX Runtime."""
 
+import math
+
 import numpy as np
 import pytest
+from onnx.helper import np_dtype_to_tensor_dtype
 from support.deployment import (
     WRONG_CPU,
     assert_runs_right,
@@ -102,12 +105,29 @@ def test_a_network_gives_the_right_values(machine, network, tmp_path):
     assert_runs_right([*emulator(target, cpu), program, THREADS], model, proto, feeds, feeds)
 
 
+@pytest.mark.parametrize("machine", ["neon", "riscv-v"])
+def test_floats_saturate_as_they_become_integers(machine, tmp_path):
+    g, (target, cpu) = Fed(), MACHINES[machine]
+    edges = [0.5, 1.5, 2.7, 127.9, 255.5, 2**31 - 0.4, 2**32 - 0.4, 1e30]
+    doubles = np.array([*edges, *np.negative(edges)])
+    floats = doubles.astype("float32")
+    floats.view("uint32")[0] = 0x7F800001  # a signalling NaN
+    casts = [(floats, "uint8"), (floats, "int64"), (doubles, "int32"), (doubles, "uint32")]
+    kinds = [np_dtype_to_tensor_dtype(np.dtype(dtype)) for _, dtype in casts]
+    outputs = [g.Cast(g.given(x), to=kind) for (x, _), kind in zip(casts, kinds)]
+    model, program = exported(g.model(*outputs), target, tmp_path)
+    (results,) = run_driver([*emulator(target, cpu), program], model, g.feeds)
+    for result, (x, dtype) in zip(results, casts, strict=True):
+        whole, limits = [0 if math.isnan(each) else int(each) for each in x], np.iinfo(dtype)
+        assert result.tolist() == [min(max(each, limits.min), limits.max) for each in whole]
+
+
 @pytest.mark.parametrize(
     ("machine", "cpu", "lacking"),
     [
         ("dotprod", "cortex-a53", "dotprod"),
-        ("sve", "cortex-a76", "sve"),
-        ("riscv-v", "rv64", "v"),
+        pytest.param("sve", "cortex-a76", "sve", marks=pytest.mark.slow),
+        pytest.param("riscv-v", "rv64", "v", marks=pytest.mark.slow),
         ("riscv-256", f"{VECTORS}128", "zvl256b"),
     ],
 )

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tensormill import tir
-from tensormill.base.dtype import BOOL, INT32, INT64, DataType
+from tensormill.base.dtype import BOOL, INT64, DataType
 from tensormill.base.errors import UnsupportedError
 from tensormill.codegen.llvm import intrinsics
+from tensormill.codegen.llvm.saturation import saturated
 from tensormill.codegen.llvm.strided import Strided
 from tensormill.codegen.llvm.writer import (
     FunctionWriter,
@@ -161,7 +162,7 @@ class ExpressionWriter(FunctionWriter):
             name = "fcmp une" if source.is_float else "icmp ne"
             return self._instruction(name, value, constant(source, 0), type_of(dtype))
         if source.is_float and not dtype.is_float:
-            return self._saturated(value, source, dtype)
+            return saturated(self, value, source, dtype)
         if source.is_float:
             name = "fpext" if dtype.bits > source.bits else "fptrunc"
         elif dtype.is_float:
@@ -171,26 +172,6 @@ class ExpressionWriter(FunctionWriter):
         else:
             name = "trunc"
         return self.convert(name, value, type_of(dtype))
-
-    def _saturated(self, value: Value, source: DataType, dtype: DataType) -> Value:
-        """NaN becomes 0. LLVM has an intrinsic for this, but takes its lanes one by one."""
-
-        def holds(test: str, other: float) -> Value:
-            mask = type_of(BOOL.with_lanes(dtype.lanes))
-            return self._instruction(f"fcmp {test}", value, constant(source, other), mask)
-
-        least, most = dtype.scalar.limits
-        if dtype.bits < 32 and source.bits >= 32:  # both limits are exact as floats
-            if dtype.is_signed:
-                value = self.select(holds("ord", 0), value, constant(source, 0))
-            value = self.select(holds("ogt", least), value, constant(source, least))
-            value = self.select(holds("olt", most), value, constant(source, most))
-            wide = self.convert("fptosi", value, type_of(INT32.with_lanes(dtype.lanes)))
-            return self.convert("trunc", wide, type_of(dtype))
-        whole = self.convert("fptosi" if dtype.is_signed else "fptoui", value, type_of(dtype))
-        for test, bound, result in (("oge", most + 1, most), ("ole", least, least), ("uno", 0, 0)):
-            whole = self.select(holds(test, bound), constant(dtype, result), whole)
-        return whole
 
     def convert(self, name: str, value: Value, to: str) -> Value:
         return value if value.type == to else self.compute(to, f"{name} {value} to {to}")

@@ -75,7 +75,7 @@ def escaped(text: str) -> str:
 class ModuleWriter:
     def __init__(self, target: Target) -> None:
         self.pointer_bits, self.has_threads = target.pointer_bits, target.has_threads
-        self.has_strided_access = target.has_strided_access
+        self.architecture, self.has_strided_access = target.architecture, target.has_strided_access
         self.definitions: list[str] = []
         self.defined: set[str] = set()
         self.declarations: dict[str, str] = {}
