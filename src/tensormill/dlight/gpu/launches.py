@@ -166,6 +166,9 @@ class _Launcher:
         extents = [analyzer.simplify(op.max(op.int64(loop.extent), 0)) for loop in loops]
         count = analyzer.simplify(op.product(extents))
         threads = block_size(self._target, count)
+        if any(walk_statements(body, tir.While)):
+            # In a block of one, llvmpipe's spare lanes cannot be told apart, and may never leave.
+            threads = max(threads, block_size(self._target, 2))
         sizes = (op.product(each.extents) for each in walk_statements(body, tir.Allocate))
         if any((op.const_int(size) or _MUCH_MEMORY) >= _MUCH_MEMORY for size in sizes):
             threads = min(threads, _THREADS_WITH_MUCH_MEMORY)
