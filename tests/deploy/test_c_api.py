@@ -10,6 +10,8 @@ from support.deployment import BAD_ARGUMENT
 from support.onnx_graphs import Graph
 
 import tensormill as tm
+from tensormill.base import toolchain
+from tensormill.base.host import host_cpu
 from tensormill.driver import build_model
 from tensormill.script import ir as I
 from tensormill.script import relax as R
@@ -39,8 +41,8 @@ def over(array):
     return Tensor(array.ctypes.data, array.ndim, array.shape)
 
 
-def loaded(model, folder):
-    model.export_library(folder / f"lib{folder.name}.so", prefix="net")
+def loaded(model, folder, cc=None):
+    model.export_library(folder / f"lib{folder.name}.so", prefix="net", cc=cc)
     net = ctypes.CDLL(folder / f"lib{folder.name}.so")
     net.net_error.restype = c_char_p
     net.net_input.restype = net.net_output.restype = POINTER(Info)
@@ -158,3 +160,33 @@ def test_an_input_that_the_graph_overwrites_is_copied(tmp_path):
     zeros = np.frombuffer(mmap.mmap(-1, 16, prot=mmap.PROT_READ), "float32")
     status, _, outputs = run(net, over(zeros))
     assert (status, outputs[0].array().tolist(), zeros.tolist()) == (0, [1] * 4, [0] * 4)
+
+
+STRICT = "-Wall -Wextra -Werror -pedantic"
+
+
+@pytest.mark.parametrize("compiler", ["cc", "clang"])
+def test_a_model_may_have_no_inputs(compiler, tmp_path):
+    g = Graph()
+    model = tm.compile_model(g.model(g.Identity(2.5)))
+    net = loaded(model, tmp_path, f"{toolchain.llvm_tool(compiler)} {STRICT}")
+    output = Tensor()
+    assert net.net_run(net.context, None, byref(output)) == 0
+    assert output.array().tolist() == 2.5
+
+
+def test_an_output_may_have_a_rank_that_only_a_run_can_tell(tmp_path):
+    g = Graph()
+    x = g.input("x", ["n"], "float16")
+    chosen = g.If(
+        g.Greater(g.Size(x), np.array(2)),
+        then_branch=g.body(lambda: [g.Unsqueeze(g.Sin(x), np.array([0]))]),
+        else_branch=g.body(lambda: [g.Identity(x)]),
+    )
+    net = loaded(tm.compile_model(g.model(chosen), f"llvm -mtriple={host_cpu().triple}"), tmp_path)
+    assert net.net_output(0).contents.rank == -1
+    short, long = np.float16([1, 2]), np.float16([1, 2, 3])
+    for given, expected in ((short, short), (long, np.sin(long)[None])):
+        status, _, outputs = run(net, over(given))
+        assert (status, outputs[0].rank) == (0, expected.ndim)
+        np.testing.assert_allclose(outputs[0].array("float16"), expected, rtol=1e-3)

@@ -139,6 +139,8 @@ def test_a_cross_gcc_is_preferred_to_the_newest_clang(install):
     assert found() == ["clang-19", "ld.lld-18"]
     install("riscv64-linux-gnu-gcc")
     assert found() == ["riscv64-linux-gnu-gcc"]
+    with pytest.raises(tm.TVMError, match="needs the compiler of Android's NDK"):
+        toolchain.compiler_for("riscv64-unknown-linux-android", "a test")
 
 
 def test_a_library_can_test_for_every_feature_of_a_target():

@@ -17,7 +17,8 @@ from tensormill.base.files import PathLike
 from tensormill.base.host import architecture, host_cpu
 
 _INSTALL = "install gcc or clang, name one in CC, or run: pip install 'tensormill[link]'"
-_ZIG = (sys.executable, "-m", "ziglang", "cc")
+# Unlike the others, it would use every instruction of this CPU.
+_ZIG = (sys.executable, "-m", "ziglang", "cc", "-mcpu=baseline")
 
 
 class ToolchainError(TVMError):
@@ -58,7 +59,12 @@ def compiler_for(triple: str, purpose: str, cc: str | None = None, links: bool =
     named = system_compiler() if os.environ.get("CC", "").strip() else None
     if named and _platform(run([*named, "-dumpmachine"]).strip()) == _platform(triple):
         return named
-    family, system = _platform(triple)
+    family, system, library = _platform(triple)
+    if library == "android":  # any other compiler would link it with the wrong C library
+        raise ToolchainError(
+            f"{purpose} for {triple} needs the compiler of Android's NDK",
+            hint=f"name its {family}-linux-android*-clang with --cc, or in CC",
+        )
     abi = triple.rpartition("-")[2]
     gnu = f"{family}-linux-{abi if abi.startswith(('gnu', 'musl')) else 'gnu'}"
     if system == "linux" and (gcc := shutil.which(f"{gnu}-gcc")):
@@ -92,8 +98,10 @@ def llvm_tool(name: str) -> str | None:
     return next(filter(None, map(shutil.which, names)), None)
 
 
-def _platform(triple: str) -> tuple[str, str | None]:
-    return architecture(triple), system_of(triple)
+def _platform(triple: str) -> tuple[str, str | None, str | None]:
+    """The architecture, the system, and the C library if it is not the system's usual one."""
+    library = next((name for name in ("android", "musl") if name in triple), None)
+    return architecture(triple), system_of(triple), library
 
 
 def command_of(program: PathLike) -> list[str]:

@@ -1,3 +1,1 @@
 """Models for programs without Python: libraries, with one C API on every target."""
-
-from tensormill.deploy.export import Exported, export

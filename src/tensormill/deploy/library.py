@@ -91,7 +91,7 @@ def _objects(
     mangling = ObjectFile.read(code.support).mangling
     sources = {
         "api.c": api_source(model, interface, mangling),
-        "weights.s": _weights(model.constants, folder / "weights", mangling),
+        "weights.S": _weights(model.constants, folder / "weights", mangling),
     }
     position = ["-fPIC"] if toolchain.system_of(code.triple) else []
     if architecture(code.triple) == "hexagon":  # what it runs is a shared library as a rule

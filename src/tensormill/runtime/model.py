@@ -31,7 +31,7 @@ from tensormill.runtime.results import filled, run_on_cpu, run_on_gpu
 from tensormill.runtime.watching import Clock
 
 if TYPE_CHECKING:
-    from tensormill.deploy import Exported
+    from tensormill.deploy.export import Exported
 
 
 class Model:
@@ -138,7 +138,7 @@ class Model:
         The C names start with `prefix`, which is "net" for libnet.so. `cc` is the command that
         compiles and links. A failure leaves earlier files as they were.
         """
-        from tensormill.deploy import export  # running a model needs none of it
+        from tensormill.deploy.export import export  # running a model needs none of it
 
         return export(self, path, prefix, cc)
 
