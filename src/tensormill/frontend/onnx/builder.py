@@ -207,10 +207,10 @@ class GraphBuilder(BlockBuilder):
         if dtype not in ("int32", "int64"):
             vector = self.emit_te(_as_words, vector)
         words = self._matched(vector, tir.Var)
-        if dtype.is_float:
-            real, bits = _carriers(dtype)
-            words = [op.reinterpret(real, op.cast(x, bits)) for x in words]
-        return [op.cast(x, dtype) for x in words]
+        if not dtype.is_float:
+            return [op.cast(x, dtype) for x in words]
+        real, bits = _carriers(dtype)
+        return [op.cast(op.reinterpret(real, op.cast(x, bits)), dtype) for x in words]
 
     def dimensions_in(self, tensor: Expr) -> Sequence[PrimExpr]:
         """The elements of a small int64 tensor, of which none is negative."""
