@@ -45,7 +45,8 @@ def build(
     (folder / "api.c").write_text(_api_source(program, interface, target, weights))
     toolchain.run([*compiler, *_FLAGS, "-o", folder / "api.o", folder / "api.c"])
     # Apart from its caller, no kernel is copied into it, and their frames do not add up.
-    kernels = IRModule({name: func for name, func in program.mod.functions_items() if name != MAIN})
+    kernels = program.mod.clone()
+    del kernels[MAIN]
     compiled = (llvm.object_code(llvm.module_text(mod, target), target) for mod in (main, kernels))
     images = [(folder / "api.o").read_bytes(), *compiled]
     images = library.with_prefix([*images, *_helpers(images, compiler, folder)], interface)

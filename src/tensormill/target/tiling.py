@@ -64,7 +64,7 @@ def tile_rows(target: Target, dtype: DataType, width: int, rows: int | None) -> 
     """The rows of a register tile that is `width` wide, for a product with `rows` of them."""
     # Cortex-M has 32 registers for floats and 13 for the rest; Hexagon has 32 for everything.
     if target.is_small or target.vector_lanes(dtype) == 1:
-        most = 4 if dtype is FLOAT32 else 2
+        most = 4 if dtype is FLOAT32 else 1 if target.is_small else 2
         return min(range(1, most + 1), key=lambda n: -(-(rows or 12) // n) * (n + 1))
     vectors = -(-width // target.vector_lanes(dtype))
     # Beside the accumulators: a row of the panel, and a broadcast. More than eight rows would
