@@ -13,7 +13,7 @@ import tensormill as tm
 from tensormill import tir
 from tensormill.base.host import host_cpu
 from tensormill.contrib import cc
-from tensormill.runtime import export, library_file, load_module
+from tensormill.runtime import library_file, load_module
 from tensormill.tir import op
 from tensormill.tir.stmt import make_prim_func
 
@@ -199,7 +199,7 @@ def test_a_library_for_another_cpu_or_release_is_refused(built, tmp_path, monkey
     needy.export_library(tmp_path / "x.so")
     with pytest.raises(tm.TVMError, match=f"lacks {absent}"):
         load_module(tmp_path / "x.so")
-    monkeypatch.setattr(export, "ABI_VERSION", 0)
+    monkeypatch.setattr("tensormill.runtime.native_code.ABI_VERSION", 0)
     built.export_library(tmp_path / "x.so")
     with pytest.raises(tm.TVMError, match="calling convention differs"):
         load_module(tmp_path / "x.so")

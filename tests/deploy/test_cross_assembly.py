@@ -78,3 +78,12 @@ def test_a_c_function_gets_a_narrow_integer_extended(dtype, shift):
     y = te.compute((1,), lambda i: tir.call_extern("int32", "abs", (x[i] * x[i]).astype(dtype)))
     text = tm.build(te.create_prim_func([x, y]), RISCV).get_source("asm")
     assert re.search(rf"srai\s+a0, a0, {shift}", text)
+
+
+def test_riscv_rounds_toward_zero_without_the_instructions_that_qemu_7_aborts_at():
+    x = te.placeholder((8,), name="x")
+    y = te.compute((8,), lambda i: te.trunc(x[i]) + x[i].astype("int8"), name="y")
+    sch = tir.Schedule(te.create_prim_func([x, y]))
+    sch.vectorize(*sch.get_loops("y"))
+    text = tm.build(sch.mod, f"{RISCV} -mattr=+v").get_source("asm")
+    assert "vfcvt.x" in text and "cvt.rtz" not in text

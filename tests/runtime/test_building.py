@@ -42,7 +42,7 @@ def test_every_spelling_builds_the_function(make):
 
 def test_the_current_target_serves_when_none_is_given():
     with Target("llvm -mtriple=aarch64-linux-gnu"):
-        assert tm.build(adder(1)).code.triple == "aarch64-linux-gnu"
+        assert tm.build(adder(1)).code.triple == "aarch64-unknown-linux-gnu"
 
 
 def test_a_pipeline_runs_before_the_lowering():

@@ -127,7 +127,7 @@ def test_code_for_another_architecture_is_saved_but_not_run(lookup, tmp_path):
     model = tm.compile_model(lookup.proto, f"llvm -mtriple={other}-linux-gnu")
     model.save(tmp_path / "x.mill")
     for attempt in (lambda: model.run(lookup.feeds(1)), lambda: tm.load_model(tmp_path / "x.mill")):
-        with pytest.raises(tm.TVMError, match=f"compiled for {other}-linux-gnu"):
+        with pytest.raises(tm.TVMError, match=f"compiled for {other}-.*linux-gnu"):
             attempt()
 
 

@@ -11,7 +11,7 @@ from tensormill.codegen.llvm import calls
 from tensormill.codegen.llvm.writer import CONTEXT, Value, constant, for_c, suffix_of, type_of
 from tensormill.ir import Op
 from tensormill.runtime.abi import Context
-from tensormill.tir import Call, builtin
+from tensormill.tir import Call, builtin, op
 
 if TYPE_CHECKING:
     from tensormill.codegen.llvm.expressions import ExpressionWriter
@@ -51,6 +51,8 @@ def _emits(*intrinsics: Op) -> Callable[[Emitter], Emitter]:
 
 @_emits(*_LLVM_MATH)
 def _math(w: ExpressionWriter, call: Call, *args: Any) -> Value:
+    if call.op is builtin.TRUNC and w.module.architecture == "riscv64":  # see `saturation`
+        return w.value(op.copysign(op.floor(op.abs(*args)), *args))
     name = f"llvm.{_LLVM_MATH[call.op]}.{suffix_of(call.dtype)}"
     return w.call(type_of(call.dtype), name, *map(w.value, args))
 
