@@ -155,7 +155,7 @@ def test_a_kernel_may_not_have_more_tensors_than_the_target_binds():
     sch = tir.Schedule(tm.te.create_prim_func([*inputs, total]))
     sch.bind(*sch.get_loops("B"), "threadIdx.x")
     with pytest.raises(tm.TVMError, match="needs 9 tensors, but the target allows 8"):
-        kernels_of(sch.mod, "vulkan")
+        kernels_of(sch.mod, "webgpu")
 
 
 def test_a_kernel_may_not_recur():

@@ -22,13 +22,13 @@ def _options(threads: int, shared: int, warp: int, arguments: int, **own: Any) -
     }
 
 
-# The defaults are what every device of the kind offers.
+# The defaults are what nearly every device of the kind offers. Loading checks them.
 OPTIONS: Mapping[str, Mapping[str, Any]] = {
     "cuda": _options(1024, 48 * _KIB, 32, 256, arch="sm_75"),
     "rocm": _options(1024, 64 * _KIB, 32, 256, arch=""),  # a wavefront is one or two such warps
     "opencl": _options(256, 32 * _KIB, 1, 48),
     "metal": _options(256, 32 * _KIB, 32, 8),  # wgpu binds no more tensors on a Mac
-    "vulkan": _options(256, 16 * _KIB, 1, 8),
+    "vulkan": _options(256, 16 * _KIB, 1, 16),
     "opengl": _options(256, 16 * _KIB, 1, 8),
     "webgpu": _options(256, 16 * _KIB, 1, 8),
 }
