@@ -49,14 +49,17 @@ def test_a_failed_check_is_reported_and_the_model_runs_again(tmp_path):
 
 
 @pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.slow)])
-def test_rounding_and_roots_need_no_libm(tmp_path, dtype):
+def test_rounding_and_roots_need_no_libm_and_clipping_keeps_nan(tmp_path, dtype):
     g, whole = Fed(), 2.0 ** np.finfo(dtype).nmant
     edges = [0, 0.3, 0.5, 0.7, 1.5, 2.5, whole - 0.5, whole + 1, 1e30, np.inf, np.nan]
     numbers = np.array([*edges, *(-np.array(edges)), *g.normal(40) * 9], dtype)
     x = g.given(numbers)
-    model = tm.compile_model(g.model(g.Floor(x), g.Ceil(x), g.Round(x), g.Sqrt(x)), "hexagon")
+    clipped = g.Clip(x, np.array(-1, dtype), np.array(2, dtype))
+    proto = g.model(g.Floor(x), g.Ceil(x), g.Round(x), g.Sqrt(x), clipped)
+    model = tm.compile_model(proto, "hexagon")
     (outputs,) = run_driver(under_qemu(model, tmp_path), model, g.feeds)
     with np.errstate(invalid="ignore"):
-        expected = np.array([f(numbers) for f in (np.floor, np.ceil, np.rint, np.sqrt)])
+        functions = np.floor, np.ceil, np.rint, np.sqrt, lambda x: x.clip(-1, 2)
+        expected = np.array([f(numbers) for f in functions])
     np.testing.assert_array_equal(outputs, expected)
     np.testing.assert_array_equal(*(np.signbit(x)[expected == 0] for x in (outputs, expected)))

@@ -57,6 +57,12 @@ def test_a_failed_check_is_thrown_and_the_model_runs_again(tmp_path):
     narrow_targets.assert_failures_are_reported(under_node(model, tmp_path), model)
 
 
+def test_a_row_of_bytes_may_end_within_a_wide_vector(tmp_path):
+    g = Fed()
+    x = g.given(g.random.integers(-128, 128, (1, 40, 6, 6), "int8"))
+    check(tmp_path, g.model(g.MaxPool(x, kernel_shape=[3, 3], pads=[1] * 4)), g.feeds)
+
+
 def test_libm_and_random_seeds_are_there(tmp_path):
     g = Fed()
     x = g.drawn(64)

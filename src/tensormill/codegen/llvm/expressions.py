@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from tensormill import tir
 from tensormill.base.dtype import BOOL, INT64, DataType
 from tensormill.base.errors import UnsupportedError
-from tensormill.codegen.llvm import intrinsics
+from tensormill.codegen.llvm import intrinsics, workarounds
 from tensormill.codegen.llvm.saturation import saturated
 from tensormill.codegen.llvm.strided import Strided
 from tensormill.codegen.llvm.writer import (
@@ -40,6 +40,7 @@ _INSTRUCTIONS: dict[type, tuple[str, str, str]] = {
     tir.Min: ("", "icmp slt", "icmp ult"),
     tir.Max: ("", "icmp sgt", "icmp ugt"),
 }
+_FLOAT_TYPES = ("float", "double", "float>", "double>")
 _MAY_FAIL = (tir.BufferLoad, tir.Call)
 
 
@@ -130,6 +131,8 @@ class ExpressionWriter(FunctionWriter):
         return self.compute(result_type or a.type, f"{name} {a}, {b.name}")
 
     def select(self, condition: Value, a: Value, b: Value) -> Value:
+        if self.module.architecture == "hexagon" and a.type.endswith(_FLOAT_TYPES):
+            condition = workarounds.opaque_condition(self, condition)
         return self.compute(a.type, f"select {condition}, {a}, {b}")
 
     def _binary(self, expr: tir.BinaryOp) -> Value:
@@ -231,6 +234,8 @@ class ExpressionWriter(FunctionWriter):
             value = strided.load()
         elif (address := self.address(load)).type == "ptr" and load.predicate is None:
             value = self.compute(stored, f"load {stored}, {address}, align {dtype.scalar.itemsize}")
+        elif workarounds.is_mask_too_wide(self, load):
+            value = workarounds.masked_load(self, load, address)
         else:
             suffix, aligned, mask = self._masking(load, dtype, address)
             kind = "load" if address.type == "ptr" else "gather"
@@ -258,6 +263,8 @@ class ExpressionWriter(FunctionWriter):
             strided.store(value)
         elif (address := self.address(store)).type == "ptr" and store.predicate is None:
             self.do(f"store {value}, {address}, align {dtype.scalar.itemsize}")
+        elif workarounds.is_mask_too_wide(self, store):
+            workarounds.masked_store(self, store, address, value)
         else:
             suffix, aligned, mask = self._masking(store, dtype, address)
             kind = "store" if address.type == "ptr" else "scatter"
