@@ -56,7 +56,7 @@ def test_an_object_file_for_another_machine_needs_no_toolchain(tmp_path):
     filling(lambda i: i, "llvm -mtriple=aarch64-linux-gnu").save(tmp_path / "fill.o")
     content = (tmp_path / "fill.o").read_bytes()
     assert (content[:4], content[18]) == (b"\x7fELF", 183)  # ELF's number for aarch64
-    with pytest.raises(tm.TVMError, match="not a shared library"):
+    with pytest.raises(tm.TVMError, match="compiled for aarch64"):
         load_module(tmp_path / "fill.o")
 
 
@@ -210,3 +210,32 @@ def test_a_loaded_module_has_no_source(library):
     assert load_module(library).type_key == "library"
     with pytest.raises(tm.TVMError, match="has no source"):
         load_module(library).get_source()
+
+
+@toolchain
+@pytest.mark.parametrize(("write", "name"), [("save", "fill.o"), ("export_library", "fill.tar")])
+def test_object_files_are_linked_when_they_are_loaded(built, write, name, tmp_path):
+    getattr(built, write)(tmp_path / name)
+    np.testing.assert_array_equal(filled(load_module(tmp_path / name)), np.arange(100) * 3)
+
+
+def test_a_damaged_archive_is_refused(built, tmp_path):
+    built.export_library(path := tmp_path / "fill.tar")
+    path.write_bytes(path.read_bytes()[:-5])
+    with pytest.raises(tm.TVMError, match=r"fill\.tar is damaged"):
+        load_module(path)
+
+
+@toolchain
+@pytest.mark.parametrize(
+    ("triple", "name"), [("aarch64-linux-gnu", "fill.so"), ("x86_64-apple-macos", "fill.dylib")]
+)
+def test_a_library_for_another_machine_finds_its_linker(triple, name, tmp_path):
+    filling(lambda i: i, f"llvm -mtriple={triple}").export_library(tmp_path / name)
+    with pytest.raises(tm.TVMError, match=f"compiled for {triple.partition('-')[0]}"):
+        load_module(tmp_path / name)
+
+
+def test_a_target_with_no_system_has_no_shared_library(tmp_path):
+    with pytest.raises(tm.TVMError, match=r"no shared libraries\n.*\.tar"):
+        filling(lambda i: i, "llvm -mcpu=cortex-m4").export_library(tmp_path / "fill.so")

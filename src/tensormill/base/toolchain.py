@@ -139,11 +139,15 @@ def link_shared(
     options: Sequence[str] = (),
     cwd: PathLike | None = None,
     env: Mapping[str, str] | None = None,
+    triple: str | None = None,
 ) -> None:
     """Make a shared library. A call between its functions never reaches a namesake outside it."""
-    binding = ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else ["-Wl,-Bsymbolic"]
-    flags = ["-shared", "-fPIC", "-pthread", *binding]
-    run([*command, *flags, "-o", output, *map(as_operand, inputs), *options, "-lm"], cwd, env)
+    is_for_macos = system_of(triple or host_cpu().triple) == "macos"
+    binding = ["-undefined", "dynamic_lookup"] if is_for_macos else ["-Wl,-Bsymbolic"]
+    lacks_sdk = is_for_macos and sys.platform != "darwin"
+    libraries = ["-nostdlib"] if lacks_sdk else ["-pthread", "-lm"]
+    flags = ["-shared", "-fPIC", *binding]
+    run([*command, *flags, "-o", output, *map(as_operand, inputs), *options, *libraries], cwd, env)
 
 
 def as_operand(path: PathLike) -> str:

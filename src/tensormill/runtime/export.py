@@ -7,6 +7,7 @@ import shlex
 import tempfile
 import textwrap
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ import numpy as np
 from tensormill.base import toolchain
 from tensormill.base.errors import FileError, InvalidValueError, UnsupportedError
 from tensormill.base.files import PathLike, reading, writing
-from tensormill.runtime import library_file
+from tensormill.runtime import library_file, object_archive
 from tensormill.runtime.native_code import NativeCode, Source
 
 _SPELLINGS = {"asm": "s", "obj": "o", "cc": "c", "cpp": "c"}
@@ -81,10 +82,10 @@ class Exportable:
 
         `fcompile(output, files, **kwargs)` links. Without it, `kwargs` may give `cc` and `options`.
         `addons` are more files for the linker, and `workspace_dir` keeps the object files.
+        A .tar file holds those, and needs no linker until it is loaded.
         """
         name = Path(file_name).name
-        if fcompile is None and name.endswith((".tar", ".wasm", ".dll", ".a", ".o", ".mill")):
-            raise UnsupportedError(f"cannot export {name}", hint="a library's name ends in .so")
+        fcompile = fcompile or _default_fcompile(name, self.code.triple)
         source = self._source()
         images = [source.standalone("o", self._description()), *source.kernels]
         with writing(file_name) as file, tempfile.TemporaryDirectory() as folder:
@@ -94,7 +95,7 @@ class Exportable:
                     part.write(image)
             output = Path(tempfile.mkdtemp(dir=folder), name)
             inputs = [os.fspath(path) for path in (*paths, *(addons or ()))]
-            result = (fcompile or _link)(str(output), inputs, **kwargs)
+            result = fcompile(str(output), inputs, **kwargs)
             if not output.is_file():
                 raise FileError(f"cannot write {file_name}: the linker made no file")
             with reading(output) as linked:
@@ -130,7 +131,17 @@ def _chosen(fmt: str, available: Sequence[str]) -> str:
     return name
 
 
+def _default_fcompile(name: str, triple: str) -> Callable[..., None]:
+    if name.endswith((".wasm", ".dll", ".a", ".o", ".mill")):
+        raise UnsupportedError(
+            f"cannot export {name}",
+            hint="a module's library ends in .so, .dylib or .tar; a Model has more forms",
+        )
+    return object_archive.write if name.endswith(".tar") else partial(_link, triple)
+
+
 def _link(
+    triple: str,
     output: str,
     inputs: Sequence[str],
     options: Sequence[str] | str | None = None,
@@ -139,6 +150,11 @@ def _link(
 ) -> None:
     if unknown:
         raise InvalidValueError(f"export_library has no argument {next(iter(unknown))!r}")
-    command = toolchain.command_of(cc) if cc else toolchain.compiler("linking a library")
+    if not cc and toolchain.system_of(triple) is None:
+        raise UnsupportedError(
+            f"the module is compiled for {triple}, which has no shared libraries",
+            hint="export a .tar file of its object files, or give cc or fcompile",
+        )
+    command = toolchain.compiler_for(triple, "linking a library", cc)
     flags = shlex.split(options) if isinstance(options, str) else options or ()
-    toolchain.link_shared(command, output, inputs, flags)
+    toolchain.link_shared(command, output, inputs, flags, triple=triple)

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from tensormill.base import toolchain
 from tensormill.base.errors import FileError, UnsupportedError
 from tensormill.base.files import PathLike, reading
-from tensormill.runtime import library_file, ndarray
+from tensormill.runtime import library_file, ndarray, object_archive
 from tensormill.runtime.abi import ABI_VERSION, POOL_POINTER
 from tensormill.runtime.module import Module
 from tensormill.runtime.native_code import NativeCode
@@ -30,12 +31,19 @@ class _SharedLibrary(NativeCode):
 
 
 def load_module(path: PathLike, fmt: str = "", *, threads: int | None = None) -> Module:
-    """Load a library. It is checked first, and the file may be replaced afterwards."""
-    if fmt not in ("", "so", "dylib", "dso"):
+    """Load a library. It is checked first, and the file may be replaced afterwards.
+
+    A .o or .tar file is linked here, which needs a C compiler.
+    """
+    if fmt not in ("", "so", "dylib", "dso", "o", "tar"):
         raise UnsupportedError(f"cannot load the format {fmt!r}", hint="use export_library")
     with reading(path) as file:
         content = file.read()
-    manifest, sections = library_file.read(content, path)
+    parts = _unlinked(content, path, fmt or Path(path).suffix[1:])
+    if parts is None:
+        manifest, sections = library_file.read(content, path)
+    else:
+        manifest, sections = library_file.read_description(b"".join(x for _, x in parts), path)
     if manifest.get("abi_version") != ABI_VERSION:
         raise FileError(
             f"{path} was exported by tensormill {manifest.get('written_by')}, "
@@ -48,7 +56,7 @@ def load_module(path: PathLike, fmt: str = "", *, threads: int | None = None) ->
     except (LookupError, TypeError, ValueError) as error:
         raise library_file.damaged(path, "its description is incomplete") from error
     code.require_runnable()
-    library = _open(content, path)
+    library = _open(content if parts is None else _linked(parts), path)
     for name, symbol in code.entries.items():
         try:
             code.addresses[symbol] = ctypes.cast(library[symbol], ctypes.c_void_p).value or 0
@@ -60,6 +68,23 @@ def load_module(path: PathLike, fmt: str = "", *, threads: int | None = None) ->
     aligned = np.asarray(ndarray.empty((len(constants),), "uint8"))
     aligned[:] = np.frombuffer(constants, np.uint8)
     return Module(code, aligned, threads)
+
+
+def _unlinked(content: bytes, path: PathLike, fmt: str) -> list[tuple[str, bytes]] | None:
+    """The suffix and the content of each file to link, or None for a library."""
+    if fmt == "tar":
+        return object_archive.read(content, path)
+    return [(".o", content)] if fmt == "o" else None
+
+
+def _linked(parts: list[tuple[str, bytes]]) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, f"{at}{suffix}") for at, (suffix, _) in enumerate(parts)]
+        for path, (_, content) in zip(paths, parts):
+            path.write_bytes(content)
+        output = Path(folder, "library.so")
+        toolchain.link_shared(toolchain.compiler("loading object files"), output, paths)
+        return output.read_bytes()
 
 
 def _open(content: bytes, path: PathLike) -> ctypes.CDLL:

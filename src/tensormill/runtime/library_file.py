@@ -20,6 +20,7 @@ FORMAT_VERSION = 1
 _HEADER = struct.Struct("<16sIIIQ")
 _SEAL = slice(20, 24)
 _UNSEALED = bytes(4)
+_HOW_MADE = "a library is made by export_library; a .mill file is loaded by load_model"
 
 _ELF = b"\x7fELF\x02\x01"  # 64 bits, little-endian
 _MACH_O = b"\xcf\xfa\xed\xfe"
@@ -45,13 +46,17 @@ def sealed(content: bytes, path: PathLike) -> bytes:
 
 def read(content: bytes, path: PathLike) -> tuple[dict[str, Any], list[bytes]]:
     """The manifest and the sections. All that can be checked is."""
-    hint = "a library is made by export_library; a .mill file is loaded by load_model"
     if not content.startswith((_ELF, _MACH_O)):
-        raise FileError(f"{path} is not a shared library", hint=hint)
+        raise FileError(f"{path} is not a shared library", hint=_HOW_MADE)
     _segments(content, path)
+    return read_description(content, path)
+
+
+def read_description(content: bytes, path: PathLike) -> tuple[dict[str, Any], list[bytes]]:
+    """The same, of code that need not be linked yet."""
     start = content.find(MAGIC)
     if start < 0 or len(content) < start + _HEADER.size:
-        raise FileError(f"{path} was not exported by tensormill", hint=hint)
+        raise FileError(f"{path} was not exported by tensormill", hint=_HOW_MADE)
     _, version, _, crc32, length = _HEADER.unpack_from(content, start)
     if version != FORMAT_VERSION:
         raise FileError(
