@@ -25,7 +25,16 @@ def negation(target="llvm"):
 
 @pytest.mark.parametrize(
     ("path", "prefix"),
-    [("libnet.so", "net"), ("out/net.o", "net"), ("libmy-net.v2.a", "my_net"), ("lib.a", "lib")],
+    [
+        ("libnet.so", "net"),
+        ("out/net.o", "net"),
+        ("libmy-net.v2.a", "my_net"),
+        ("lib.a", "lib"),
+        ("lib-my.net.so", "my"),
+        ("lib3d.so", "model_3d"),
+        ("libtimer.so", "model_timer"),
+        ("模型.o", "model"),
+    ],
 )
 def test_the_prefix_comes_from_the_name(path, prefix):
     assert choose_prefix(path, None) == prefix
@@ -35,11 +44,11 @@ def test_the_prefix_comes_from_the_name(path, prefix):
     ("name", "options", "message"),
     [
         ("net.dll", {}, r"ends in \.so, \.dylib, \.a, \.o"),
-        ("lib3d.so", {}, "'3d' cannot be the prefix"),
+        ("libnet.so", {"prefix": "3d"}, "'3d' cannot be the prefix"),
         ("libnet.so", {"prefix": "a b"}, "'a b' cannot be the prefix"),
-        ("libtimer.so", {}, "the C library has names with the prefix 'timer'"),
+        ("libnet.so", {"prefix": "timer"}, "the C library has names with the prefix 'timer'"),
         ("libnet.dylib", {}, "has no .dylib files"),
-        ("absent/libnet.so", {}, "cannot write .*absent"),
+        ("absent/libnet.so", {}, r"cannot write .*absent/libnet\.so"),
     ],
 )
 def test_a_bad_name_is_refused(name, options, message, tmp_path):

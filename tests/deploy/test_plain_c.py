@@ -213,9 +213,14 @@ def test_a_failure_leaves_an_earlier_folder_as_it_was(tmp_path, monkeypatch):
     other = g.model(g.MatMul(g.input("y", [2, 20]), g.normal(20, 20)))
     with monkeypatch.context() as patch:
         patch.setattr(plain, "array_text", fill_the_disk)
-        for name in ("net", "new"):
+        for name in ("net", "new/inner"):
             with pytest.raises(FileError, match="No space left"):
                 exported(other, tmp_path / name)
     assert contents() == before and not (tmp_path / "new").exists()
     exported(other, tmp_path / "net")
     assert contents()["main.c"] == before["main.c"] and contents()["net.h"] != before["net.h"]
+
+
+def test_the_folders_on_the_way_are_made(tmp_path):
+    exported(doubler(), tmp_path / "build" / "net")
+    assert (tmp_path / "build" / "net" / "net.h").is_file()

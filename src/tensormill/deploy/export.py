@@ -67,16 +67,16 @@ def export(
     interface = Interface.of(model, choose_prefix(path, prefix))
     beside = path.with_suffix(".mjs" if is_for_web else ".h")
     # Neither file takes its place until both are complete.
-    with writing(beside) as header, writing(path) as file, tempfile.TemporaryDirectory() as folder:
+    with writing(path) as file, writing(beside) as header, tempfile.TemporaryDirectory() as folder:
         if is_for_web:
             header.write(web.loader(interface, path.name).encode())
             built = web.build(model, interface, Path(folder), cc)
         else:
             header.write(c_api.header(interface, triple).encode())
             built = library.build(model, interface, path.name, Path(folder), cc)
-        header.flush()
         with built.open("rb") as content:
             shutil.copyfileobj(content, file)
+        file.flush()
         os.fchmod(file.fileno(), built.stat().st_mode)
     return Exported((path, beside), interface.prefix)
 
@@ -113,12 +113,12 @@ def _export_firmware(
         )
     interface, program = _static_interface(model, path, prefix), model.program()
     beside = path.with_suffix(".h")
-    with writing(beside) as header, writing(path) as file, tempfile.TemporaryDirectory() as folder:
+    with writing(path) as file, writing(beside) as header, tempfile.TemporaryDirectory() as folder:
         header.write(static.header(interface, program, model.target.triple).encode())
-        header.flush()
         built = Path(folder, "library").with_suffix(path.suffix)
         flash, ram, needs = firmware.build(program, interface, model.target, built, cc)
         file.write(built.read_bytes())
+        file.flush()
     weights = sum(array.nbytes for array in program.weights.values())
     notes = (
         f"RAM   {ram:,} bytes: the arena ({program.arena_size:,}) and the context, but no stack",

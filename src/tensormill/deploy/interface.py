@@ -62,10 +62,14 @@ class Interface:
 
 
 def choose_prefix(path: PathLike, prefix: str | None) -> str:
-    """`prefix`, or else the name of the file or folder: "net" for libnet.so."""
+    """`prefix`, or else the name of the file or folder: "net" for libnet.so.
+
+    A name that will not do by itself comes after "model_".
+    """
     if prefix is None:
         stem = Path(path).absolute().name.partition(".")[0]
-        prefix = re.sub(r"\W", "_", stem.removeprefix("lib") or stem, flags=re.ASCII)
+        name = re.sub(r"\W", "_", stem.removeprefix("lib") or stem, flags=re.ASCII).strip("_")
+        return name if name[:1].isalpha() and name not in _TAKEN else f"model_{name}".rstrip("_")
     hint = "choose another with prefix= or --prefix"
     if not isinstance(prefix, str) or not re.fullmatch(r"[A-Za-z]\w*", prefix, re.ASCII):
         raise InvalidValueError(

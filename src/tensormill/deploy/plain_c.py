@@ -36,9 +36,9 @@ def write_folder(folder: Path, interface: Interface, program: StaticProgram) -> 
 
 def _write_together(folder: Path, files: Mapping[str, Iterable[str]]) -> None:
     """No file takes the place of an earlier one until all are complete."""
-    is_new = not folder.is_dir()
     try:
-        folder.mkdir(exist_ok=True)
+        new_folders = [path for path in (folder, *folder.parents) if not path.exists()]
+        folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise FileError(f"cannot make the folder {folder}: {error.strerror}") from error
     try:
@@ -48,7 +48,7 @@ def _write_together(folder: Path, files: Mapping[str, Iterable[str]]) -> None:
                 file.writelines(piece.encode() for piece in pieces)
                 file.flush()
     except BaseException:
-        if is_new:
-            with suppress(OSError):
-                folder.rmdir()
+        with suppress(OSError):
+            for path in new_folders:
+                path.rmdir()
         raise
