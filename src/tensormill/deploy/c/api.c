@@ -42,12 +42,10 @@ $platform
 static uint64_t word_of(const void *pointer) { return (uint64_t)(uintptr_t)pointer; }
 static void *pointer_of(uint64_t word) { return (void *)(uintptr_t)word; }
 
-static void clear(void *memory, size_t size) {
-  for (char *at = (char *)memory; size; size--) *at++ = 0;
-}
+static void clear(void *memory, size_t size) { __builtin_memset(memory, 0, size); }
 
 static void copy(void *to, const void *from, size_t size) {
-  for (size_t at = 0; at < size; at++) ((char *)to)[at] = ((const char *)from)[at];
+  if (size) __builtin_memcpy(to, from, size); /* an empty tensor's data may be null */
 }
 
 $messages
