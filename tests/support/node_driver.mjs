@@ -18,7 +18,7 @@ const numbers = (count) => Array.from(take(BigInt64Array, count), Number);
 const put = (...values) => answer.push(BigInt64Array.from(values, BigInt));
 
 do {
-  const feeds = {};
+  const feeds = Object.create(null);
   for (const { name, dtype } of model.inputs) {
     const shape = numbers(numbers(1)[0]);
     feeds[name] = { shape, data: take(ARRAYS[dtype] ?? Uint8Array, shape.reduce((a, b) => a * b, 1)) };
