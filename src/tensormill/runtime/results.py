@@ -45,7 +45,7 @@ def run_on_cpu(
 
 def run_on_gpu(
     main: GraphFunction,
-    arguments: Sequence[Array],
+    arguments: Sequence[Any],
     specs: Sequence[TensorSpec],
     out: Mapping[str, Any],
     clock: Clock | None,
