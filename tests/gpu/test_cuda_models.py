@@ -13,7 +13,7 @@ from tensormill.base.host import usable_cores
 from tensormill.runtime.gpu import cuda_compiler
 from tensormill.runtime.gpu.driver import source_of
 
-pytestmark = [pytest.mark.models, pytest.mark.gpu]
+pytestmark = [pytest.mark.models, pytest.mark.gpu, pytest.mark.slow]
 both_models = pytest.mark.parametrize("name", ["minilm", "resnet18"])
 
 

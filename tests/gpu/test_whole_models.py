@@ -10,7 +10,7 @@ from support.hub import fetched
 import tensormill as tm
 from benchmarks import models
 
-pytestmark = [pytest.mark.models, pytest.mark.gpu]
+pytestmark = [pytest.mark.models, pytest.mark.gpu, pytest.mark.slow]
 
 
 @functools.cache
