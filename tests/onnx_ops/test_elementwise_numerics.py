@@ -120,8 +120,11 @@ def test_division_by_zero_is_an_error():
         compiled(proto, feeds)
 
 
-def test_the_tails_that_gelu_keeps_are_rounded_correctly():
+@pytest.mark.parametrize("target", [None, pytest.param("opencl", marks=pytest.mark.gpu)])
+def test_the_tails_that_gelu_keeps_are_rounded_correctly(target):
     x = np.linspace(-10, -2.5, 1001, dtype="float32")
-    outputs = compiled(*on_inputs(lambda g, x: [g.Erf(x), g.Tanh(x)], x))
+    proto, feeds = on_inputs(lambda g, x: [g.Erf(x), g.Tanh(x)], x)
+    model = tm.compile_model(proto, target) if target else tm.compile_model(proto)
+    outputs = model.run(feeds).values()
     for ours, function in zip(outputs, (math.erf, math.tanh)):
         np.testing.assert_allclose(ours, list(map(function, x)), rtol=0, atol=0.75 * 2**-24)

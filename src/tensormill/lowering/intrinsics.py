@@ -37,6 +37,10 @@ _FLOAT32_MATH_OF_WGSL = {
     **{each: _FLOAT32_MATH[each] for each in (builtin.LOG, builtin.LOG1P, builtin.ERF)},
     builtin.TANH: float_math.tanh_by_exp,
 }
+# OpenCL lets these be several units off, and GELU multiplies what they lack of -1 by its input.
+_FLOAT32_MATH_OF_OPENCL = {
+    each: _FLOAT32_MATH_OF_WGSL[each] for each in (builtin.ERF, builtin.TANH)
+}
 _DEFINITIONS: dict[Op, Callable[..., PrimExpr]] = {
     builtin.EXP10: lambda _, x: op.power(10.0, x),
     builtin.RSQRT: lambda _, x: 1 / op.sqrt(x),
@@ -69,6 +73,8 @@ def _approximations() -> Mapping[Op, Callable[[PrimExpr], PrimExpr]]:
     target = Target.current()
     if target is None or not target.gpu:
         return _FLOAT32_MATH
+    if target.kind.name == "opencl":
+        return _FLOAT32_MATH_OF_OPENCL
     return _FLOAT32_MATH_OF_WGSL if runs_wgsl(target) else {}
 
 
