@@ -9,6 +9,7 @@ from torch.utils import _pytree as pytree
 
 pytestmark = [
     pytest.mark.models,
+    pytest.mark.slow,
     pytest.mark.filterwarnings("error::tensormill.frontend.torch.FallbackWarning"),
 ]
 
