@@ -47,7 +47,10 @@ def convolution_backward(
         taps = aten.convolution(images, smaller.transpose(0, 1), None, *swapped)
         return _cropped(taps.transpose(0, 1), zeros, weight.shape[2:])
 
-    results = of_input, of_weight, lambda: grad.sum([0, *range(2, grad.ndim)])
+    def of_bias() -> Tensor:
+        return grad.sum([0, *range(2, grad.ndim)])
+
+    results = of_input, of_weight, of_bias
     return tuple(result() if wanted else None for result, wanted in zip(results, is_wanted))
 
 
