@@ -2,19 +2,37 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from random import Random
 from typing import Any
 
 from tensormill.schedule.compute_at import Location
 from tensormill.schedule.error import ScheduleError
+from tensormill.schedule.trace import Trace
 from tensormill.schedule.tree import Tree
 from tensormill.tir import BlockRealize, For, op
 from tensormill.tir.access import common_loops
 from tensormill.tir.dependence import reduction_vars
 
 Tiling = list[int | None]
+
+# Gives the decision of a step, from the trace so far, the step's name, and its arguments.
+Decider = Callable[[Trace, str, Tree, Mapping[str, Any]], Any]
+DECIDER: ContextVar[Decider | None] = ContextVar("decider", default=None)
+
+
+@contextmanager
+def decided_by(decider: Decider) -> Iterator[None]:
+    """Let `decider` decide every sampling step in the body, on whichever schedule."""
+    token = DECIDER.set(decider)
+    try:
+        yield
+    finally:
+        DECIDER.reset(token)
 
 
 def sample_categorical(
@@ -49,9 +67,7 @@ def sample_perfect_tile(
     """
     extent = _tiled_extent(loop, n, decision)
     if decision is None:
-        choices = _divisors(extent or 1) if n > 1 else [1]
-        last = rng.choice([d for d in choices if not 0 < max_innermost_factor < d])
-        decision = [*_scatter(rng, (extent or 1) // last, n - 1), last]
+        decision = perfect_tiling(rng, extent or 1, n, max_innermost_factor)
     return _fitted(extent, decision)
 
 
@@ -73,9 +89,8 @@ def sample_partitioned_tile(
     if extent is not None and extent % innerpart_factor:
         raise ScheduleError("{factor} does not divide {loop}", factor=innerpart_factor, loop=loop)
     if decision is None:
-        rest = _scatter(rng, (extent or innerpart_factor) // innerpart_factor, n)
-        inner = [1] * partition_pos + _scatter(rng, innerpart_factor, n - partition_pos)
-        decision = [a * b for a, b in zip(rest, inner)]
+        whole = extent or innerpart_factor
+        decision = partitioned_tiling(rng, whole, n, partition_pos, innerpart_factor)
     return _fitted(extent, decision)
 
 
@@ -83,6 +98,17 @@ def sample_compute_location(
     tree: Tree, rng: Random, block: BlockRealize, decision: int | None = None
 ) -> tuple[For | Location, int]:
     """A place for `compute_at`: inline (-2), where it is (-1), or a loop of the first consumer."""
+    places = compute_locations(tree, block)
+    if decision is None:
+        decision = rng.choice(sorted(places))
+    if not isinstance(decision, int) or decision < min(Location):
+        raise ScheduleError("{decision} is not a place for {block}", decision=decision, block=block)
+    decision = max((at for at in places if at <= decision), default=Location.ROOT.value)
+    return places[decision], decision
+
+
+def compute_locations(tree: Tree, block: BlockRealize) -> dict[int, For | Location]:
+    """The places that `sample_compute_location` offers, by their decisions."""
     results = [region.buffer for region in block.block.writes]
     reads = [r for b in results for r in tree.reads(b) if not tree.holds(block, r.statement)]
     places: dict[int, For | Location] = {Location.ROOT.value: Location.ROOT}
@@ -94,12 +120,20 @@ def sample_compute_location(
                 places[at] = loop
             if loop.loop_var in reduction_vars(reads[0].scope):
                 break  # further in, it would only be computed again and again
-    if decision is None:
-        decision = rng.choice(sorted(places))
-    if not isinstance(decision, int) or decision < min(Location):
-        raise ScheduleError("{decision} is not a place for {block}", decision=decision, block=block)
-    decision = max((at for at in places if at <= decision), default=Location.ROOT.value)
-    return places[decision], decision
+    return places
+
+
+def perfect_tiling(rng: Random, extent: int, n: int, max_innermost: int) -> list[int]:
+    if n == 1:
+        return [extent]
+    last = rng.choice([d for d in divisors(extent) if not 0 < max_innermost < d])
+    return [*_scatter(rng, extent // last, n - 1), last]
+
+
+def partitioned_tiling(rng: Random, extent: int, n: int, position: int, multiple: int) -> list[int]:
+    rest = _scatter(rng, extent // multiple, n)
+    inner = [1] * position + _scatter(rng, multiple, n - position)
+    return [a * b for a, b in zip(rest, inner)]
 
 
 def _tiled_extent(loop: For, n: int, decision: Any) -> int | None:
@@ -126,15 +160,16 @@ def _fitted(extent: int | None, decision: Sequence[int]) -> tuple[Tiling, list[i
     return [extent, *inner], [extent, *inner]
 
 
-def _divisors(number: int) -> list[int]:
+@functools.cache
+def divisors(number: int) -> tuple[int, ...]:
     small = [d for d in range(1, math.isqrt(number) + 1) if number % d == 0]
-    return sorted({*small, *(number // d for d in small)})
+    return tuple(sorted({*small, *(number // d for d in small)}))
 
 
 def _scatter(rng: Random, number: int, count: int) -> list[int]:
     """`count` factors of `number`; each way to choose them is as likely as any other."""
     factors = [1] * count
-    for prime in _divisors(number)[1:] if count else ():
+    for prime in divisors(number)[1:] if count else ():
         power = 0
         while number % prime == 0:
             number, power = number // prime, power + 1

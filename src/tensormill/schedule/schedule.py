@@ -87,6 +87,8 @@ def primitive(step: Callable[..., Any]) -> Callable[..., Any]:
         try:
             for key, value in bound.arguments.items():
                 bound.arguments[key] = self._argument(name, tree, signature.parameters[key], value)
+            if is_sampling and (decider := sampling.DECIDER.get()):
+                bound.arguments["decision"] = decider(self.trace, name, tree, bound.arguments)
             outcome = step(tree, *[self._rng][:is_sampling], *bound.args, **bound.kwargs)
         except ScheduleError as error:
             error.func = tree.func if self._shows_places else None
