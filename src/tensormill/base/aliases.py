@@ -29,6 +29,7 @@ MODULES = {
     "testing.utils": "testing",
     "tir.buffer": "tir",
     "tir.function": "tir",
+    "meta_schedule.database": "schedule.database",
     "nd": "runtime.ndarray",
     "frontend.onnx.backend": "api.onnx_backend",
     "frontend.onnx.onnx_frontend": "frontend.onnx",

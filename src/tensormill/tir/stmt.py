@@ -140,6 +140,8 @@ class For(Stmt):
     step: PrimExpr | None = None  # None is 1; `extent` is still the length of the range
 
     def __post_init__(self) -> None:
+        if type(self.kind) is not ForKind:  # users and saved IR give its number
+            set_slot(self, "kind", ForKind(self.kind))
         if self.min.dtype is not self.loop_var.dtype and self.min.dtype.is_integer:
             set_slot(self, "min", op.cast(self.min, self.loop_var.dtype))
         axis = self.thread_binding
