@@ -1,0 +1,12 @@
+"""Builders: from a candidate to code that a runner can load."""
+
+from tensormill.meta_schedule.builder.builder import (
+    Artifact,
+    Builder,
+    BuilderInput,
+    BuilderResult,
+    DefaultSchedule,
+    PyBuilder,
+)
+
+create = Builder.create

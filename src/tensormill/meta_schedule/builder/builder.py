@@ -1,0 +1,182 @@
+"""What a builder is given and gives back."""
+
+from __future__ import annotations
+
+import hashlib
+import shutil
+import tempfile
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol, Self
+
+from tensormill import dlight
+from tensormill.base.errors import InvalidValueError, UnsupportedError
+from tensormill.codegen import backend_for
+from tensormill.ir import IRModule
+from tensormill.meta_schedule.arg_info import as_module, entry_name
+from tensormill.runtime import Module
+from tensormill.runtime.native_code import NativeCode
+from tensormill.schedule import Schedule, ScheduleError
+from tensormill.schedule.trace import Trace
+from tensormill.target import Target
+from tensormill.tir import PrimFunc
+
+
+class Scheduler(Protocol):
+    """All that a builder needs of a sketch."""
+
+    def apply(self, func: PrimFunc, decisions: Any) -> Schedule: ...
+
+
+@dataclass(frozen=True)
+class DefaultSchedule:
+    """As the `sketch` of a `BuilderInput`, what the kernel gets when it is not tuned."""
+
+    target: Target
+
+    def apply(self, func: PrimFunc, decisions: Any = None) -> Schedule:
+        for rule in (
+            () if func.attrs.get(dlight.base.IS_SCHEDULED) else backend_for(self.target).rules
+        ):
+            try:
+                if (sch := rule.apply(func, self.target, tunable=False)) is not None:
+                    return sch
+            except ScheduleError:
+                continue
+        return Schedule(func)
+
+
+class BuilderInput:
+    """A kernel as it is written, or as `sketch.apply(kernel, decisions)` will schedule it."""
+
+    def __init__(
+        self,
+        mod: IRModule | PrimFunc,
+        target: Any,
+        params: Mapping[str, Any] | None = None,
+        *,
+        sketch: Scheduler | None = None,
+        decisions: Any = None,
+    ) -> None:
+        self.given = mod
+        self.target = Target(target)
+        self.params = params
+        self.sketch = sketch
+        self.decisions = decisions
+        as_module(mod)
+
+    @cached_property
+    def scheduled(self) -> tuple[IRModule, Trace | None]:
+        mod = as_module(self.given).clone()
+        if self.sketch is None:
+            return mod, None
+        name = entry_name(mod)
+        with self.target:
+            sch = self.sketch.apply(mod[name], self.decisions)
+        mod[name] = sch.func
+        return mod, sch.trace
+
+    @property
+    def mod(self) -> IRModule:
+        return self.scheduled[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Artifact:
+    """A built kernel. It lies in memory, and in a file only if someone asks for its `path`."""
+
+    code: NativeCode
+
+    @cached_property
+    def digest(self) -> str:
+        """The same for two schedules that come to the same code."""
+        source = self.code.device.source if self.code.device else ""
+        return hashlib.sha256(b"".join([*self.code.objects, source.encode()])).hexdigest()
+
+    @cached_property
+    def path(self) -> str:
+        """A library for `load_module`, which is removed when this process ends."""
+        folder = tempfile.mkdtemp(prefix="tensormill-")
+        weakref.finalize(Artifact, shutil.rmtree, folder, ignore_errors=True)
+        Module(self.code).export_library(path := Path(folder) / "kernel.tar")
+        return str(path)
+
+
+class BuilderResult:
+    """An artifact or an error; and the trace, if a sketch was applied and did not fail."""
+
+    def __init__(
+        self,
+        artifact_path: str | Artifact | None,
+        error_msg: str | None,
+        trace: Trace | None = None,
+    ) -> None:
+        self.artifact = artifact_path
+        self.error_msg = error_msg
+        self.trace = trace
+
+    @property
+    def artifact_path(self) -> str | None:
+        return self.artifact.path if isinstance(self.artifact, Artifact) else self.artifact
+
+
+class Builder:
+    """A context. One that has been closed starts again when it is next used."""
+
+    def build(self, build_inputs: Sequence[BuilderInput]) -> list[BuilderResult]:
+        """One result for each input. A candidate's failure is a result, and is not raised."""
+        raise NotImplementedError
+
+    def build_candidates(self, candidates: Sequence[BuilderInput]) -> list[BuilderResult]:
+        """What a tuner calls: `build`, with the trace of each candidate that has a sketch."""
+        return self.build(candidates)
+
+    def close(self) -> None:
+        """End its processes."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @staticmethod
+    def create(kind: Any = "local", *args: Any, **options: Any) -> Builder:
+        from tensormill.meta_schedule.builder.local_builder import LocalBuilder
+
+        if isinstance(kind, Builder):
+            return kind
+        if kind != "local":
+            raise InvalidValueError(f"unknown builder {kind!r}", hint='the only name is "local"')
+        return LocalBuilder(*args, **options)
+
+
+class PyBuilder(Builder):
+    """The base of a user's builder, whose `build` is given only what could be scheduled."""
+
+    def build(self, build_inputs: Sequence[BuilderInput]) -> list[BuilderResult]:
+        raise UnsupportedError(f"the builder {type(self).__name__} must define `build`")
+
+    def build_candidates(self, candidates: Sequence[BuilderInput]) -> list[BuilderResult]:
+        results, traces = {}, {}
+        for at, candidate in enumerate(candidates):
+            try:
+                traces[at] = candidate.scheduled[1]
+            except Exception as error:
+                results[at] = BuilderResult(None, describe(error))
+        built = self.build([candidates[at] for at in traces])
+        if len(built) != len(traces):
+            raise InvalidValueError(
+                f"the builder {type(self).__name__} gave {len(built)} results "
+                f"for {len(traces)} inputs"
+            )
+        for at, result in zip(traces, built):
+            results[at] = BuilderResult(result.artifact, result.error_msg, traces[at])
+        return [results[at] for at in range(len(candidates))]
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"

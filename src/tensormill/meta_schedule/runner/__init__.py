@@ -1,0 +1,18 @@
+"""Runners: checking and timing what a builder has made."""
+
+from tensormill.meta_schedule.runner.race import RaceResult
+from tensormill.meta_schedule.runner.runner import (
+    CannotMeasure,
+    EvaluatorConfig,
+    KernelCall,
+    PyRunner,
+    PyRunnerFuture,
+    RPCConfig,
+    RPCRunner,
+    Runner,
+    RunnerFuture,
+    RunnerInput,
+    RunnerResult,
+)
+
+create = Runner.create
