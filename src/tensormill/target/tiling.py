@@ -11,6 +11,7 @@ from tensormill.target.target import Target
 
 CACHE_LINE = 64
 USUAL_SIDE = 56  # of an image whose size is open
+WINOGRAD_TILES = (2, 4)
 # What one core gets from memory, and what it spends on a vector at each of Winograd's points.
 _BYTES_PER_CYCLE = 4
 _TRANSFORM_CYCLES = 5
@@ -54,6 +55,22 @@ def panel_width(
     return min([widest, 2 * lanes, *uneven, lanes], key=cost)
 
 
+def panel_widths(
+    target: Target, dtype: DataType, columns: int | None, exact: bool = False
+) -> list[int]:
+    """Those that are worth a trial, beside `panel_width`."""
+    lanes = target.vector_lanes(dtype)
+    if target.is_small or lanes == 1:
+        return []
+
+    def fits(vectors: int) -> bool:
+        if exact or vectors == 3:
+            return bool(columns) and (columns or 0) % (vectors * lanes) == 0
+        return columns is None or vectors * lanes < 2 * columns
+
+    return [vectors * lanes for vectors in (1, 2, 3, 4) if fits(vectors)]
+
+
 def streaming_width(target: Target, dtype: DataType, columns: int | None) -> int:
     """For one row times a matrix that is read as it lies: long runs, and some for each core."""
     share = min((columns or 0) // (2 * target.cores), _LONG_RUN_BYTES // dtype.itemsize)
@@ -79,6 +96,11 @@ def _tile_cost(height: int, vectors: int, rows: int | None) -> float:
     return (-(-rows // height) if rows else 1 / height) * (max(height * vectors, 9.5) + 0.5)
 
 
+def suits_winograd(target: Target, image: Sequence[int], channels: int, filters: int) -> bool:
+    """Whether the transforms have whole vectors to work on, and the image more than one tile."""
+    return min(channels, filters) >= target.vector_lanes(FLOAT32) and min(image[1:]) > 2
+
+
 def winograd_tile(
     target: Target, image: Sequence[int], channels: int, filters: int, is_constant: bool
 ) -> int | None:
@@ -100,11 +122,8 @@ def winograd_tile(
         preparing = 0 if is_constant else _PREPARING_CYCLES * points * channels * filters
         return product(tiles, points) + tiles * points * vectors * _TRANSFORM_CYCLES + preparing
 
-    best = min((2, 4), key=cost)
-    is_worth_it = cost(best) < 0.85 * product(batch * height * width, 9)
-    return (
-        best if is_worth_it and min(channels, filters) >= lanes and min(height, width) > 2 else None
-    )
+    best = min(WINOGRAD_TILES, key=cost)
+    return best if cost(best) < 0.85 * product(batch * height * width, 9) else None
 
 
 class Band(NamedTuple):

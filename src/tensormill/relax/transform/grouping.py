@@ -16,6 +16,7 @@ import heapq
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from tensormill.base.dtype import INT64
 from tensormill.ir import IRModule, substitute, walk
@@ -24,6 +25,7 @@ from tensormill.relax.kernel_call import KernelCall
 from tensormill.relax.op.builtin import IN_PLACE_CALLS
 from tensormill.relax.transform.kernel_calls import is_transparent
 from tensormill.relax.transform.op_pattern import OP_PATTERN, OpPattern
+from tensormill.relax.transform.questions import ask
 from tensormill.schedule.structure import (
     Stage,
     match_contraction,
@@ -118,7 +120,7 @@ def find_groups(
         for group in sorted(set(grouper.groups.values()), key=lambda group: -max(group.members)):
             grouper.join_panels(group)
         for position in grouper.kernels:
-            grouper.join_depthwise(position)
+            grouper.join_depthwise(position, target)
     return [
         sorted(group.members)
         for group in dict.fromkeys(grouper.groups.values())
@@ -266,7 +268,7 @@ class _Grouper:
         if keeps_rows and self._reduces(consumer):
             self._merge(group, consumer)
 
-    def join_depthwise(self, position: int) -> None:
+    def join_depthwise(self, position: int, target: Target | None) -> None:
         """Merge a depthwise convolution with the dense one whose result only it reads."""
         reductions = (stage for stage in self.kernels[position].stages if stage.is_reduction)
         if not any(map(match_depthwise, reductions)):
@@ -281,7 +283,10 @@ class _Grouper:
         ((member, stage),) = found
         product = match_contraction(stage)
         is_image = self._as_called(member, stage.extents(stage.spatial)) == self._extents(at)
-        if product and not product.batch and is_image:
+        if not product or product.batch or not is_image:
+            return
+        calls: list[Any] = [self.bindings[each].value for each in (member, position)]
+        if target is None or ask("fuse in bands", calls, (0, 1), 1, target):
             self._merge(group, consumer)
 
     def _merge(self, group: _Group, consumer: _Group) -> None:

@@ -16,9 +16,10 @@ from tensormill.relax.evaluate import evaluate_call
 from tensormill.relax.expr import Call, Constant, Expr, Function, Var
 from tensormill.relax.mutator import Mutator, mutator_pass
 from tensormill.relax.op.implementations import Pack, Unpack
+from tensormill.relax.transform.questions import ask
 from tensormill.relax.transform.weights import match_weights
 from tensormill.target import Target
-from tensormill.target.tiling import panel_width
+from tensormill.target.tiling import panel_width, panel_widths
 from tensormill.tir import op
 
 
@@ -45,10 +46,14 @@ class _Packer(Mutator):
         columns = per_group if per_group > 1 else weights.channels
         rows = op.const_int(op.product(var.struct_info.shape[:-1])) if not weights.batch else None
         is_exact = 1 < per_group < weights.channels
-        tile = panel_width(self._target, var.struct_info.dtype, columns, rows, is_exact)
+        target, dtype = self._target, var.struct_info.dtype
+        tile = panel_width(target, dtype, columns, rows, is_exact)
         # One vector leaves the most registers for neighbours, which share taps.
-        if per_group == 1 and not self._target.is_small:
-            tile = min(tile, self._target.vector_lanes(var.struct_info.dtype))
+        if per_group == 1 and not target.is_small:
+            tile = min(tile, target.vector_lanes(dtype))
+        tile = ask(
+            "panel width", [call], panel_widths(target, dtype, columns, is_exact), tile, target
+        )
         data, constant, *others = call.args
         key = constant, weights.axes, tile
         if key not in self._packed:

@@ -19,10 +19,13 @@ from tensormill.relax.instance import has_instance, tensor_operands
 from tensormill.relax.mutator import Mutator, mutator_pass
 from tensormill.relax.op.implementations import WinogradConv2D
 from tensormill.relax.op.nn.windows import Conv
+from tensormill.relax.transform.questions import ask
 from tensormill.target import Target
-from tensormill.target.tiling import USUAL_SIDE, winograd_tile
+from tensormill.target.tiling import USUAL_SIDE, WINOGRAD_TILES, suits_winograd, winograd_tile
 from tensormill.tir import op
 from tensormill.topi.nn.winograd import filter_transform
+
+_DIRECT = 0
 
 
 def UseWinograd(target: Target) -> Pass:
@@ -48,8 +51,13 @@ class _Chooser(Mutator):
         filters, channels, *size = (shape[axis] for axis in conv.weight_axes)
         batch, *sides = (op.const_int(extent) for extent in var.struct_info.shape[:3])
         image = [batch or 1, *(side or USUAL_SIDE for side in sides)]
-        tile = winograd_tile(self._target, image, channels, filters, isinstance(weight, Constant))
-        if size != [3, 3] or tile is None:
+        if size != [3, 3] or not suits_winograd(self._target, image, channels, filters):
+            return None
+        usual = winograd_tile(self._target, image, channels, filters, isinstance(weight, Constant))
+        tile = ask(
+            "winograd tile", [call], (_DIRECT, *WINOGRAD_TILES), usual or _DIRECT, self._target
+        )
+        if tile == _DIRECT:
             return None
 
         def transformed() -> Expr:
