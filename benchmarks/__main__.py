@@ -20,7 +20,7 @@ _MODELS = [*CASES, *TASKS]
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     names = (
-        f"sections ({', '.join(SECTIONS)}; by default all but the last five), and models to "
+        f"sections ({', '.join(SECTIONS)}; by default those up to {[*DEFAULT][-1]}), and models to "
         f"take the place of the sections' own ({', '.join(_MODELS)})"
     )
     parser.add_argument("names", nargs="*", help=names)
@@ -29,6 +29,12 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--threads", type=int, default=usable_cores())
     parser.add_argument("--chart", type=Path, metavar="SVG", help="draw the section `models`")
     parser.add_argument("--tvm", metavar="PYTHON", help="an interpreter with apache-tvm and onnx")
+    parser.add_argument(
+        "--tvm-records",
+        type=Path,
+        metavar="FOLDER",
+        help="keep TVM's searches here, and reuse them",
+    )
     return parser
 
 
@@ -49,10 +55,11 @@ def parse(arguments: list[str] | None = None) -> argparse.Namespace:
         for section in options.sections
     ):
         parser.error(f"the section `tasks` takes {', '.join(TASKS)}, and no other section does")
-    if options.tvm and "tvm" not in options.sections:
-        options.sections.append("tvm")
-    if "tvm" in options.sections and not shutil.which(options.tvm or ""):
-        parser.error("the section `tvm` needs --tvm with the path of an interpreter")
+    with_tvm = [name for name in options.sections if name in ("tvm", "tune-kernels")]
+    if options.tvm and not with_tvm:
+        options.sections += (with_tvm := ["tvm"])
+    if with_tvm and not shutil.which(options.tvm or ""):
+        parser.error(f"the section `{with_tvm[0]}` needs --tvm with the path of an interpreter")
     if options.chart and not ("models" in options.sections and options.chart.parent.is_dir()):
         parser.error("--chart needs the section `models`, and a folder that exists")
     return options
@@ -64,7 +71,8 @@ def main() -> None:
     print(f"{host_cpu().name}, {options.threads} threads, {', '.join(versions)}")
     with tempfile.TemporaryDirectory() as folder:
         timing = options.threads, options.rounds, options.seconds
-        settings = Settings(options.models, *timing, Path(folder), options.chart, options.tvm)
+        peer = options.tvm, options.tvm_records
+        settings = Settings(options.models, *timing, Path(folder), options.chart, *peer)
         for section in options.sections:
             SECTIONS[section](settings)
 

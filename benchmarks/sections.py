@@ -13,7 +13,17 @@ from pathlib import Path
 
 import onnx
 
-from benchmarks import engines, gpu_sections, graphs, kernels, pytorch, quantized, report, threads
+from benchmarks import (
+    engines,
+    gpu_sections,
+    graphs,
+    kernels,
+    pytorch,
+    quantized,
+    report,
+    threads,
+    tuning,
+)
 from benchmarks.engines import ENGINES, OURS, REFERENCE, Feeds, Shapes, shapes_of
 from benchmarks.library import library
 from benchmarks.models import CASES, HEADLINE, OTHERS, tokens
@@ -36,6 +46,7 @@ class Settings:
     folder: Path  # empty at the start, and gone at the end
     chart: Path | None = None
     tvm_python: str | None = None
+    tvm_records: Path | None = None
 
     def chosen(self, names: Iterable[str]) -> list[str]:
         return self.models or list(names)
@@ -278,6 +289,10 @@ SECTIONS = {
     "others": others,
     "tasks": tasks,
     "tvm": untuned_tvm,
+    "tune-matmul": tuning.from_naive_loops,
+    "tune-search": tuning.against_random_search,
+    "tune-kernels": tuning.against_tvm,
+    "tune-models": tuning.whole_models,
     "opencl": gpu_sections.opencl,
     "cuda": gpu_sections.cuda,
 }

@@ -163,3 +163,14 @@ def test_a_stored_kernel_keeps_the_kinds_of_its_loops():
     loaded = Workload.from_json(Workload(sch.mod).as_json())
     assert loaded == Workload(sch.mod)
     assert loaded.func.body.block.body.kind is tir.ForKind.PARALLEL
+
+
+def test_the_fingerprint_changes_only_with_what_a_compile_would_use(path):
+    database = open_database(path)
+    first = database.fingerprint(TARGET)
+    database.commit_tuning_record(split_by(6, 0.1, role="trial"))
+    assert open_database(path).fingerprint(TARGET) == first
+    database.commit_tuning_record(split_by(6, 0.1, role="chosen"))
+    second = database.fingerprint(TARGET)
+    database.commit_choice("tile", TARGET, 2)
+    assert len({first, second, database.fingerprint(TARGET)}) == 3

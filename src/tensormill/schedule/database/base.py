@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterable
 from contextvars import ContextVar
 from typing import Any, Self
 
@@ -43,6 +44,10 @@ class Database:
     def query_choice(self, key: str, target: Target) -> Any:
         return self.choices(target).get(key)
 
+    def fingerprint(self, target: Target) -> str | None:
+        """A digest of all that it would answer for `target`, or None if that cannot be known."""
+        return None
+
     def records(self, workload: Workload, target: Target | None = None) -> list[TuningRecord]:
         """Those of one kernel, in the order in which they were committed."""
         everything = self.get_all_tuning_records()
@@ -58,22 +63,18 @@ class Database:
     def query_tuning_record(
         self, mod: IRModule | PrimFunc, target: Any, workload_name: str = "main"
     ) -> TuningRecord | None:
-        """The record to use: the last that a search chose, unless a faster one was given since.
-
-        A trial may owe its time to luck, so it serves only if nothing has been chosen or given.
-        """
+        """The record that a compile uses."""
         target = Target.canon_target(target)
-        records = [each for each in self.records(Workload(mod)) if not each.error]
+        records = self.records(Workload(mod))
         own = [each for each in records if each.is_for(target)]
         if records and not own:
             self._warn_of_target(records[-1].target, target)
-        since = max((at for at, each in enumerate(own) if each.role == "chosen"), default=0)
-        trusted = [each for each in own[since:] if each.role != "trial"]
-        return min(trusted or own, key=lambda each: each.seconds, default=None)
+        return best_of(own)
 
     def _warn_of_target(self, found: Any, wanted: Any) -> None:
-        if not vars(self).setdefault("_warned", {}).get(wanted):
-            vars(self)["_warned"][wanted] = True
+        warned = vars(self).setdefault("_warned", set())  # a subclass may skip our __init__
+        if wanted not in warned:
+            warned.add(wanted)
             warnings.warn(
                 f"skipping tuning records for another target: they are for {_described(found)}, "
                 f"and this is {_described(wanted)}",
@@ -159,6 +160,17 @@ class Database:
 
 class PyDatabase(Database):
     """The base of a user's own database. It need not keep the decisions of passes."""
+
+
+def best_of(records: Iterable[TuningRecord]) -> TuningRecord | None:
+    """The last that a search chose, unless a faster one was given since.
+
+    A trial may owe its time to luck, so it serves only if nothing has been chosen or given.
+    """
+    sound = [each for each in records if not each.error]
+    since = max((at for at, each in enumerate(sound) if each.role == "chosen"), default=0)
+    trusted = [each for each in sound[since:] if each.role != "trial"]
+    return min(trusted or sound, key=lambda each: each.seconds, default=None)
 
 
 def require_structural(module_equality: str) -> None:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Hashable
 from typing import Any
 
 from tensormill.base.errors import InvalidTypeError
 from tensormill.ir import IRModule
-from tensormill.schedule.database.base import Database, require_structural
+from tensormill.schedule.database.base import Database, best_of, require_structural
 from tensormill.schedule.database.records import TuningRecord, Workload, machine_of
 from tensormill.target import Target
 from tensormill.tir import PrimFunc
@@ -45,3 +46,11 @@ class MemoryDatabase(Database):
     def choices(self, target: Target) -> dict[str, Any]:
         made = self._choices.get(machine_of(target), {})
         return {key: value for key, value in made.items() if value is not None}
+
+    def fingerprint(self, target: Target) -> str | None:
+        if type(self).query_tuning_record is not Database.query_tuning_record:
+            return None
+        best = (best_of(self.records(each, target)) for each in self._by_workload)
+        traces = sorted((each.workload.spelling, repr(each.trace_json)) for each in best if each)
+        answers = traces, sorted(self.choices(target).items())
+        return hashlib.sha256(repr(answers).encode()).hexdigest()
