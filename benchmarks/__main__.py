@@ -33,7 +33,7 @@ def _parser() -> argparse.ArgumentParser:
         "--tvm-records",
         type=Path,
         metavar="FOLDER",
-        help="keep TVM's searches here, and reuse them",
+        help="keep TVM's searches, to use again",
     )
     return parser
 
