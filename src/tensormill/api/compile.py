@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import onnx
 
 from tensormill.api.onnx_models import compile_onnx
 from tensormill.api.pytorch import pytorch_graph
-from tensormill.base.errors import InvalidTypeError, UnsupportedError
+from tensormill.base.errors import FileError, InvalidTypeError
 from tensormill.base.files import PathLike
 from tensormill.base.host import thread_count
 from tensormill.driver import build_model
@@ -18,6 +20,7 @@ from tensormill.driver.pipeline import INEXACT_PASSES
 from tensormill.frontend.onnx.signature import Shapes
 from tensormill.ir.transform import PassContext
 from tensormill.runtime.model import Model
+from tensormill.schedule.database import Database, open_database
 from tensormill.target import Target
 
 
@@ -31,6 +34,7 @@ def compile_model(
     dynamic_shapes: Any = None,
     constants: Mapping[str, Any] | None = None,
     exact: bool = False,
+    tuning: PathLike | Database | None = None,
     progress: Progress | None = None,
 ) -> Model:
     """Compile an ONNX model: a path, `hf:OWNER/REPO/PATH`, or a loaded model.
@@ -41,20 +45,36 @@ def compile_model(
     The inputs in `constants` get those values, and need no feeding. If some other input decides
     axes or ranks, the model is compiled for each value of that input as it comes.
     With `exact`, no convolution uses Winograd's method and no scale is folded into weights.
+    `tuning` is a database that `tune_model` has written; the kernels that it knows are tuned.
     `progress` is told how many kernels are ready, and how many there are.
     """
-    if exact:
-        tracing = {"example_inputs": example_inputs, "dynamic_shapes": dynamic_shapes}
-        with PassContext.current().without(INEXACT_PASSES):
-            return compile_model(
-                model, target, shapes, threads, constants=constants, progress=progress, **tracing
-            )
     target, threads = Target(target), thread_count(threads)
+    require_dicts(shapes, constants)
+    with passes_for(exact), nullcontext() if tuning is None else database_at(tuning):
+        graph = pytorch_graph(model, shapes or {}, example_inputs, dynamic_shapes, constants)
+        if graph is not None:
+            return build_model(graph, target, threads, progress)
+        return compile_onnx(model, target, shapes, constants, threads, progress)
+
+
+def require_dicts(shapes: object, constants: object) -> None:
     for name, option, entry in (("shapes", shapes, "shape"), ("constants", constants, "array")):
         if not isinstance(option, Mapping | None):
             raise InvalidTypeError(f"{name} must be a dict from input name to {entry}")
-    if (graph := pytorch_graph(model, shapes or {}, example_inputs, dynamic_shapes)) is not None:
-        if constants:
-            raise UnsupportedError("constants can be given only for an ONNX model")
-        return build_model(graph, target, threads, progress)
-    return compile_onnx(model, target, shapes, constants, threads, progress)
+
+
+def passes_for(exact: bool) -> AbstractContextManager[object]:
+    return PassContext.current().without(INEXACT_PASSES) if exact else nullcontext()
+
+
+def database_at(tuning: PathLike | Database, create: bool = False) -> Database:
+    if isinstance(tuning, Database):
+        return tuning
+    if not isinstance(tuning, str | os.PathLike):
+        raise InvalidTypeError(f"tuning is a path or a Database, not a {type(tuning).__name__}")
+    if not create and not os.path.exists(tuning):
+        raise FileError(
+            f"there is no tuning database at {os.fspath(tuning)}",
+            hint="`tensormill tune` and tune_model make one",
+        )
+    return open_database(tuning, create)

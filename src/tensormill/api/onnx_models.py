@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextvars
 import copy
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,15 +14,18 @@ import numpy as np
 import onnx
 
 from tensormill.api.locate import locate
-from tensormill.api.specialize import Sizes, SpecializingModel
+from tensormill.api.specialize import Sizes, SpecializingModel, settings_for
 from tensormill.base.errors import FileError
 from tensormill.base.files import PathLike
 from tensormill.driver import build_model, cache
 from tensormill.driver.kernels import Progress
+from tensormill.driver.tuned import consulting
 from tensormill.frontend.onnx import OnnxSource
 from tensormill.frontend.onnx.builder import Need, NeedsInputs
 from tensormill.frontend.onnx.graph import import_model
 from tensormill.frontend.onnx.signature import Declared, Shapes, declared_inputs
+from tensormill.ir import IRModule
+from tensormill.runtime.containers import TensorSpec
 from tensormill.runtime.devices import Device
 from tensormill.runtime.model import Model, read_model
 from tensormill.target import Target
@@ -65,33 +68,67 @@ class _Job:
     constants: Mapping[str, np.ndarray]
 
     def run(self, progress: Progress | None = None) -> Model:
+        with consulting(self.target) as tuning:
+            key = self._key(tuning.fingerprint(self.target) if tuning else ())
+            if key and (path := cache.find_model(key)):
+                with suppress(FileError):
+                    return read_model(path, self.threads)
+            mod, inputs, outputs = import_model(self.source, self.shapes, self.constants)
+            model = build_model(mod, self.target, self.threads, progress)
+        model = model.with_containers(inputs, outputs)
+        if key and (tuning is None or tuning.is_cacheable):
+            cache.write_model(key, model.save)
+        return model
+
+    def _key(self, tuning: object) -> str | None:
+        if self.digest is None or tuning is None:
+            return None
         values = [
             (name, x.shape, hashlib.sha256(x.tobytes()).digest())
             for name, x in self.constants.items()
         ]
-        key = self.digest and cache.key(self.target, self.digest, self.shapes, values)
-        if key and (path := cache.find_model(key)):
-            with suppress(FileError):
-                return read_model(path, self.threads)
-        mod, inputs, outputs = import_model(self.source, self.shapes, self.constants)
-        model = build_model(mod, self.target, self.threads, progress)
-        model = model.with_containers(inputs, outputs)
-        if key:
-            cache.write_model(key, model.save)
-        return model
+        return cache.key(self.target, self.digest, self.shapes, values, tuning)
+
+
+def _narrowed(shapes: Shapes, inputs: Sequence[Declared], sizes: Sizes) -> Shapes:
+    result, known = dict(shapes), {each.name: each.shape for each in inputs}
+    for name, shape in sizes.items():
+        pairs = zip(known[name] or shape, shape)
+        result[name] = [old if new is None else new for old, new in pairs]
+    return result
+
+
+def onnx_graph(
+    model: PathLike | onnx.ModelProto,
+    shapes: Shapes,
+    constants: Mapping[str, Any],
+    make_feeds: Callable[[list[TensorSpec]], Mapping[str, Any]],
+) -> tuple[IRModule, Mapping[str, TensorSpec], Mapping[str, Any]]:
+    """The graph that a compiled model would run on some feeds, its containers, and those feeds."""
+    source = open_onnx(model)
+    inputs, arrays = declared_inputs(source.model.graph, shapes, constants)
+    specs, needs = [each.spec for each in inputs], list[Need]()
+    feeds = make_feeds(specs)
+    while True:
+        sizes, values = settings_for(needs, specs, feeds)
+        try:
+            mod, containers, _ = import_model(
+                source, _narrowed(shapes, inputs, sizes), arrays | values
+            )
+            return mod, containers, feeds
+        except NeedsInputs as error:
+            if not (more := [need for need in error.needs if need not in needs]):
+                raise
+            needs += more
 
 
 def _specializing(job: _Job, needs: list[Need]) -> Model:
     graph = job.source.model.graph
     inputs, _ = declared_inputs(graph, job.shapes, job.constants)
-    known = {each.name: each.shape for each in inputs}
-    context = contextvars.copy_context()  # it has the pass context of this call
+    context = contextvars.copy_context()  # it has the pass context and the tuning of this call
 
     def compile_variant(sizes: Sizes, constants: dict[str, np.ndarray]) -> Model:
-        shapes = dict(job.shapes)
-        for name, shape in sizes.items():
-            pairs = zip(known[name] or shape, shape)
-            shapes[name] = [old if new is None else new for old, new in pairs]
+        shapes = _narrowed(job.shapes, inputs, sizes)
         return context.run(
             replace(job, shapes=shapes, constants={**job.constants, **constants}).run
         )

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensormill.api.locate import locate
-from tensormill.base.errors import InvalidTypeError, TVMError
+from tensormill.base.errors import InvalidTypeError, TVMError, UnsupportedError
 from tensormill.ir import IRModule
 
 
@@ -18,6 +18,7 @@ def pytorch_graph(
     shapes: Mapping[str, Sequence[Any]],
     example_inputs: Any = None,
     dynamic_shapes: Any = None,
+    constants: Mapping[str, Any] | None = None,
 ) -> IRModule | None:
     """The graph of a module, an exported program or a `.pt2` file; None for any other model."""
     torch = sys.modules.get("torch")
@@ -30,6 +31,8 @@ def pytorch_graph(
         model, _ = locate(model)
     elif not is_module and not (torch and isinstance(model, torch.export.ExportedProgram)):
         return None
+    if constants:
+        raise UnsupportedError("constants can be given only for an ONNX model")
     from tensormill.frontend.torch.model import model_graph
 
     return model_graph(model, shapes, example_inputs, dynamic_shapes)

@@ -118,19 +118,26 @@ class SpecializingModel(Model):
 
     def _settings(self, feeds: Mapping[str, Any]) -> tuple[Hashable, Sizes, dict[str, np.ndarray]]:
         """What `feeds` say of each need: as a key, as shapes and as constants."""
-        specs = {spec.name: spec for spec in self.inputs}
-        shapes: Sizes = {}
-        constants = {}
-        for name, aspect in self.needs:
-            array = _sample(specs[name], feeds.get(name), aspect)
-            if aspect == "value":
-                constants[name] = array.copy()
-                continue
-            sizes = shapes.setdefault(name, [None] * array.ndim)
-            if isinstance(aspect, int) and aspect < array.ndim:
-                sizes[aspect] = array.shape[aspect]
+        shapes, constants = settings_for(self.needs, self.inputs, feeds)
         values = ((name, x.dtype, x.shape, x.tobytes()) for name, x in constants.items())
         return (*((name, *sizes) for name, sizes in shapes.items()), *values), shapes, constants
+
+
+def settings_for(
+    needs: Sequence[Need], inputs: Sequence[TensorSpec], feeds: Mapping[str, Any]
+) -> tuple[Sizes, dict[str, np.ndarray]]:
+    specs = {spec.name: spec for spec in inputs}
+    shapes: Sizes = {}
+    constants = {}
+    for name, aspect in needs:
+        array = _sample(specs[name], feeds.get(name), aspect)
+        if aspect == "value":
+            constants[name] = array.copy()
+            continue
+        sizes = shapes.setdefault(name, [None] * array.ndim)
+        if isinstance(aspect, int) and aspect < array.ndim:
+            sizes[aspect] = array.shape[aspect]
+    return shapes, constants
 
 
 def _sample(spec: TensorSpec, value: Any, aspect: Literal["value", "rank"] | int) -> np.ndarray:

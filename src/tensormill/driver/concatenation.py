@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
-from tensormill import dlight, te, tir
-from tensormill.codegen import backend_for
+from tensormill import te, tir
+from tensormill.driver import tuned
 from tensormill.driver.windows import Window, widened
 from tensormill.ir import IRModule, rewrite, rule
 from tensormill.ir.transform import Pass
@@ -32,7 +32,7 @@ from tensormill.te.from_kernel import specialized_stages, stage_tensor
 from tensormill.te.tensor import ComputeOp, producers_first
 from tensormill.tir import Buffer, BufferLoad, PrimFunc, builtin, op
 
-_Scheduler = Callable[[PrimFunc], PrimFunc]
+_Scheduler = Callable[[str], PrimFunc]  # given the name of a kernel
 
 _LEAST_BYTES = 1 << 12  # a smaller piece is copied in less time than a kernel takes to start
 # Adjacent bytes. Cache lines come in pairs, and readers of less lost more than the copy had cost.
@@ -40,7 +40,7 @@ _LEAST_RUN = 128
 
 
 def ConcatenateInPlace(target: Target) -> Pass:
-    """For fused kernels. Those that it redirects may get their default schedules here."""
+    """For fused kernels. Those that it redirects may get their schedules here, tuned or not."""
 
     def transform(mod: IRModule) -> IRModule:
         builder, overwriting = BlockBuilder(mod), overwriting_functions(mod)
@@ -48,8 +48,8 @@ def ConcatenateInPlace(target: Target) -> Pass:
             return mod
 
         @functools.cache
-        def scheduled(kernel: PrimFunc) -> PrimFunc:
-            return dlight.schedule_by_rules(kernel, backend_for(target).rules, target)
+        def scheduled(name: str) -> PrimFunc:
+            return tuned.scheduled(name, builder.mod[name], target)
 
         def in_place(func: Function) -> Function:
             written = possibly_overwritten(func, overwriting)
@@ -212,7 +212,7 @@ class _Housing:
         # The rules take a window that is only read for a slice, but they want dense operands for a
         # reduction, and a dense result.
         if own or any(stage.is_reduction for stage in match_stages(kernel) or ()):
-            kernel = scheduled(kernel)
+            kernel = scheduled(call.name)
         wide = widened(kernel, call, [self.windows.get(each) for each in (*call.args, var)])
         callee = self._builder.add_func(wide.func, kernel_stem(call.name))
         *read, result = wide.tensors

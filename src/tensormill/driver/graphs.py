@@ -1,4 +1,4 @@
-"""Building graphs: their kernels, with default schedules, and the host functions over them."""
+"""Building graphs: their kernels, tuned or not, and the host functions over them."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from tensormill.codegen import ObjectCode, backend_for
 from tensormill.driver.generators import delegated, generator_for
 from tensormill.driver.kernels import Progress, compile_kernels, start_workers, with_callees
 from tensormill.driver.linking import choose_target, link, lower_for
-from tensormill.driver.pipeline import graph_pipeline
 from tensormill.driver.static_model import StaticModel
+from tensormill.driver.tuned import consulting, with_records
+from tensormill.driver.tuned_graph import fuse_graph
 from tensormill.driver.workers import Workers
 from tensormill.ir import GlobalVar, IRModule, rewrite, rule, walk
 from tensormill.ir.transform import Pass, map_functions
@@ -50,7 +51,8 @@ def build(
 
     The default passes always run, after `relax_pipeline` (or `pipeline`, its older name), so a
     module may have gone any part of the way. `tir_pipeline` sees the kernels before they get their
-    default schedules. `params` become constants of each graph that has a parameter of that name.
+    schedules, which come from the tuning database in force or else from the default rules.
+    `params` become constants of each graph that has a parameter of that name.
     Both values of `exec_mode` give native code, and `system_lib` is only a hint.
     """
     if isinstance(mod, Function):
@@ -67,20 +69,34 @@ def build(
         for given in (pipeline, relax_pipeline):
             if given not in ("default", "default_build", None):
                 mod = (get_pipeline(given) if isinstance(given, str) else given)(mod)
-        mod = transform.InlineUnclaimedGroups()(_with_kernels_found(_with_symbols(mod)))
+    with consulting(chosen):
+        module, host = _build_graphs(mod, chosen, tir_pipeline, threads)
+    module.pyfuncs = pyfuncs
+    return VMExecutable(module, host.mod.script)
+
+
+def _build_graphs(
+    mod: IRModule, target: Target, tir_pipeline: str | Pass | None, threads: int | None
+) -> tuple[Module, HostProgram]:
+    with target:
+        mod = prepared(mod)
         public = {n: f for n, f in mod.functions_of(PrimFunc).items() if "global_symbol" in f.attrs}
         names, library = public_graphs(mod), with_callees(mod, public)
         if not names and not public:
             raise InvalidValueError("the module has no public function to build")
-        fused = graph_pipeline(chosen)(mod)
-        host = lower_to_host(fused, names, chosen.kind.default_device_type)
+        fused = fuse_graph(mod, target)
+        host = lower_to_host(fused, names, target.kind.default_device_type)
         kernels = with_callees(fused, host.description["kernels"])
         if callable(tir_pipeline):
             kernels, library = tir_pipeline(kernels), tir_pipeline(library)
-    module = _module(host, kernels, chosen, threads, None, library)
+    module = _module(host, kernels, target, threads, None, library)
     module.imports += fused.attrs.get(EXTERNAL_MODULES) or mod.attrs.get(EXTERNAL_MODULES, ())
-    module.pyfuncs = pyfuncs
-    return VMExecutable(module, host.mod.script)
+    return module, host
+
+
+def prepared(mod: IRModule) -> IRModule:
+    """A user's module, as the graph pipeline takes it."""
+    return transform.InlineUnclaimedGroups()(_with_kernels_found(_with_symbols(mod)))
 
 
 def _with_symbols(mod: IRModule) -> IRModule:
@@ -148,7 +164,7 @@ def _module(
 def _compile_library(mod: IRModule, target: Target) -> tuple[dict[str, str], Sequence[ObjectCode]]:
     """The symbol of each entry point, and the objects."""
     backend = backend_for(target)
-    mod = dlight.ApplyDefaultSchedule(*backend.rules, target=target)(mod)
+    mod = dlight.ApplyDefaultSchedule(*backend.rules, target=target)(with_records(mod, target))
     public = {
         n: f.attrs["global_symbol"]
         for n, f in mod.functions_of(PrimFunc).items()
@@ -167,26 +183,39 @@ def build_model(
     mod: IRModule, target: Target, threads: int | None = None, progress: Progress | None = None
 ) -> Model:
     """Compile the graph `main`, whose parameters and results are tensors."""
-    with Workers() as workers:
+    with Workers() as workers, consulting(target):
         # They start up while the graph is optimised, when the number of kernels is still a guess.
         calls = sum(1 for _ in mod["main"].bindings())
         if not target.has_static_arena:
             start_workers(workers, min(calls // _CALLS_PER_KERNEL, _MOST_KERNELS_GUESSED), target)
-        fused = graph_pipeline(target)(_with_symbols(mod))
-        host = lower_to_host(fused, device_type=target.kind.default_device_type)
-        named = set(fused["main"].dimensions())
-        inputs = [_spec(each.name_hint, each.struct_info, named) for each in fused["main"].params]
-        outputs = [_spec(name, info, named) for name, info in host.results["main"]]
-        kernels = with_callees(fused, host.description["kernels"])
+        mod = _with_symbols(mod)
+        return model_of(mod, fuse_graph(mod, target), target, threads, progress, workers)
 
-        def build(progress: Progress | None = None, workers: Workers | None = None) -> Module:
+
+def model_of(
+    mod: IRModule,
+    fused: IRModule,
+    target: Target,
+    threads: int | None,
+    progress: Progress | None = None,
+    workers: Workers | None = None,
+) -> Model:
+    """The rest of `build_model`, once the graph pipeline has made `fused` of `mod`."""
+    host = lower_to_host(fused, device_type=target.kind.default_device_type)
+    named = set(fused["main"].dimensions())
+    inputs = [_spec(each.name_hint, each.struct_info, named) for each in fused["main"].params]
+    outputs = [_spec(name, info, named) for name, info in host.results["main"]]
+    kernels = with_callees(fused, host.description["kernels"])
+
+    def build(progress: Progress | None = None, workers: Workers | None = None) -> Module:
+        with consulting(target):
             module = _module(host, kernels, target, threads, progress, workers=workers)
-            module.imports += fused.attrs.get(EXTERNAL_MODULES, ())
-            return module
+        module.imports += fused.attrs.get(EXTERNAL_MODULES, ())
+        return module
 
-        if target.has_static_arena:
-            return StaticModel(_with_symbols(mod), target, build, (inputs, outputs), host.kernels)
-        return Model(build(progress, workers), inputs, outputs)
+    if target.has_static_arena:
+        return StaticModel(mod, target, build, (inputs, outputs), host.kernels)
+    return Model(build(progress, workers), inputs, outputs)
 
 
 def _spec(name: str, info: Any, named: set[tir.Var]) -> TensorSpec:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
 from tensormill import dlight
 from tensormill.base import cache_folder
 from tensormill.base.errors import located
 from tensormill.base.host import llvm, usable_cores
 from tensormill.codegen import ObjectCode, backend_for
-from tensormill.driver import cache
+from tensormill.driver import cache, tuned
 from tensormill.driver.generators import delegated, generator_for
 from tensormill.driver.linking import lower_for
 from tensormill.driver.workers import Workers
@@ -22,6 +23,7 @@ from tensormill.lowering.custom_datatypes import has_custom_types
 from tensormill.lowering.effects import callee_name, callees
 from tensormill.lowering.imports import has_imports
 from tensormill.relax.transform.fuse_ops import kernel_stem
+from tensormill.schedule.database import TuningRecord, Workload
 from tensormill.target import Target
 from tensormill.tir import Call, PrimFunc, StringImm, builtin
 
@@ -46,13 +48,28 @@ def _named_by(func: PrimFunc) -> set[str]:
     return {callee_name(call) for call in walk(func.body, Call) if call.op in _NAMING_CALLS}
 
 
-def _unit(mod: IRModule, name: str, target: Target) -> tuple[str, Unit]:
+def _with_records(mod: IRModule, target: Target) -> tuple[IRModule, dict[str, TuningRecord]]:
+    """The records that can wait for a worker or the cache, and `mod` with the others replayed."""
+    mod, records = mod.clone(), {}
+    for name, func in mod.functions_of(PrimFunc).items():
+        if record := tuned.record_for(name, func, target):
+            if tuned.is_portable(record) and not _named_by(func) & {*mod}:
+                records[name] = record
+            else:
+                mod[name] = tuned.replay_or_warn(name, func, record)
+    return mod, records
+
+
+def _unit(
+    mod: IRModule, name: str, target: Target, record: TuningRecord | None
+) -> tuple[str, Unit]:
     """A kernel's symbol, and the functions of its object. Objects must share no symbol."""
     own = {
         n: f.without_attr("global_symbol")
         for n, f in with_callees(mod, [name]).functions_of(PrimFunc).items()
     }
-    symbol = f"{kernel_stem(name)[:80]}_{cache.key(target, *map(digest, own.values()))}"
+    content = *map(digest, own.values()), record and tuned.content_of(record)
+    symbol = f"{kernel_stem(name)[:80]}_{cache.key(target, *content)}"
     symbols = {each: symbol if each == name else f"{symbol}.{each}" for each in own}
 
     @rule
@@ -78,17 +95,27 @@ def compile_kernels(
 
     `origins` has a kernel's place in the user's model, for an error.
     """
-    units = {name: _unit(mod, name, target) for name in names}
+    mod, records = _with_records(mod, target)
+    units = {name: _unit(mod, name, target, records.get(name)) for name in names}
     symbols = {name: symbol for name, (symbol, _) in units.items()}
     distinct = {symbol: unit[symbol] for symbol, unit in units.values()}
     helpers = {symbol: unit for symbol, unit in units.values() if len(unit) > 1}
     portable = {symbol for symbol, func in distinct.items() if _is_portable(func, target)}
     portable -= helpers.keys()
     places = {symbol: (origins or {}).get(name) or None for name, symbol in symbols.items()}
+    tunings = {symbol: records.get(name) for name, symbol in symbols.items()}
+    refused = set()
 
     def compile_here(symbol: str) -> ObjectCode:
+        func, record = distinct[symbol], tunings[symbol]
         with located(places[symbol]):
-            return compile_kernel(symbol, distinct[symbol], target, helpers.get(symbol))
+            if record:
+                try:
+                    return compile_kernel(symbol, tuned.replay(func, record), target)
+                except tuned.REPLAY_ERRORS as error:
+                    tuned.warn_of_refusal(symbol.rpartition("_")[0], error)
+                    refused.add(symbol)
+            return compile_kernel(symbol, func, target, helpers.get(symbol))
 
     found = {symbol: cache_folder.read_kernel(symbol) for symbol in portable}
     images = {symbol: ObjectCode.from_bytes(entry) for symbol, entry in found.items() if entry}
@@ -96,9 +123,10 @@ def compile_kernels(
     report(len(images), len(distinct))
     missing = {s: func for s, func in distinct.items() if s in portable and s not in images}
     with Workers() if workers is None else contextlib.nullcontext(workers) as pool:
-        for symbol, image in _compile_all(missing, target, pool, compile_here):
+        for symbol, image in _compile_all(missing, tunings, target, pool, compile_here):
             images[symbol] = image
-            cache_folder.write_kernel(symbol, image.to_bytes())
+            if symbol not in refused:  # so the warning comes each time
+                cache_folder.write_kernel(symbol, image.to_bytes())
             report(len(images), len(distinct))
     local = {symbol: func for symbol, func in distinct.items() if symbol not in portable}
     for symbol in local:
@@ -138,6 +166,7 @@ def _prepare_worker() -> None:
 
 def _compile_all(
     kernels: Mapping[str, PrimFunc],
+    records: Mapping[str, TuningRecord | None],
     target: Target,
     workers: Workers,
     compile_here: Callable[[str], ObjectCode],
@@ -145,17 +174,25 @@ def _compile_all(
     """The largest go first, so that all processes end at about the same time."""
     start_workers(workers, len(kernels), target)
     options = PassContext.current().options
-    return workers.share(
-        sorted(kernels, key=lambda symbol: -sum(1 for _ in walk(kernels[symbol], Node))),
-        compile_here,
-        lambda symbol: (_compile_remotely, symbol, to_table(kernels[symbol]), target, options),
-    )
+
+    def job(symbol: str) -> tuple[Any, ...]:
+        record = records[symbol]
+        tuning = record and (record.trace_json, to_table(record.workload.func))
+        return _compile_remotely, symbol, to_table(kernels[symbol]), tuning, target, options
+
+    order = sorted(kernels, key=lambda symbol: -sum(1 for _ in walk(kernels[symbol], Node)))
+    return workers.share(order, compile_here, job)
 
 
-def _compile_remotely(symbol: str, table: Table, target: Target, options: tuple) -> ObjectCode:
+def _compile_remotely(
+    symbol: str, table: Table, tuning: tuple[Any, Table] | None, target: Target, options: tuple
+) -> ObjectCode:
     """A job that fails is done again by the caller, whose user then sees the warning."""
     with (
         PassContext(*options),
         warnings.catch_warnings(action="error", category=dlight.SlowKernelWarning),
     ):
-        return compile_kernel(symbol, from_table(table), target)
+        func = from_table(table)
+        if tuning:
+            func = tuned.replay(func, TuningRecord(tuning[0], Workload(from_table(tuning[1]))))
+        return compile_kernel(symbol, func, target)

@@ -9,6 +9,7 @@ import numpy as np
 
 from tensormill import dlight, tir
 from tensormill.base.errors import UnsupportedError
+from tensormill.driver import tuned
 from tensormill.driver.kernels import with_callees
 from tensormill.driver.linking import lower_for
 from tensormill.ir import IRModule, rewrite, rule, walk
@@ -71,7 +72,7 @@ def _call_by_symbol(call: tir.Call) -> tir.Call | None:
 
 def _lowered(fused: IRModule, name: str, target: Target) -> dict[str, PrimFunc]:
     unit = dlight.ApplyDefaultSchedule(*dlight.CPU_RULES, target=target)(
-        with_callees(fused, [name])
+        tuned.with_records(with_callees(fused, [name]), target)
     )
     private = {n: f.without_attr("global_symbol") for n, f in unit.functions_of(PrimFunc).items()}
     return lower_for(IRModule(private), target).functions_of(PrimFunc)

@@ -7,8 +7,9 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
-from tensormill.driver.pipeline import graph_pipeline
 from tensormill.driver.static import StaticProgram, lower_static, require_fixed_shapes
+from tensormill.driver.tuned import consulting
+from tensormill.driver.tuned_graph import fuse_graph
 from tensormill.ir import IRModule
 from tensormill.runtime import Model, Module, TensorSpec
 from tensormill.runtime.containers import regrouped
@@ -33,7 +34,7 @@ class StaticModel(Model):
         self.kernels, self._results = list(kernels), list(self.outputs)
         self.target = Target(_ANY_CPU) if target.kind.name == "c" else target
         self._graph, self._build = graph, build
-        self._context = contextvars.copy_context()  # it has the pass context of this call
+        self._context = contextvars.copy_context()  # it has the pass context and the tuning
 
     def with_containers(
         self, inputs: Mapping[str, TensorSpec], outputs: Mapping[str, TensorSpec]
@@ -52,7 +53,8 @@ class StaticModel(Model):
         """The model with one static arena. One whose memory has no bound is refused."""
 
         def lower() -> StaticProgram:
-            return lower_static(graph_pipeline(self.target)(self._graph), self.target)
+            with consulting(self.target):
+                return lower_static(fuse_graph(self._graph, self.target), self.target)
 
         require_fixed_shapes(self.inputs, self.outputs)
         return self._context.copy().run(lower)

@@ -28,7 +28,7 @@ from tensormill.relax.transform.kernel_calls import is_transparent
 from tensormill.schedule.stage import match_reduction
 from tensormill.schedule.structure import Stage
 from tensormill.te.from_kernel import kernel_results, specialized_stages, stage_tensor
-from tensormill.tir import Buffer, BufferLoad, PrimExpr, builtin, op
+from tensormill.tir import Buffer, BufferLoad, PrimExpr, PrimFunc, builtin, op
 from tensormill.tir.arith.polynomial import Leaf
 
 Values = Mapping[Buffer, Expr]
@@ -93,6 +93,14 @@ class _Raiser(Mutator):
 
     def _call(self, inputs: Mapping[te.Tensor, Expr], results: list[te.Tensor], name: str) -> Call:
         return Kernel.of(list(inputs), results).call(self.builder, name, inputs)
+
+
+def operators_in(call: KernelCall, kernel: PrimFunc) -> list[Any]:
+    """The products, convolutions and pools that this call would be raised to."""
+    if not is_transparent(call, kernel) or has_custom_types(kernel):
+        return []
+    _, stages = specialized_stages(kernel, call.symbolic_values(kernel))
+    return [found[0] for found in map(_match_reduction, stages) if found]
 
 
 def _placeholder(value: Expr) -> te.Tensor:
