@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from random import Random
 from typing import Any
 
-from tensormill.base.errors import InvalidTypeError, InvalidValueError
+from tensormill.base.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from tensormill.meta_schedule.choice import Categorical, Choice, ComputeLocation, Features, Tiling
 from tensormill.schedule import Schedule, ScheduleError, Trace, sampling
 from tensormill.schedule.tree import Tree
@@ -72,6 +72,17 @@ class Sketch(ABC):
         """The one vector that stands for all those that give the same schedule as this."""
         return decisions
 
+    def trace_of(self, decisions: Decisions) -> Trace:
+        """For a mutator that works on traces: one with these decisions, made without scheduling."""
+        raise UnsupportedError(
+            f"the sketch {self.name!r} has no trace of samples for a PyMutator to change",
+            hint="use rules or a schedule function as the space",
+        )
+
+    def decisions_of(self, trace: Trace) -> Decisions | None:
+        """The inverse of `trace_of`; None if the decisions are not among this sketch's."""
+        return None
+
     def named(self, decisions: Decisions) -> dict[str, Any]:
         return {choice.name: value for choice, value in zip(self.choices, decisions)}
 
@@ -128,10 +139,31 @@ class SampledSketch(Sketch):
 
     def _adopt(self, name: str, function: ScheduleFunction, survey: _Survey, branch: int) -> None:
         self.name, self.function, self.branch = name, function, branch
-        self.choices, self._seeds = survey.choices_and_seeds(branch)
+        trace = survey.schedules[branch].trace
+        asked = [survey.asked[inst] for inst in trace.decisions]
+        self.choices = [
+            each.renamed(f"{name}.{each.name}{at}") for at, (each, _) in enumerate(asked)
+        ]
+        self._arguments = [{"candidates": given.get("candidates")} for _, given in asked]
+        self._steps = trace.as_json()[0]
+        self._is_seeded = any(
+            given.get("decision") is not None or len(set(given.get("probs", ()))) > 1
+            for _, given in asked
+        )
+        self._first = self.decisions_of(trace)
 
     def seeds(self) -> Sequence[Decisions]:
-        return self._seeds
+        return [self._first] if self._is_seeded and self._first else []
+
+    def trace_of(self, decisions: Decisions) -> Trace:
+        insts = Trace.from_json([self._steps, []]).insts
+        samples = (inst for inst in insts if inst.kind.startswith("sample_"))
+        decided = map(_as_decision, self.choices, decisions, self._arguments)
+        return Trace(insts, dict(zip(samples, decided)))
+
+    def decisions_of(self, trace: Trace) -> Decisions | None:
+        decisions = tuple(map(_as_value, self.choices, trace.decisions.values(), self._arguments))
+        return decisions if decisions in self else None
 
     def apply(self, func: PrimFunc, decisions: Decisions) -> Schedule:
         def decide(trace: Trace, step: str, tree: Tree, arguments: Mapping[str, Any]) -> Any:
@@ -159,19 +191,7 @@ class _Survey:
             return _unforeseen(offered, arguments)
 
         self.schedules = _run(function, func, note)
-        self._asked = {trace.insts[at]: rest for trace, at, *rest in asked if at < len(trace.insts)}
-
-    def choices_and_seeds(self, branch: int) -> tuple[list[Choice], list[Decisions]]:
-        choices, seed, is_meant = [], [], False
-        for at, (inst, decision) in enumerate(self.schedules[branch].trace.decisions.items()):
-            choice, arguments = self._asked[inst]
-            is_meant |= (
-                arguments.get("decision") is not None or len(set(arguments.get("probs", ()))) > 1
-            )
-            choices.append(choice.renamed(f"{choice.name}{at}"))
-            seed.append(_as_value(choice, decision, arguments))
-        fits = all(value in choice for choice, value in zip(choices, seed))
-        return choices, [tuple(seed)] if is_meant and fits else []
+        self.asked = {trace.insts[at]: rest for trace, at, *rest in asked if at < len(trace.insts)}
 
 
 def _run(function: ScheduleFunction, func: PrimFunc, decider: sampling.Decider) -> list[Schedule]:

@@ -21,7 +21,7 @@ from tensormill.meta_schedule.sketch import (
     ScheduleFunction,
     Sketch,
 )
-from tensormill.schedule import BlockRV, Schedule, ScheduleError
+from tensormill.schedule import BlockRV, Schedule, ScheduleError, Trace
 from tensormill.schedule.database import kernel_of
 from tensormill.target import Target
 from tensormill.tir import Block, PrimFunc
@@ -119,7 +119,7 @@ class SpaceGenerator:
 
 
 class PySpaceGenerator(SpaceGenerator):
-    """The base of a user's space, whose `generate_design_space(mod)` gives schedules that sample."""
+    """The base of a user's space, whose `generate_design_space` gives schedules that sample."""
 
 
 class ScheduleFn(SpaceGenerator):
@@ -285,3 +285,9 @@ class _Postprocessed(Sketch):
 
     def canonical(self, decisions: Decisions) -> Decisions:
         return self.draft.canonical(decisions)
+
+    def trace_of(self, decisions: Decisions) -> Trace:
+        return self.draft.trace_of(decisions)
+
+    def decisions_of(self, trace: Trace) -> Decisions | None:
+        return self.draft.decisions_of(trace)
