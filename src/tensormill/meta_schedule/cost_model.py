@@ -213,7 +213,7 @@ class XGBModel(CostModel):
         # An error among the fast matters more than one among the slow.
         weights = (0.25 + speeds) * np.where(is_own, 1, _BORROWED_WEIGHT)
         # Trees that see different parts of so few data give scores with fewer ties.
-        spread = {"subsample": 0.8, "colsample_bynode": 0.5, "verbosity": 0}
+        spread = {"subsample": 0.8, "colsample_bylevel": 0.5, "verbosity": 0}
         data = xgboost.DMatrix(table, speeds, weight=weights, nthread=1)
         return xgboost.train(spread | self.config.to_dict(), data, _TREES), columns
 
