@@ -12,6 +12,7 @@ from typing import Any, Self
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.codegen.backends import backend_for
 from tensormill.ir import IRModule, walk
+from tensormill.meta_schedule.cpu_space import cpu_sketches
 from tensormill.meta_schedule.postproc import Postproc, blocks_in_post_order
 from tensormill.meta_schedule.schedule_rule.base import CUSTOM_RULE, ApplyCustomRule, ScheduleRule
 from tensormill.meta_schedule.sketch import (
@@ -192,7 +193,7 @@ class PostOrderApply(SpaceGenerator):
 
 
 def _structural_sketches(func: PrimFunc, target: Target, sizes: Sizes) -> Sequence[Sketch]:
-    return []
+    return cpu_sketches(func, target, sizes) if target.gpu is None else []
 
 
 def _of_default_rules(func: PrimFunc, target: Target) -> list[Sketch]:

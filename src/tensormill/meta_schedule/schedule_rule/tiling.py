@@ -119,9 +119,9 @@ def _branches(
 def _cache_result(sch: Schedule, block: BlockRV, loop: LoopRV, scope: str) -> bool:
     """A consumer that can follow tile by tile takes the place of a copy in the same memory."""
     consumers = sch.get_consumers(block)
-    if scope == "global" and len(consumers) == 1 and not has_reduction(sch.get(consumers[0])):
-        if succeeds(sch.reverse_compute_at, consumers[0], loop, True):
-            return True
+    may_follow = scope == "global" and [has_reduction(sch.get(x)) for x in consumers] == [False]
+    if may_follow and succeeds(sch.reverse_compute_at, consumers[0], loop, True):
+        return True
     return succeeds(lambda: sch.reverse_compute_at(sch.cache_write(block, 0, scope), loop, True))
 
 
