@@ -19,6 +19,7 @@ from tensormill import tir
 from tensormill.base.errors import InvalidValueError
 from tensormill.tir import PrimFunc, Var, op
 from tensormill.tir.index_map import IndexMap
+from tensormill.tir.stmt import walk_statements
 
 
 class Handle:
@@ -137,6 +138,11 @@ def record(value: Any, func: PrimFunc, samples: Mapping[Var, Any], arguments: An
                 for at, var in enumerate(variables):
                     if var is value:
                         return Term(kind, (at,))
+            # The map of `transform_block_layout` may name the block's axes, for its parameters.
+            for block in walk_statements(func.body, tir.Block) if arguments else ():
+                for at, axis in enumerate(block.iter_vars):
+                    if axis.var is value:
+                        return Term("index", (at,))
     return value
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, TypeVar
@@ -19,7 +20,8 @@ S = TypeVar("S", bound="Stmt")
 
 # The keys of the `AttrStmt` that `T.launch_thread` makes.
 THREAD_KEYS = ("thread_extent", "virtual_thread")
-_block_ids = itertools.count(1)
+# A block keeps its number in another process, where it must differ from those that are made there.
+_block_ids = itertools.count(1 + int.from_bytes(os.urandom(6)))
 
 
 class Stmt(Node):
