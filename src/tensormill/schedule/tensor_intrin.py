@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
@@ -9,6 +10,8 @@ from tensormill.tir import PrimFunc
 from tensormill.tir.arith import Analyzer
 
 _REGISTERED: dict[str, TensorIntrin] = {}
+# Those of the process that this one works for. A module that registers them can still be imported.
+_INHERITED: dict[str, TensorIntrin] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,9 +59,19 @@ class TensorIntrin:
 
     @staticmethod
     def get(name: str, allow_missing: bool = False) -> TensorIntrin | None:
-        if name not in _REGISTERED and not allow_missing:
+        known = known_intrinsics()
+        if name not in known and not allow_missing:
             raise InvalidValueError(
                 f"no tensor intrinsic is registered as {name!r}",
-                hint=did_you_mean(str(name), _REGISTERED),
+                hint=did_you_mean(str(name), known),
             )
-        return _REGISTERED.get(name)
+        return known.get(name)
+
+
+def known_intrinsics() -> dict[str, TensorIntrin]:
+    return _REGISTERED | _INHERITED
+
+
+def inherit_intrinsics(intrinsics: Mapping[str, TensorIntrin]) -> None:
+    _INHERITED.clear()
+    _INHERITED.update(intrinsics)

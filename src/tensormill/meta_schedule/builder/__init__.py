@@ -8,5 +8,6 @@ from tensormill.meta_schedule.builder.builder import (
     DefaultSchedule,
     PyBuilder,
 )
+from tensormill.meta_schedule.builder.local_builder import LocalBuilder
 
 create = Builder.create

@@ -17,6 +17,7 @@ from tensormill.base.errors import InvalidValueError, UnsupportedError
 from tensormill.codegen import backend_for
 from tensormill.ir import IRModule
 from tensormill.meta_schedule.arg_info import as_module, entry_name
+from tensormill.meta_schedule.processes import describe
 from tensormill.runtime import Module
 from tensormill.runtime.native_code import NativeCode
 from tensormill.schedule import Schedule, ScheduleError
@@ -97,12 +98,20 @@ class Artifact:
         return hashlib.sha256(b"".join([*self.code.objects, source.encode()])).hexdigest()
 
     @cached_property
-    def path(self) -> str:
+    def path(self) -> ArtifactPath:
         """A library for `load_module`, which is removed when this process ends."""
         folder = tempfile.mkdtemp(prefix="tensormill-")
         weakref.finalize(Artifact, shutil.rmtree, folder, ignore_errors=True)
         Module(self.code).export_library(path := Path(folder) / "kernel.tar")
-        return str(path)
+        known = ArtifactPath(path)
+        known.code = self.code
+        return known
+
+
+class ArtifactPath(str):
+    """It spares a runner the linker that the file would need."""
+
+    code: NativeCode
 
 
 class BuilderResult:
@@ -176,7 +185,3 @@ class PyBuilder(Builder):
         for at, result in zip(traces, built):
             results[at] = BuilderResult(result.artifact, result.error_msg, traces[at])
         return [results[at] for at in range(len(candidates))]
-
-
-def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"

@@ -1,5 +1,6 @@
 """Runners: checking and timing what a builder has made."""
 
+from tensormill.meta_schedule.runner.local_runner import LocalRunner
 from tensormill.meta_schedule.runner.race import RaceResult
 from tensormill.meta_schedule.runner.runner import (
     CannotMeasure,

@@ -17,7 +17,7 @@ _CHANCE = 0.04  # that an equal candidate wins as many rounds; five of five is j
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 21
 _SECONDS = 0.6  # after which no more than the fewest rounds begin
 _ROUT = 3  # so many times slower than the fastest, an entrant need not go on
-_LONG = 0.2  # seconds, which no pause of the machine explains
+_LONG, _AGE = 0.1, 2.0  # seconds that no pause of the machine explains twice, and once
 
 
 @dataclass(frozen=True)
@@ -49,21 +49,26 @@ def run_rounds(sample: Callable[[int], float | None], count: int) -> list[list[f
 
 
 def _is_routed(seconds: float, fastest: float, rounds: int) -> bool:
-    return seconds > _ROUT * fastest and (rounds >= _FEWEST_ROUNDS or seconds - fastest > _LONG)
+    is_no_pause = rounds >= _FEWEST_ROUNDS or seconds - fastest > (_LONG if rounds > 1 else _AGE)
+    return seconds > _ROUT * fastest and is_no_pause
 
 
-def judge(times: Sequence[list[float]], errors: Sequence[str | None]) -> RaceResult:
+def judge(
+    times: Sequence[list[float]], errors: Sequence[str | None], margin: float = MARGIN
+) -> RaceResult:
     """Of those that beat the default, the fastest wins."""
-    winners = [at for at in range(1, len(times)) if times[at] and _beats(times[at], times[0])]
+    winners = [
+        at for at in range(1, len(times)) if times[at] and _beats(times[at], times[0], margin)
+    ]
     winner = min(winners, key=lambda at: statistics.median(times[at]), default=0)
     return RaceResult(list(times), list(errors), winner)
 
 
-def _beats(challenger: list[float], default: list[float]) -> bool:
+def _beats(challenger: list[float], default: list[float], margin: float) -> bool:
     if not default or _is_routed(min(default), statistics.median(challenger), len(default)):
         return True
     pairs = list(zip(challenger, default))
     wins = sum(own < other for own, other in pairs)
     luck = sum(math.comb(len(pairs), more) for more in range(wins, len(pairs) + 1))
-    gains = sum(own < (1 - MARGIN) * other for own, other in pairs)
+    gains = sum(own < (1 - margin) * other for own, other in pairs)
     return luck / 2 ** len(pairs) <= _CHANCE and 2 * gains > len(pairs)
