@@ -6,6 +6,7 @@ are checked and raced, with the default and with what was chosen before.
 
 from __future__ import annotations
 
+import math
 import statistics
 import time
 from collections.abc import Sequence
@@ -20,6 +21,8 @@ _CHALLENGERS = 3
 _SLACK = 1.05  # a trial so much slower than the chosen one may just have been unlucky
 _FAR_BEHIND = 3  # then the default need not run again: to beat the chosen one is to beat it
 _SHARE_MEANWHILE, _SHARE_AT_THE_END = 0.1, 0.3  # of the time, at most
+_GRACE = 0.03
+_PLAIN_FLOP_PER_SECOND = 1e9
 _RACE_SECONDS, _CALLS_IN_A_RACE = 0.8, 8
 
 
@@ -49,10 +52,15 @@ class Referee:
 
     def has_time_for(self, task: TaskRecord) -> bool:
         """An estimate is rough, and a little lateness is better than a lost gain."""
-        return self._cost(task) * (0.5 if _gain(task) > 0 else 1) < self._budget.seconds_left
+        budget, cost = self._budget, self._cost(task)
+        if _gain(task) > 0:
+            return budget.elapsed + cost / 2 < budget.seconds * (1 + _GRACE)
+        return cost < budget.seconds_left
 
     def _cost(self, task: TaskRecord) -> float:
-        return self._overheads.get(task, _RACE_SECONDS) + _seconds_of_calls(task)
+        if task not in self._overheads:  # the first race runs the plain loops, as the reference
+            self._overheads[task] = _RACE_SECONDS + task.flop / _PLAIN_FLOP_PER_SECOND
+        return self._overheads[task] + _seconds_of_calls(task)
 
     def race(self, task: TaskRecord) -> bool:
         """False if a challenger failed and none won, so that the next few deserve a turn."""
@@ -64,9 +72,10 @@ class Referee:
         if entrants := self._built(task, entrants):
             first, *rest = (RunnerInput.of(x.built, task.call) for x in entrants if x.built)
             _settle(task, entrants, self._runner.race(first, rest))
+        task.start_from_default()
         seconds = time.perf_counter() - started
         self._seconds_spent += seconds
-        self._overheads[task] = max(seconds - calls, _RACE_SECONDS / 2)
+        self._overheads[task] = min(max(seconds - calls, 0), 2 * _RACE_SECONDS)
         return task.failures == failures or task.chosen is not before
 
     def _built(self, task: TaskRecord, entrants: Sequence[Entrant]) -> list[Entrant]:
@@ -100,13 +109,14 @@ def _gain(task: TaskRecord) -> float:
     """The seconds that a race promises to save, in all the calls of the kernel."""
     # The default may be ahead of what an earlier run chose, from another space.
     best = min([task.default_seconds, *(each.record.seconds for each in task.unraced)])
-    if best >= task.chosen_seconds * (1 - MARGIN):
+    if best == math.inf or best >= task.chosen_seconds * (1 - MARGIN):
         return 0.0
     return (task.chosen_seconds - best) * task.task_weight
 
 
 def _seconds_of_calls(task: TaskRecord) -> float:
     times = [each.record.seconds for each in (*_holders(task), *_challengers(task))]
+    times = [each for each in times if each < math.inf]
     fastest = min(times, default=0)
     return sum(each * (2 if each > _FAR_BEHIND * fastest else _CALLS_IN_A_RACE) for each in times)
 
@@ -128,7 +138,9 @@ def _settle(task: TaskRecord, entrants: Sequence[Entrant], race: RaceResult) -> 
     held = times.get(task.chosen) if task.chosen else None
     if task.default in times:
         task.default_seconds = times[task.default]
-    elif held:  # the machine's speed wanders, and the ratio is what was measured
+    elif (
+        held and task.chosen_seconds < math.inf
+    ):  # the machine's speed wanders, and the ratio is what was measured
         task.default_seconds *= held / task.chosen_seconds
     if not winner.is_like(task.chosen):
         task.choose(winner, race.run_secs[entrants.index(winner)])

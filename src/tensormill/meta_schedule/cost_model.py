@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 _INSTALL = 'pip install "tensormill[tune]"'
 _TREES = 40
+_HOPELESS = 50  # times slower than the best
 _BORROWED_SAMPLES, _BORROWED_WEIGHT = 256, 0.2  # of other kernels, which have the same sketches
 _IS_OWN = "same kernel"
 
@@ -112,10 +113,10 @@ class RandomModel(CostModel):
 class XGBConfig(NamedTuple):
     """XGBoost's parameters. The data are few, so the trees are small and one thread is enough."""
 
-    max_depth: int = 5
+    max_depth: int = 3
     gamma: float = 0.0
     min_child_weight: float = 0.0
-    eta: float = 0.15
+    eta: float = 0.25
     seed: int = 43
     nthread: int | None = None
     tree_method: str = "exact"
@@ -131,7 +132,7 @@ class _Sample(NamedTuple):
 
 
 class XGBModel(CostModel):
-    """Boosted trees that predict a candidate's speed as a share of the best one's.
+    """Boosted trees that score a candidate by its speed, relative to the best one's.
 
     They are fitted for one kernel at a time, and lean on what other kernels found in the same
     sketches. All but the first three arguments, and `tree_method`, are hints.
@@ -209,12 +210,14 @@ class XGBModel(CostModel):
         columns = [*columns_of(rows), _IS_OWN]
         table, is_own = as_table(rows, columns), np.arange(len(rows)) < own
         table[:, -1] = is_own
-        speeds = np.array([sample.speed for sample in samples])
+        # Faults multiply, so their logarithms add up, as trees do. The hopeless all score 0.
+        speeds = np.array([max(sample.speed, 1 / _HOPELESS) for sample in samples])
+        scores = 1 + np.log(speeds) / math.log(_HOPELESS)
         # An error among the fast matters more than one among the slow.
-        weights = (0.25 + speeds) * np.where(is_own, 1, _BORROWED_WEIGHT)
+        weights = (0.25 + scores) * np.where(is_own, 1, _BORROWED_WEIGHT)
         # Trees that see different parts of so few data give scores with fewer ties.
         spread = {"subsample": 0.8, "colsample_bylevel": 0.5, "verbosity": 0}
-        data = xgboost.DMatrix(table, speeds, weight=weights, nthread=1)
+        data = xgboost.DMatrix(table, scores, weight=weights, nthread=1)
         return xgboost.train(spread | self.config.to_dict(), data, _TREES), columns
 
     def load(self, path: PathLike) -> None:

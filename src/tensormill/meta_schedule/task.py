@@ -8,13 +8,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from tensormill.base.errors import TVMError
+from tensormill.ir import substitute
 from tensormill.meta_schedule.builder import (
     Artifact,
     BuilderInput,
     BuilderResult,
     DefaultSchedule,
 )
-from tensormill.meta_schedule.candidate import MeasureCandidate, SketchCandidate
+from tensormill.meta_schedule.candidate import MeasureCandidate, SketchCandidate, origin_of
 from tensormill.meta_schedule.cost_model import seconds_of
 from tensormill.meta_schedule.progress import State, TaskProgress
 from tensormill.meta_schedule.runner import RunnerResult
@@ -23,7 +25,8 @@ from tensormill.meta_schedule.tune_context import TuneContext
 from tensormill.schedule import Schedule, Trace
 from tensormill.schedule.database import Database, Role, TuningRecord
 from tensormill.target import Target
-from tensormill.tir import PrimFunc
+from tensormill.tir import PrimFunc, op
+from tensormill.tir.analysis import estimate_tir_flops
 
 _KEPT = 8  # the fastest trials keep their code, for a race
 _GAIN = 0.99
@@ -38,8 +41,7 @@ class Entrant:
 
     @property
     def digest(self) -> str | None:
-        origin = self.record.origin
-        return origin.get("digest") if isinstance(origin, dict) else None
+        return origin_of(self.record).get("digest")
 
     def is_like(self, other: Entrant | None) -> bool:
         return other is not None and (self is other or (self.digest or 0) == other.digest)
@@ -71,9 +73,10 @@ class TaskRecord:
         if self.database.records(self.workload, self.target):
             best = self.database.query_tuning_record(self.ctx.func, self.target)
             if best is not None and best.role != "trial":
-                self.chosen, self.chosen_seconds = Entrant(best), best.seconds
+                self.chosen = Entrant(best)
+                self.chosen_seconds = best.seconds if self.ctx.has_sizes_of(best) else math.inf
         for record in self.ctx.trials_in(self.database):
-            is_default = (record.origin or {}).get("sketch") == self.baseline.sketch.name
+            is_default = origin_of(record).get("sketch") == self.baseline.sketch.name
             if not (is_default and record.error):  # whatever stopped the default may have passed
                 self._note(Entrant(record), is_default and self.ctx.try_default)
 
@@ -81,6 +84,20 @@ class TaskRecord:
     def baseline(self) -> SketchCandidate:
         has_rules = self.ctx.require("space_generator").default_rules
         return SketchCandidate(self.ctx.func, _Baseline(self.target if has_rules else None), ())
+
+    @cached_property
+    def flop(self) -> float:
+        """The arithmetic of one call; 0 if it cannot be told."""
+        func, sizes = self.ctx.func, self.ctx.sizes
+        values = {
+            var: op.const(sizes[var.name], var.dtype)
+            for var in func.shape_vars
+            if var.name in sizes
+        }
+        try:
+            return estimate_tir_flops(substitute(func.body, values))
+        except TVMError:
+            return 0.0
 
     @property
     def is_terminated(self) -> bool:
@@ -168,6 +185,10 @@ class TaskRecord:
         self._commit(entrant, RunnerResult(None, error), "trial")
         self.run_error_count += 1
         self.successes -= entrant is not self.default
+        if entrant is self.chosen:
+            self.chosen, self.chosen_seconds = None, math.inf
+        if entrant is self.default:
+            self.default, self.default_seconds = None, math.inf
         self.first_error = self.first_error or error
         self.best_seconds = min([self.chosen_seconds, *(x.record.seconds for x in self.unraced)])
 

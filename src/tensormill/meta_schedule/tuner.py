@@ -57,10 +57,9 @@ class Tuner:
         while self._trials_left and self.scheduler.remaining_tasks_:
             if (at := self.scheduler.next_task_id()) == -1:
                 break
-            if at not in range(len(self.tasks)):
-                raise InvalidValueError(f"next_task_id gave {at!r}, which is not a task")
-            if not self.tasks[at].is_terminated:
-                self._round(self.tasks[at])
+            if at not in range(len(self.tasks)) or self.tasks[at].is_terminated:
+                raise InvalidValueError(f"next_task_id gave {at!r}, which is not an open task")
+            self._round(self.tasks[at])
             if task := self.referee.due():
                 self._race(task)
         for task in self.tasks:
@@ -136,7 +135,7 @@ class Tuner:
         return (self.budget.seconds_left - self.referee.reserve(task)) / each
 
     def _account(self, task: TaskRecord, seconds: float, trials: int) -> None:
-        self._seconds_per_trial[task] = seconds / max(trials, 1)
+        self._seconds_per_trial[task] = max(seconds / max(trials, 1), 1e-6)
         task.seconds_spent += seconds
         effort = task.seconds_spent if self.budget.is_timed else task.trials / _BATCH
         task.history.append((effort, task.best_seconds))
