@@ -13,6 +13,7 @@ from tensormill.base.version import __version__
 
 if TYPE_CHECKING:
     from tensormill.api.compile import compile_model
+    from tensormill.api.tune import tune_model
     from tensormill.driver.builder import build
     from tensormill.driver.pipeline import lower
     from tensormill.ir import IRModule

@@ -26,6 +26,10 @@ MODULES = {
     "instrument": "ir.instrument",
     "ir.expr": "ir",
     "te.operation": "te",
+    "te.schedule": "classic.te_schedule",
+    "te.tensor_intrin": "classic.te_schedule.intrinsic",
+    **{f"topi.{x}": "classic.topi_schedules.cpu" for x in ["arm_cpu", "generic", "x86"]},
+    **{f"topi.{x}": "classic.topi_schedules.gpu" for x in ["cuda", "gpu", "rocm"]},
     "testing.utils": "testing",
     "tir.buffer": "tir",
     "tir.function": "tir",
@@ -50,6 +54,26 @@ MODULES = {
         "relax.op",
     ),
     "relax.vm_build": "driver.graphs",
+    "relay": "classic.relay",
+    **{f"classic.relay.{x}": f"classic.relay.op.{x}" for x in ["image", "nn"]},
+    "classic.relay.function": "classic.relay.expr",
+    "classic.relay.op.algorithm": "classic.relay.op.reduce",
+    "classic.relay.op.nn.nn": "classic.relay.op.nn",
+    "classic.relay.transform.transform": "classic.relay.transform",
+    "classic.relay.vm": "classic.relay.backend.vm",
+    "classic.relay.param_dict": "classic.param_dict",
+    "classic.relay.backend.compile_engine": "classic.relay.backend.te_compiler",
+    "classic.relay.backend.executor_factory": "classic.graph_executor.factory",
+    **{f"classic.relay.frontend.{x}": "classic.relay.frontend" for x in ["onnx", "pytorch"]},
+    **{
+        f"classic.relay.testing.{x}": "classic.relay.testing.others"
+        for x in "darknet dcgan densenet dqn inception_v3 lstm resnet_3d tf yolo_detection".split()
+    },
+    **{f"contrib.{x}": "classic.graph_executor" for x in ["graph_executor", "graph_runtime"]},
+    "contrib.debugger": "classic.debugger",
+    "classic.debugger.debug_runtime": "classic.debugger.debug_executor",
+    "rpc": "classic.rpc",
+    "runtime.params": "classic.param_dict",
     "runtime.profiling": "runtime.watching",
     "runtime.relax_vm": "runtime.vm",
     "runtime.packed_func": "base.registry",
@@ -67,23 +91,43 @@ MODULES = {
 NAMES: dict[str, dict[str, str]] = {
     "": {
         "api.compile": "compile_model",
+        "api.tune": "tune_model",
         "base.dtype": "DataType",
         "base.registry": "get_global_func list_global_func_names register_func "
         "register_global_func remove_global_func",
+        "classic.te_schedule": "create_schedule decl_tensor_intrin scan",
         "driver": "build compile lower",
         "ir": "IRModule",
         "tir.conversion": "convert",
-        "tir.op": "const",
-        "te": "compute placeholder reduce_axis thread_axis var",
+        "tir.op": "all any call_extern call_packed const decl_buffer exp if_then_else log sqrt",
+        "te": "comm_reducer compute extern max min placeholder reduce_axis size_var sum "
+        "thread_axis var",
         "runtime": "Model cl cpu cuda device ext_dev from_dlpack gpu hexagon load_model metal mtl "
         "opencl opengl rocm vpi vulkan webgpu",
     },
-    "ir": {"runtime.container": "Array Map", "tir.expr": "PrimExpr", "tir.ranges": "Range"},
-    "lowering": {"dlight.gpu.general": "DefaultGPUSchedule"},
+    "classic.relay": {
+        "classic.param_dict": "load_param_dict save_param_dict",
+        "classic.relay.backend.interpreter": "create_executor",
+        "classic.relay.build_module": "build build_config optimize",
+    },
+    "classic.relay.build_module": {"classic.relay.backend.interpreter": "create_executor"},
+    "ir": {
+        "classic.relay": "Attrs FuncType IncompleteType RelayExpr TensorType TupleType Type",
+        "classic.relay.attrs": "make_node",
+        "lowering.packed_api": "CallingConv",
+        "runtime.container": "Array Map",
+        "tir.expr": "PrimExpr",
+        "tir.ranges": "Range",
+    },
+    "lowering": {
+        "classic.te_schedule": "StorageFlatten",
+        "dlight.gpu.general": "DefaultGPUSchedule",
+    },
     "meta_schedule": {
         "meta_schedule.builder": "Builder",
         "meta_schedule.candidate": "MeasureCandidate",
         "meta_schedule.cost_model": "CostModel",
+        "meta_schedule.extracted_task": "ExtractedTask",
         "meta_schedule.feature_extractor": "FeatureExtractor",
         "meta_schedule.measure_callback": "MeasureCallback",
         "meta_schedule.mutator": "Mutator",
@@ -113,14 +157,30 @@ NAMES: dict[str, dict[str, str]] = {
         "relax.transform.views": "has_reshape_pattern",
     },
     "relax.backend": {"relax.transform.late_lowering": "DispatchSampling DispatchSortScan"},
-    "relax.transform": {"relax.host.usage": "StaticPlanBlockMemory"},
-    "runtime": {"tir.op": "const", "tir.conversion": "convert"},
-    "target": {"target.shorthands": "adreno bifrost cuda intel_graphics mali rocm"},
+    "relax.transform": {
+        "meta_schedule.relax_passes": "MetaScheduleApplyDatabase MetaScheduleTuneIRMod "
+        "MetaScheduleTuneTIR",
+        "relax.host.usage": "StaticPlanBlockMemory",
+    },
+    "runtime": {
+        "classic.graph_executor.factory": "factory_functions",
+        "classic.param_dict": "load_param_dict load_param_dict_from_file save_param_dict "
+        "save_param_dict_to_file",
+        "tir.op": "const",
+        "tir.conversion": "convert",
+    },
+    "target": {
+        "classic.generic_func": "GenericFunc generic_func get_native_generic_func "
+        "override_native_generic_func",
+        "target.shorthands": "adreno bifrost cuda intel_graphics mali rocm",
+    },
     "target.codegen": {
         "driver.builder": "build_module",
         "tir.op": "llvm_get_intrinsic_name llvm_lookup_intrinsic_id",
     },
     "te": {
+        "classic.te_schedule": "ScanOp Schedule Stage TensorIntrin create_schedule "
+        "decl_tensor_intrin scan",
         "tir": "abs acos acosh add all any asin asinh atan atanh ceil const cos cosh div erf exp "
         "floor floordiv floormod fmod if_then_else indexdiv indexmod isfinite isinf isnan log "
         "log10 log2 max_value min_value multiply nearbyint popcount power round rsqrt sigmoid "
@@ -135,6 +195,7 @@ NAMES: dict[str, dict[str, str]] = {
         "split strided_slice take tensordot where",
     },
     "tir": {
+        "classic.relay.ty": "Any",
         "te.reduction": "CommReducer Reduce comm_reducer max min sum",
         "driver": "build",
         "schedule": "Schedule ScheduleError TensorIntrin",

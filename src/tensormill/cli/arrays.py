@@ -33,6 +33,19 @@ def parse_shapes(options: Iterable[str]) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
+def parse_sizes(options: Iterable[str]) -> dict[str, int]:
+    """From NAME=128."""
+    sizes = {}
+    for option in options:
+        name, _, text = option.rpartition("=")
+        if not name or not text.isdecimal():
+            raise InvalidValueError(f"cannot understand --size {option!r}", hint="write batch=1")
+        if name in sizes:
+            raise InvalidValueError(f"--size is given twice for {name!r}")
+        sizes[name] = int(text)
+    return sizes
+
+
 def parse_constants(options: Iterable[str]) -> dict[str, Any]:
     """From NAME=VALUE, where the value is a number, true or false, or a list as in JSON."""
     constants = {}

@@ -17,10 +17,21 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from tensormill.api.locate import locate
 from tensormill.base.errors import InvalidValueError, TVMError
-from tensormill.base.files import reading
 from tensormill.base.version import __version__
 from tensormill.cli.arrays import parse_constants, parse_shapes, read_npz, write_npz
-from tensormill.runtime import Model, load_model, mill_file
+from tensormill.cli.common import (
+    ConstantOptions,
+    ModelName,
+    OptionalInputs,
+    ShapeOptions,
+    TargetName,
+    Threads,
+    Tuning,
+    is_compiled,
+    say,
+)
+from tensormill.cli.tune import tune
+from tensormill.runtime import Model, load_model
 from tensormill.runtime.feeds import made_up_inputs
 from tensormill.runtime.model import read_model
 
@@ -31,35 +42,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-ModelName = Annotated[
-    str,
-    typer.Argument(metavar="MODEL", help="An .onnx, .pt2 or .mill file, or hf:OWNER/REPO/PATH."),
-]
-TargetName = Annotated[
-    str | None,
-    typer.Option(
-        "--target", help='Such as "cuda" or "llvm -mcpu=haswell". The default is this CPU.'
-    ),
-]
-ShapeOptions = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--shape", metavar="NAME=1x3x224x224", help="The shape of an input. May be repeated."
-    ),
-]
-ConstantOptions = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--constant",
-        metavar="NAME=[0,1]",
-        help="A value to compile in for an input. May be repeated.",
-    ),
-]
-Threads = Annotated[int | None, typer.Option("--threads", help="The default is every usable core.")]
-OptionalInputs = Annotated[
-    Path | None,
-    typer.Option("--input", "-i", help="An .npz file of inputs. Without it they are made up."),
-]
 Seconds = Annotated[float, typer.Option("--seconds", min=0, help="How long to measure for.")]
 
 _DEMO_TOLERANCE = 1e-4
@@ -69,30 +51,25 @@ def main() -> None:
     try:
         app(prog_name="tensormill")
     except (TVMError, MemoryError) as error:
-        _say(f"error: {error or 'out of memory'}", to=sys.stderr)
+        say(f"error: {error or 'out of memory'}", to=sys.stderr)
         sys.exit(1)
-
-
-def _say(text: str, to: Any = None) -> None:
-    """Names from a model may hold escape codes, which must not reach the terminal."""
-    print("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text), file=to)
 
 
 def _say_arrays(arrays: Mapping[str, np.ndarray], indent: str = "") -> None:
     for name, value in arrays.items():
         for array in value if isinstance(value, list) else [value]:
-            _say(f"{indent}{name}: {array.dtype}{list(array.shape)}")
+            say(f"{indent}{name}: {array.dtype}{list(array.shape)}")
 
 
 def _say_signature(model: Model, indent: str = "") -> None:
     for label, specs in (("input ", model.inputs), ("output", model.outputs)):
         for spec in specs:
-            _say(f"{indent}{label} {spec}")
+            say(f"{indent}{label} {spec}")
 
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        _say(f"tensormill {__version__}")
+        say(f"tensormill {__version__}")
         raise typer.Exit
 
 
@@ -120,6 +97,7 @@ def compile_command(
     target: TargetName = None,
     shape: ShapeOptions = None,
     constant: ConstantOptions = None,
+    tuning: Tuning = None,
     prefix: Annotated[
         str | None, typer.Option(help="How a library's C names start: net, for libnet.so.")
     ] = None,
@@ -135,12 +113,12 @@ def compile_command(
     if not is_library and (prefix or cc):
         raise InvalidValueError("--prefix and --cc apply to a library, and not to a .mill file")
     started = time.perf_counter()
-    compiled = _open(model, target, parse_shapes(shape or ()), constant, None, read_model)
+    compiled = _open(model, target, parse_shapes(shape or ()), constant, tuning, None, read_model)
     if is_library:
-        _say(str(compiled.export_library(output, prefix=prefix, cc=cc)))
+        say(str(compiled.export_library(output, prefix=prefix, cc=cc)))
     else:
         compiled.save(output)
-        _say(f"wrote {output} in {time.perf_counter() - started:.1f} s")
+        say(f"wrote {output} in {time.perf_counter() - started:.1f} s")
     _say_signature(compiled, indent="  ")
 
 
@@ -150,22 +128,23 @@ def inspect_command(
     target: TargetName = None,
     shape: ShapeOptions = None,
     constant: ConstantOptions = None,
+    tuning: Tuning = None,
 ) -> None:
     """Show a model's inputs, outputs, parameters and operators, and whether it compiles."""
-    is_onnx = not (_is_compiled(model) or model.lower().endswith(".pt2"))
+    is_onnx = not (is_compiled(model) or model.lower().endswith(".pt2"))
     if is_onnx:
         from tensormill.api.onnx_models import open_onnx
         from tensormill.api.summary import summary
 
-        _say("\n".join(summary(open_onnx(model))))
-    compiled = _open(model, target, parse_shapes(shape or ()), constant, None, read_model)
+        say("\n".join(summary(open_onnx(model))))
+    compiled = _open(model, target, parse_shapes(shape or ()), constant, tuning, None, read_model)
     if not is_onnx:
         _say_signature(compiled)
     if dependence := getattr(compiled, "dependence", None):
-        _say(f"it is compiled as it runs, since its code depends on {dependence}")
-        _say("give those with --constant and --shape to see whether all of it compiles")
+        say(f"it is compiled as it runs, since its code depends on {dependence}")
+        say("give those with --constant and --shape to see whether all of it compiles")
     else:
-        _say(f"it compiles: {len(compiled.kernels):,} kernel calls")
+        say(f"it compiles: {len(compiled.kernels):,} kernel calls")
 
 
 @app.command()
@@ -180,13 +159,14 @@ def run(
     target: TargetName = None,
     shape: ShapeOptions = None,
     constant: ConstantOptions = None,
+    tuning: Tuning = None,
     threads: Threads = None,
 ) -> None:
     """Run a model once."""
     feeds = read_npz(inputs)
-    outputs = _open(model, target, parse_shapes(shape or ()), constant, threads).run(feeds)
+    outputs = _open(model, target, parse_shapes(shape or ()), constant, tuning, threads).run(feeds)
     write_npz(output, outputs)
-    _say(f"wrote {output}")
+    say(f"wrote {output}")
     _say_arrays(outputs, indent="  ")
 
 
@@ -197,14 +177,15 @@ def bench(
     target: TargetName = None,
     shape: ShapeOptions = None,
     constant: ConstantOptions = None,
+    tuning: Tuning = None,
     threads: Threads = None,
     seconds: Seconds = 2.0,
 ) -> None:
     """Time a model. Open dimensions are 1, unless --shape or --input gives them."""
-    compiled, feeds = _open_with_feeds(model, inputs, target, shape, constant, threads)
+    compiled, feeds = _open_with_feeds(model, inputs, target, shape, constant, tuning, threads)
     timing = _timing(compiled, feeds, seconds)
     _say_arrays(feeds)
-    _say(timing)
+    say(timing)
 
 
 @app.command()
@@ -214,6 +195,7 @@ def profile(
     target: TargetName = None,
     shape: ShapeOptions = None,
     constant: ConstantOptions = None,
+    tuning: Tuning = None,
     threads: Threads = None,
     seconds: Seconds = 2.0,
     as_json: Annotated[
@@ -221,13 +203,16 @@ def profile(
     ] = False,
 ) -> None:
     """Show each kernel's time and speed, and the model's nodes that it came from."""
-    compiled, feeds = _open_with_feeds(model, inputs, target, shape, constant, threads)
+    compiled, feeds = _open_with_feeds(model, inputs, target, shape, constant, tuning, threads)
     measured = compiled.profile(feeds, seconds)
     if as_json:
-        _say(measured.json())
+        say(measured.json())
     else:
         _say_arrays(feeds)
-        _say(measured.table(width=shutil.get_terminal_size((140, 0)).columns))
+        say(measured.table(width=shutil.get_terminal_size((140, 0)).columns))
+
+
+app.command()(tune)
 
 
 @app.command()
@@ -236,7 +221,7 @@ def targets() -> None:
     from tensormill.cli.targets import describe_targets
 
     for line in describe_targets():
-        _say(line)
+        say(line)
 
 
 @app.command()
@@ -247,10 +232,10 @@ def demo() -> None:
     from tensormill.frontend.onnx import from_onnx
 
     network = demo_network()
-    _say(f"a residual convolution block and multi-head attention: {len(network.graph.node)} nodes")
+    say(f"a residual convolution block and multi-head attention: {len(network.graph.node)} nodes")
     started = time.perf_counter()
     model = _compile(network, None, {}, {}, None)
-    _say(f"compiled to {len(model.kernels)} kernels in {time.perf_counter() - started:.1f} s")
+    say(f"compiled to {len(model.kernels)} kernels in {time.perf_counter() - started:.1f} s")
     image = np.random.default_rng(0).standard_normal((2, *IMAGE), dtype="float32")
     expected = relax.evaluate(from_onnx(network)["main"], image)
     error = np.linalg.norm(model.run({"image": image})["scores"] - expected) / np.linalg.norm(
@@ -260,14 +245,8 @@ def demo() -> None:
         raise TVMError(
             f"the result differs from the reference evaluation: relative error {error:.1e}"
         )
-    _say(f"matches the reference evaluation: relative error {error:.1e}")
-    _say(f"batch {len(image)}: {_timing(model, {'image': image}, seconds=0.5)}")
-
-
-def _is_compiled(name: str) -> bool:
-    path, _ = locate(name)
-    with reading(path) as file:
-        return file.read(len(mill_file.MAGIC)) == mill_file.MAGIC or name.lower().endswith(".mill")
+    say(f"matches the reference evaluation: relative error {error:.1e}")
+    say(f"batch {len(image)}: {_timing(model, {'image': image}, seconds=0.5)}")
 
 
 def _open(
@@ -275,15 +254,18 @@ def _open(
     target: str | None,
     shapes: Mapping[str, tuple[int, ...]],
     constant: list[str] | None,
+    tuning: Path | None,
     threads: int | None,
     load: Callable[[Path, int | None], Model] = load_model,
 ) -> Model:
-    if not _is_compiled(name):
-        return _compile(name, target, shapes, parse_constants(constant or ()), threads)
+    if not is_compiled(name):
+        return _compile(name, target, shapes, parse_constants(constant or ()), threads, tuning)
     if target or shapes or constant:
         raise InvalidValueError(
             f"{name} is compiled already, so --target, --shape and --constant cannot apply"
         )
+    if tuning:
+        raise InvalidValueError(f"{name} is compiled already, so --tuning cannot apply")
     return load(locate(name)[0], threads)
 
 
@@ -293,10 +275,11 @@ def _open_with_feeds(
     target: str | None,
     shape: list[str] | None,
     constant: list[str] | None,
+    tuning: Path | None,
     threads: int | None,
 ) -> tuple[Model, dict[str, np.ndarray]]:
     shapes, given = parse_shapes(shape or ()), inputs and read_npz(inputs)
-    model = _open(name, target, {} if _is_compiled(name) else shapes, constant, threads)
+    model = _open(name, target, {} if is_compiled(name) else shapes, constant, tuning, threads)
     return model, made_up_inputs(model.inputs, shapes) if inputs is None else given or {}
 
 
@@ -306,6 +289,7 @@ def _compile(
     shapes: Mapping[str, tuple[int, ...]],
     constants: Mapping[str, Any],
     threads: int | None,
+    tuning: Path | None = None,
 ) -> Model:
     from tensormill.api.compile import compile_model
 
@@ -325,7 +309,13 @@ def _compile(
             bar.update(task, description="compiling kernels", completed=done, total=total)
 
         return compile_model(
-            model, target or "llvm", shapes, threads, constants=constants, progress=advance
+            model,
+            target or "llvm",
+            shapes,
+            threads,
+            constants=constants,
+            tuning=tuning,
+            progress=advance,
         )
 
 

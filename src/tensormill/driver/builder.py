@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import inspect
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from tensormill.driver import graphs
 from tensormill.driver.generators import generated_module, generator_for
 from tensormill.driver.linking import choose_target, link, lower_for
+from tensormill.driver.sources import Computation, as_module, only_entry
 from tensormill.ir import IRModule
 from tensormill.ir.transform import Pass
 from tensormill.lowering.effects import callees
@@ -24,6 +25,7 @@ def build(mod: Any = None, *positional: Any, **options: Any) -> Module:
     """Compile TensorIR functions with the schedules that they have.
 
     After `mod` come `target` and `pipeline`; or, as in TVM 0.19, `args`, `target`, `target_host`.
+    `mod` may also be a TE schedule with its `args`, a list of modules, or `{target: module}`.
     Without a target, the current one serves, or else this machine. A `pipeline` pass runs ahead
     of the lowering. `threads` limits the parallel loops.
     """
@@ -57,15 +59,14 @@ def _build(
     args: object = None,
     target_host: Any = None,
     name: str | None = None,
+    binds: object = None,
 ) -> Module:
-    if args is not None:
-        raise UnsupportedError(
-            "a TensorIR function lists its own arguments",
-            hint="build te.create_prim_func(args), and give no `args`",
-        )
-    if isinstance(source, PrimFunc) and name and "global_symbol" not in source.attrs:
-        source = source.with_attr("global_symbol", name)
-    kernels = _kernels(source)
+    if isinstance(source, Mapping):
+        target, source = only_entry(source)
+    if isinstance(source, Computation):
+        name = name or "default_function"
+    with choose_target(target, target_host, IRModule()):
+        kernels = _kernels(as_module(source, args, binds, name))
     chosen = choose_target(target, target_host, kernels)
     with chosen:
         if callable(pipeline):
@@ -97,13 +98,7 @@ def compile(
     return Executable(_build(mod, target, tir_pipeline, threads))
 
 
-def _kernels(source: object) -> IRModule:
-    mod = IRModule.from_expr(source) if isinstance(source, PrimFunc) else source
-    if not isinstance(mod, IRModule):
-        raise InvalidTypeError(
-            f"expected an IRModule or a PrimFunc to build, not a {type(source).__name__}",
-            hint="build a schedule's `.mod`, or te.create_prim_func of tensors",
-        )
+def _kernels(mod: IRModule) -> IRModule:
     kernels = mod.functions_of(PrimFunc)
     if others := [name for name in mod if name not in kernels]:
         raise UnsupportedError(

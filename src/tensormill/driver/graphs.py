@@ -70,12 +70,12 @@ def build(
             if given not in ("default", "default_build", None):
                 mod = (get_pipeline(given) if isinstance(given, str) else given)(mod)
     with consulting(chosen):
-        module, host = _build_graphs(mod, chosen, tir_pipeline, threads)
+        module, host = build_graphs(mod, chosen, tir_pipeline, threads)
     module.pyfuncs = pyfuncs
     return VMExecutable(module, host.mod.script)
 
 
-def _build_graphs(
+def build_graphs(
     mod: IRModule, target: Target, tir_pipeline: str | Pass | None, threads: int | None
 ) -> tuple[Module, HostProgram]:
     with target:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tensormill.base.errors import InvalidTypeError, UnsupportedError
+from tensormill.base.errors import InvalidTypeError
 from tensormill.driver.concatenation import ConcatenateInPlace
+from tensormill.driver.sources import Computation, as_module
 from tensormill.ir import IRModule
 from tensormill.ir.transform import Pass, Sequential
 from tensormill.lowering import default_lowering
@@ -84,7 +85,7 @@ def graph_pipeline(target: Target) -> Sequential:
 
 
 def lower(
-    inp: IRModule | PrimFunc,
+    inp: IRModule | PrimFunc | Computation,
     args: object = None,
     name: str = "main",
     binds: object = None,
@@ -92,15 +93,12 @@ def lower(
 ) -> IRModule:
     """The flat form of TensorIR functions, which keep their names and parameters.
 
-    It can still be built. `name` is for a function that has none; `simple_mode` is only a hint.
+    A TE schedule needs its `args`. The result can still be built.
+    `name` is for a function that has none; `simple_mode` is only a hint.
     """
-    if args is not None or binds is not None:
-        raise UnsupportedError(
-            "a TensorIR function lists its own arguments",
-            hint="lower te.create_prim_func(args), and give no `args` or `binds`",
-        )
-    if isinstance(inp, PrimFunc):
+    if isinstance(inp, PrimFunc) and args is None and binds is None:
         inp = IRModule({inp.attrs.get("global_symbol", name): inp})
+    inp = as_module(inp, args, binds, name)
     if Target.current() is None and any(
         map(has_kernels, _verified(inp).functions_of(PrimFunc).values())
     ):

@@ -18,8 +18,7 @@ from tensormill.tir import PrimFunc
 
 # Of a kernel that is scheduled before it has its final form: the key of its workload.
 TUNED_AS = "tuned_as"
-# The origin of a record that chooses the default, whatever the rules make of the kernel by then.
-BY_DEFAULT_RULES = "the default rules"
+DEFAULT_ORIGIN = {"sketch": "default"}
 # A trace is data from a file, so its steps may be given anything.
 REPLAY_ERRORS = (TVMError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
@@ -102,7 +101,12 @@ def record_for(name: str, func: PrimFunc, target: Target) -> TuningRecord | None
     if database is None or func.attrs.get(IS_SCHEDULED):
         return None
     record = database.query_tuning_record(IRModule({"main": func}), target, name)
-    return None if record is None or record.origin == BY_DEFAULT_RULES else record
+    return None if record is None or is_default(record) else record
+
+
+def is_default(record: TuningRecord) -> bool:
+    """Then it stands for whatever the default rules make of the kernel today."""
+    return isinstance(record.origin, dict) and record.origin.get("sketch") == "default"
 
 
 def is_portable(record: TuningRecord) -> bool:

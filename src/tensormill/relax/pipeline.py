@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tensormill.base.aliases import lazy_names
-from tensormill.base.errors import InvalidValueError, did_you_mean
+from tensormill.base.errors import InvalidValueError, UnsupportedError, did_you_mean
 from tensormill.ir import IRModule
 from tensormill.ir.transform import Pass, Sequential
 from tensormill.relax import transform
+from tensormill.schedule.database import Database, JSONDatabase
 from tensormill.target import Target
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -38,15 +39,50 @@ def get_pipeline(name: str = "zero", **kwargs: Any) -> Any:
 
 @register_pipeline("zero")
 def zero_pipeline(*, enable_warning: bool = False) -> Pass:
-    """Make kernels of the operators, and fuse them."""
+    """Make kernels of the operators, fuse them, and apply the tuning database in force, if any."""
+
+    def apply_database(mod: IRModule) -> IRModule:
+        if Database.current() is None:
+            return mod
+        return transform.MetaScheduleApplyDatabase(enable_warning=enable_warning)(mod)
+
     passes = [
         transform.LegalizeOps(enable_warning=enable_warning),
         transform.AnnotateTIROpPattern(),
         transform.FoldConstant(),
         transform.FuseOps(),
         transform.FuseTIR(),
+        Pass("ApplyCurrentDatabase", apply_database),
     ]
     return Sequential(passes, name="zero")
+
+
+@register_pipeline("static_shape_tuning")
+def static_shape_tuning_pipeline(
+    total_trials: int,
+    target: Target | str,
+    work_dir: str = "tuning_logs",
+    cpu_weight_prepack: bool = False,
+    max_trials_per_task: int | None = None,
+) -> Pass:
+    """Tune into `work_dir`, unless `total_trials` is 0, and apply what that holds."""
+    if cpu_weight_prepack:
+        raise UnsupportedError(
+            "cpu_weight_prepack is not offered: a build packs every weight that is a constant",
+            hint="bind the weights with relax.transform.BindParams, and leave this option off",
+        )
+
+    def run(mod: IRModule) -> IRModule:
+        # No kernels are made first: the build makes better ones of the operators themselves.
+        mod = transform.DecomposeOpsForInference()(mod)
+        with Target(target):
+            if total_trials:
+                limits = total_trials, max_trials_per_task
+                mod = transform.MetaScheduleTuneIRMod({}, work_dir, *limits)(mod)
+            with JSONDatabase(work_dir=work_dir):
+                return transform.MetaScheduleApplyDatabase()(mod)
+
+    return Pass("static_shape_tuning", run)
 
 
 def get_default_pipeline(target: Target | str) -> Pass:

@@ -1,0 +1,96 @@
+"""`tune_model`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import onnx
+
+from tensormill.api.compile import database_at, passes_for, require_dicts
+from tensormill.api.onnx_models import onnx_graph
+from tensormill.api.pytorch import pytorch_graph
+from tensormill.base.errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from tensormill.base.files import PathLike
+from tensormill.base.host import thread_count
+from tensormill.frontend.onnx.signature import Shapes
+from tensormill.meta_schedule.arg_info import Sizes
+from tensormill.meta_schedule.budget import Budget
+from tensormill.meta_schedule.utils import require_count
+from tensormill.meta_schedule.whole_model import Bench, ModelTuner, Search, TuningReport
+from tensormill.meta_schedule.whole_model.feeds import feeds_at
+from tensormill.runtime.containers import TensorSpec, regrouped, taken_apart
+from tensormill.runtime.feeds import as_array, require_inputs
+from tensormill.runtime.model import Model
+from tensormill.schedule.database import Database
+from tensormill.target import Target
+
+
+def tune_model(
+    model: PathLike | onnx.ModelProto | Any,
+    target: str | Target = "llvm",
+    shapes: Shapes | None = None,
+    threads: int | None = None,
+    *,
+    tuning: PathLike | Database,
+    seconds: float | None = None,
+    trials: int | None = None,
+    sizes: Sizes | None = None,
+    inputs: Mapping[str, Any] | None = None,
+    cluster: Any = None,
+    seed: int | None = None,
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
+    constants: Mapping[str, Any] | None = None,
+    exact: bool = False,
+    progress: Callable[[TuningReport], object] | None = None,
+) -> TuningReport:
+    """Tune what `compile_model` makes of the same arguments, into the database `tuning`.
+
+    It goes on from what the database holds, until `seconds` or `trials` are spent. The model is
+    timed on `inputs`, or else on made-up ones, whose open dimensions have the values in `sizes`.
+    `cluster` is a Dask client or its scheduler's address. After Ctrl-C, what has been found is
+    checked and kept, and `progress` gets the last report before the interrupt is passed on.
+    """
+    budget = _budget(seconds, trials)
+    target, threads = Target(target), thread_count(threads)
+    require_dicts(shapes, constants)
+    if not isinstance(sizes, Mapping | None):
+        raise InvalidTypeError("sizes must be a dict from the name of a dimension to its size")
+    if sizes and inputs is not None:
+        raise InvalidValueError("give either sizes or inputs, which have sizes of their own")
+    if target.has_static_arena:
+        raise UnsupportedError(
+            f"a model for `{target}` cannot be tuned, since no time on this machine holds for it"
+        )
+
+    def feeds_for(specs: Sequence[TensorSpec]) -> Mapping[str, Any]:
+        feeds = feeds_at(specs, sizes or {}) if inputs is None else inputs
+        require_inputs(feeds, specs)
+        return feeds
+
+    with passes_for(exact):
+        graph = pytorch_graph(model, shapes or {}, example_inputs, dynamic_shapes, constants)
+        containers, feeds = dict[str, TensorSpec](), None
+        if graph is None:
+            graph, containers, feeds = onnx_graph(model, shapes or {}, constants or {}, feeds_for)
+        database = database_at(tuning, create=True)
+
+        def tensors_for(built: Model) -> dict[str, Any]:
+            specs = regrouped(built.inputs, containers)
+            given = feeds_for(specs) if feeds is None else feeds
+            parts = (x for spec in specs for x in taken_apart(spec, given.get(spec.name), as_array))
+            return {spec.name: part for spec, part in zip(built.inputs, parts)}
+
+        bench = Bench(graph, target, threads, tensors_for)
+        search = Search(trials, seed=seed, options={"cluster": cluster})
+        return ModelTuner(bench, database, budget, search, progress).run()
+
+
+def _budget(seconds: float | None, trials: int | None) -> Budget:
+    if seconds is None and trials is None:
+        raise InvalidValueError("tuning needs a budget", hint="give seconds, or trials, or both")
+    if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < 1e9):
+        raise InvalidValueError(f"seconds must be a positive number, not {seconds!r}")
+    require_count("trials", 0 if trials is None else trials, least=0)
+    return Budget(trials, max_seconds=seconds)

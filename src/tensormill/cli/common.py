@@ -1,0 +1,60 @@
+"""What the commands share: their options, and a safe way to print."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tensormill.api.locate import locate
+from tensormill.base.files import reading
+from tensormill.runtime import mill_file
+
+ModelName = Annotated[
+    str,
+    typer.Argument(metavar="MODEL", help="An .onnx, .pt2 or .mill file, or hf:OWNER/REPO/PATH."),
+]
+TargetName = Annotated[
+    str | None,
+    typer.Option(
+        "--target", help='Such as "cuda" or "llvm -mcpu=haswell". The default is this CPU.'
+    ),
+]
+ShapeOptions = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--shape", metavar="NAME=1x3x224x224", help="The shape of an input. May be repeated."
+    ),
+]
+ConstantOptions = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--constant",
+        metavar="NAME=[0,1]",
+        help="A value to compile in for an input. May be repeated.",
+    ),
+]
+Threads = Annotated[int | None, typer.Option("--threads", help="The default is every usable core.")]
+OptionalInputs = Annotated[
+    Path | None,
+    typer.Option("--input", "-i", help="An .npz file of inputs. Without it they are made up."),
+]
+Tuning = Annotated[
+    Path | None, typer.Option("--tuning", help="A database that `tensormill tune` has written.")
+]
+
+
+def printable(text: str) -> str:
+    """Names from a model may hold escape codes, which must not reach the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def say(text: str, to: Any = None) -> None:
+    print(printable(text), file=to)
+
+
+def is_compiled(name: str) -> bool:
+    path, _ = locate(name)
+    with reading(path) as file:
+        return file.read(len(mill_file.MAGIC)) == mill_file.MAGIC or name.lower().endswith(".mill")

@@ -1,0 +1,41 @@
+"""The inputs that a model is tuned on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tensormill.base.errors import InvalidValueError, did_you_mean
+from tensormill.meta_schedule.arg_info import Sizes
+from tensormill.meta_schedule.utils import require_count
+from tensormill.runtime.containers import ANY_RANK, TensorSpec
+from tensormill.runtime.feeds import made_up_inputs
+
+
+def require_sizes(dimensions: Iterable[str], sizes: Sizes) -> None:
+    names = list(dict.fromkeys(dimensions))
+    for name, size in sizes.items():
+        if name not in names:
+            listing = f"the open ones are {', '.join(names)}" if names else "none is open"
+            hint = did_you_mean(str(name), names) or listing
+            raise InvalidValueError(f"{name!r} is not an open dimension of the model", hint=hint)
+        require_count(f"the size of {name!r}", size)
+    if missing := [name for name in names if name not in sizes]:
+        given, flags = dict.fromkeys(missing, 1), " ".join(f"--size {x}=1" for x in missing)
+        raise InvalidValueError(
+            f"the dimension {missing[0]!r} is open, and a model is timed at one size",
+            hint=f"name the size to tune at, as in sizes={given} or {flags}, or give inputs; "
+            "the tuned model still takes every size",
+        )
+
+
+def feeds_at(inputs: Sequence[TensorSpec], sizes: Sizes) -> dict[str, Any]:
+    """Made-up inputs. A dimension that has no name gets the one that a compiled model shows."""
+    shapes = {
+        spec.name: [f"{spec.name}_dim{at}" if n == "?" else n for at, n in enumerate(spec.shape)]
+        for spec in inputs
+        if spec.shape != ANY_RANK
+    }
+    require_sizes((n for shape in shapes.values() for n in shape if isinstance(n, str)), sizes)
+    sized = {name: tuple(sizes.get(n, n) for n in shape) for name, shape in shapes.items()}  # type: ignore[arg-type]
+    return made_up_inputs(inputs, sized)  # type: ignore[arg-type]
