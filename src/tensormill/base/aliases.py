@@ -19,6 +19,8 @@ from tensormill.base.errors import TVMError, did_you_mean
 
 MODULES = {
     "_ffi": "base.registry",
+    "auto_scheduler": "classic.auto_scheduler",
+    "autotvm": "classic.autotvm",
     "container": "runtime.container",
     "error": "base.errors",
     "ir.base": "ir",

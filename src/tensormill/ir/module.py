@@ -58,6 +58,8 @@ class GlobalVar(Node):
 
     def __call__(self, *args: Any) -> Any:
         """A call in a graph, unless it is of a kernel and with numbers alone."""
+        if args and hasattr(args[0], "call_class"):  # another dialect says what its calls are
+            return args[0].call_class(self, args)
         root = lazy_names("tensormill")  # both dialects stand on this package
         is_in_graph = self.struct_info is not None or any(hasattr(a, "struct_info") for a in args)
         return root("relax").Call(self, args) if is_in_graph else root("tir").call_tir(self, *args)
@@ -90,8 +92,24 @@ class IRModule(Printable):
         self.update(functions or {})
 
     @staticmethod
-    def from_expr(func: BaseFunc) -> IRModule:
-        return IRModule({func.attrs.get("global_symbol", "main"): func})
+    def from_expr(expr: Any, functions: Mapping[Any, BaseFunc] | None = None) -> IRModule:
+        """`expr` is a function, or has a method `as_function`."""
+        func = expr.as_function() if hasattr(expr, "as_function") else expr
+        name = func.attrs.get("global_symbol", "main") if isinstance(func, BaseFunc) else "main"
+        return IRModule({**(functions or {}), name: func})
+
+    def script(self, **options: Any) -> str:
+        text = self._own_text()
+        return text(self) if text else super().script(**options)
+
+    def astext(self, show_meta_data: bool = True, annotate: Any = None) -> str:
+        text = self._own_text()
+        return text(self, show_meta_data, annotate) if text else self.script()
+
+    def _own_text(self) -> Any:
+        """A function that has no form in TVMScript says how its module prints."""
+        texts = (getattr(func, "module_text", None) for func in self._functions.values())
+        return next(filter(None, texts), None)
 
     @property
     def functions(self) -> dict[GlobalVar, BaseFunc]:

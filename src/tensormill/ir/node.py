@@ -346,6 +346,7 @@ def _map_mapping(mapping: Mapping[Any, Any], visit: Callable[[Node], Node]) -> M
 
 
 _HELPERS: dict[str, Any] = {
+    "__name__": __name__,  # so that a generated method is not taken for the user's code
     "Node": Node,
     "map_nodes": _map_nodes,
     "freeze": _freeze,

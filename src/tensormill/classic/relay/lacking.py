@@ -1,0 +1,74 @@
+"""The parts of Relay that we do not offer. They import, and say what to do when they are used."""
+
+from __future__ import annotations
+
+import sys
+from types import ModuleType
+from typing import Any
+
+from tensormill.classic.absent import absent
+
+_QUANTIZED = "quantize the ONNX model with onnxruntime.quantization, and import that"
+_TUPLES = "use tensors and tuples, with If and recursion"
+_GRADIENTS = "train with PyTorch, and torch.compile(backend='tensormill')"
+OFFLOADING = "offload with Relax's FuseOpsByPattern and RunCodegen, on relay.to_relax(mod)"
+ONE_DEVICE = "a model runs on one device; give it as the target"
+_BY_COMPUTE = "define it with relay.op.register and register_compute, or import it from ONNX"
+_SAVED = "keep a module with tensormill.ir.save_json, and read it with load_json"
+_NOT_NEEDED = "leave it out: the build needs no such form"
+
+
+def _names(prefix: str, table: dict[str, str]) -> dict[str, Any]:
+    return {
+        x: absent(f"{prefix}.{x}", instead) for instead in table for x in table[instead].split()
+    }
+
+
+def _module(path: str, instead: str, *submodules: str) -> ModuleType:
+    def missing(name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return absent(f"relay.{path}.{name}", instead)
+
+    module = sys.modules[f"{__package__}.{path}"] = ModuleType(f"{__package__}.{path}")
+    inner = {name: _module(f"{path}.{name}", instead) for name in submodules}
+    vars(module).update(inner, __getattr__=missing, __path__=[])
+    return module
+
+
+_VISION = _module("vision", _BY_COMPUTE)
+NAMES = {
+    "qnn": _module("qnn", _QUANTIZED, "op", "transform"),
+    "quantize": _module("quantize", _QUANTIZED),
+    "prelude": _module("prelude", _TUPLES),
+    "adt": _module("adt", _TUPLES),
+    "vision": _VISION,
+    "random": _module("random", "draw the numbers with NumPy, and pass them as an input"),
+    **_names(
+        "relay",
+        {
+            _TUPLES: "Clause Constructor GlobalTypeVar Match PatternConstructor PatternTuple "
+            "PatternVar PatternWildcard Prelude RefCreate RefRead RefType RefWrite "
+            "TypeCall TypeData",
+            _SAVED: "fromtext parse parse_expr",
+            _BY_COMPUTE: "invert_permutation matrix_set_diag reverse_sequence segment_sum "
+            "sliding_window sparse_to_dense stft strided_set unique unravel_index",
+            ONE_DEVICE: "device_copy",
+        },
+    ),
+}
+OPERATOR_MODULES = {
+    "vision": _VISION,
+    "contrib": _module("op.contrib", OFFLOADING, "cutlass", "dnnl", "register", "tensorrt"),
+    "strategy": _module("op.strategy", "give a compute to relay.op.register_compute", "generic"),
+}
+PASSES = _names(
+    "relay.transform",
+    {
+        _QUANTIZED: "FakeQuantizationToInteger",
+        _GRADIENTS: "gradient FirstOrderGradient LazyGradientInit",
+        OFFLOADING: "AnnotateTarget MergeCompilerRegions PartitionGraph",
+        "use FoldConstant and DeadCodeElimination": "PartialEvaluate",
+        _NOT_NEEDED: "EtaExpand LambdaLift ManifestLifetimes ToBasicBlockNormalForm ToCPS",
+    },
+)

@@ -1,0 +1,164 @@
+"""Elementwise operators, and those that make a tensor."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensormill import topi
+from tensormill.classic.relay.expr import Call, Expr, const
+from tensormill.classic.relay.op.table import (
+    Entry,
+    OpPattern,
+    Tensor,
+    computes,
+    dtype_of,
+    extents_of,
+    listed,
+    mirrors,
+    number_in,
+    reads,
+    scalar_like,
+    translates,
+)
+from tensormill.relax import op as ops
+
+ELEMWISE, BROADCAST = OpPattern.ELEMWISE, OpPattern.BROADCAST
+
+
+def _unary(name: str, of: str | None = None) -> Entry:
+    def entry(data: Tensor) -> None: ...
+
+    return mirrors(name, ELEMWISE, of=of)(entry)
+
+
+def _binary(name: str, of: str | None = None) -> Entry:
+    def entry(lhs: Tensor, rhs: Tensor) -> None: ...
+
+    return mirrors(name, BROADCAST, of=of)(entry)
+
+
+def _from_topi(name: str) -> Entry:
+    def entry(data: Tensor) -> Any:
+        return getattr(topi, name)(data)
+
+    return computes(name, ELEMWISE)(entry)
+
+
+abs, ceil, floor, trunc, sign = map(_unary, ["abs", "ceil", "floor", "trunc", "sign"])
+exp, log, sqrt, rsqrt, erf = map(_unary, ["exp", "log", "sqrt", "rsqrt", "erf"])
+sin, cos, tan, asin, acos, atan = map(_unary, ["sin", "cos", "tan", "asin", "acos", "atan"])
+sinh, cosh, tanh, sigmoid = map(_unary, ["sinh", "cosh", "tanh", "sigmoid"])
+asinh, acosh, atanh = map(_unary, ["asinh", "acosh", "atanh"])
+isnan, isinf, isfinite = map(_unary, ["isnan", "isinf", "isfinite"])
+negative, logical_not, bitwise_not = map(_unary, ["negative", "logical_not", "bitwise_not"])
+# Relay rounds a half away from zero, and Relax to the even number.
+log2, log10, round = map(_from_topi, ["log2", "log10", "round"])
+
+add, subtract, multiply, divide = map(_binary, ["add", "subtract", "multiply", "divide"])
+floor_divide, mod, floor_mod, power = map(_binary, ["floor_divide", "mod", "floor_mod", "power"])
+maximum, minimum, equal, not_equal = map(_binary, ["maximum", "minimum", "equal", "not_equal"])
+less, less_equal = map(_binary, ["less", "less_equal"])
+greater, greater_equal = map(_binary, ["greater", "greater_equal"])
+logical_and, logical_or, logical_xor = map(_binary, ["logical_and", "logical_or", "logical_xor"])
+bitwise_and, bitwise_or, bitwise_xor = map(_binary, ["bitwise_and", "bitwise_or", "bitwise_xor"])
+left_shift, right_shift = map(_binary, ["left_shift", "right_shift"])
+
+
+@computes("trunc_divide", BROADCAST)
+def trunc_divide(lhs: Tensor, rhs: Tensor) -> Any:
+    return topi.trunc_divide(lhs, rhs)
+
+
+@translates("trunc_mod", BROADCAST)
+def trunc_mod(lhs: Tensor, rhs: Tensor) -> Any:
+    return ops.mod(lhs, rhs)
+
+
+@translates("copy", ELEMWISE)
+def copy(data: Tensor) -> Any:
+    return data
+
+
+@translates("clip", ELEMWISE)
+def clip(a: Tensor, a_min: float, a_max: float) -> Any:
+    return ops.clip(a, a_min, a_max)
+
+
+@reads("relax.clip")
+def _(operator: Any, data: Expr, least: float, most: float) -> Any:
+    return clip(data, least, most)
+
+
+@mirrors("cast", ELEMWISE, of="astype")
+def cast(data: Tensor, dtype: str) -> None: ...
+
+
+@translates("cast_like", ELEMWISE)
+def cast_like(data: Tensor, dtype_like: Tensor) -> Any:
+    return ops.astype(data, dtype_of(dtype_like))
+
+
+@mirrors("reinterpret", ELEMWISE, of="bitcast")
+def reinterpret(data: Tensor, dtype: str) -> None: ...
+
+
+@translates("where", BROADCAST)
+def where(condition: Tensor, x: Tensor, y: Tensor) -> Any:
+    if dtype_of(condition) != "bool":
+        condition = ops.not_equal(condition, scalar_like(condition, 0))
+    return ops.where(condition, x, y)
+
+
+reads("relax.where")(lambda operator, *operands: where(*operands))
+
+
+@translates("zeros", ELEMWISE, tidy=listed("shape"))
+def zeros(shape: Any, dtype: str) -> Any:
+    return ops.zeros(shape, dtype)
+
+
+@translates("ones", ELEMWISE, tidy=listed("shape"))
+def ones(shape: Any, dtype: str) -> Any:
+    return ops.ones(shape, dtype)
+
+
+@translates("full", ELEMWISE, tidy=listed("shape"))
+def full(fill_value: Tensor, shape: Any = (), dtype: str = "") -> Any:
+    return ops.full(shape, fill_value, dtype)
+
+
+reads("relax.zeros")(lambda operator, shape: zeros(shape, operator.dtype))
+reads("relax.ones")(lambda operator, shape: ones(shape, operator.dtype))
+reads("relax.full")(lambda operator, shape, value: full(value, shape, operator.dtype or ""))
+
+
+@mirrors("zeros_like", ELEMWISE, fixed={"dtype": None})
+def zeros_like(data: Tensor) -> None: ...
+
+
+@mirrors("ones_like", ELEMWISE, fixed={"dtype": None})
+def ones_like(data: Tensor) -> None: ...
+
+
+@mirrors("full_like", ELEMWISE, fixed={"dtype": None})
+def full_like(data: Tensor, fill_value: Tensor) -> None: ...
+
+
+@translates("arange", OpPattern.OPAQUE)
+def _arange(start: Tensor, stop: Tensor, step: Tensor, dtype: str) -> Any:
+    return ops.arange(*(number_in(x, "each bound") for x in (start, stop, step)), dtype)
+
+
+def arange(start: Any, stop: Any = None, step: Any = None, dtype: str = "float32") -> Call:
+    bounds = [*((0, start) if stop is None else (start, stop)), 1 if step is None else step]
+    return _arange(*(x if isinstance(x, Expr) else const(x, dtype) for x in bounds), dtype)
+
+
+@translates("shape_of", OpPattern.OPAQUE)
+def shape_of(data: Tensor, dtype: str = "int32") -> Any:
+    return ops.astype(ops.shape_to_tensor(extents_of(data)), dtype)
+
+
+@translates("ndarray_size", OpPattern.INJECTIVE)
+def ndarray_size(data: Tensor, dtype: str = "int32") -> Any:
+    return ops.astype(ops.size(data), dtype)
