@@ -191,7 +191,7 @@ class Bench:
         return perf_counter() - start
 
     def _verdict(self) -> RunnerResult | None:
-        """On the call that has just ended. None: there is a doubt that the reference must settle."""
+        """On the call that has just ended. None: a doubt that the reference must settle."""
         behaviour, right = self._behaviour, RunnerResult(None, None)
         if behaviour is None:
             return right

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import time
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,7 +22,6 @@ from tensormill.meta_schedule.runner.runner import (
     Runner,
     RunnerFuture,
     RunnerInput,
-    RunnerResult,
     futures_of,
 )
 from tensormill.meta_schedule.runner.station import RunJob, Setting, Station
@@ -59,16 +57,17 @@ class WorkerRunner(Runner):
         self.timeout_sec, self.cooldown_sec = timeout_sec, cooldown_sec
         self.evaluator_config, self.initializer = evaluator_config, initializer
         self._hooks = [hook(each) for each in (f_alloc_argument, f_run_evaluator, f_cleanup)]
-        self._kernels: weakref.WeakKeyDictionary[KernelCall, Setting] = weakref.WeakKeyDictionary()
+        self._settings: weakref.WeakKeyDictionary[KernelCall, Setting] = weakref.WeakKeyDictionary()
 
     def _job(self, given: RunnerInput) -> RunJob:
         call = given.call
-        if call is not None and call not in self._kernels:
-            self._kernels[call] = self._kernel(given)
-        kernel = self._kernel(given) if call is None else self._kernels[call]
-        return RunJob(kernel, pickled(_code_of(given.artifact), "the code"), self.timeout_sec)
+        if call is not None and call not in self._settings:
+            self._settings[call] = self._setting(given)
+        setting = self._setting(given) if call is None else self._settings[call]
+        code = pickled(_code_of(given.artifact), "the code")
+        return RunJob(setting, code, self.timeout_sec, self.cooldown_sec)
 
-    def _kernel(self, given: RunnerInput) -> Setting:
+    def _setting(self, given: RunnerInput) -> Setting:
         call = given.call
         device = Device(call.target.kind.default_device_type if call else given.device_type)
         return Setting(
@@ -100,12 +99,9 @@ class LocalRunner(WorkerRunner):
 
     def run(self, runner_inputs: Sequence[RunnerInput]) -> list[RunnerFuture]:
         jobs = [self._job(each) for each in runner_inputs]
-        return futures_of(self._measure_each(jobs), len(jobs))
-
-    def _measure_each(self, jobs: Sequence[RunJob]) -> Iterator[tuple[int, RunnerResult]]:
-        for at, job in enumerate(jobs):
-            time.sleep(self.cooldown_sec)
-            yield at, self._station.measure(job)
+        return futures_of(
+            ((at, self._station.measure(job)) for at, job in enumerate(jobs)), len(jobs)
+        )
 
     def race(self, default: RunnerInput, challengers: Sequence[RunnerInput]) -> RaceResult:
         return self._station.race(self._race_jobs(default, challengers))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import signal
 import statistics
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -33,9 +34,10 @@ class Setting(NamedTuple):
 
 
 class RunJob(NamedTuple):
-    kernel: Setting
+    setting: Setting
     code: bytes
     seconds: float
+    cooldown: float
 
 
 @dataclass
@@ -56,10 +58,13 @@ class Station:
         self._pool.close()
         self._known.clear()
 
-    def measure(self, job: RunJob) -> RunnerResult:
-        kernel, known = job.kernel, self._recall(job.kernel)
-        limit = _HOPELESS * known.best + (_DRIVER if kernel.is_on_gpu else _PAUSE)
-        limit = limit if kernel.stops_the_slow and limit < job.seconds else 0
+    def measure(self, job: RunJob, best: float = math.inf) -> RunnerResult:
+        """`best` is a time that another machine like this one has measured."""
+        time.sleep(job.cooldown)
+        setting, known = job.setting, self._recall(job.setting)
+        known.best = min(known.best, best)
+        limit = _HOPELESS * known.best + (_DRIVER if setting.is_on_gpu else _PAUSE)
+        limit = limit if setting.stops_the_slow and limit < job.seconds else 0
         try:
             outcome: Outcome = self._ask(job, Bench.measure, known.best, limit)
         except JobFailed as failure:
@@ -73,7 +78,7 @@ class Station:
             return self.measure(job)
         if not outcome.result.run_secs:
             self._discard_worker()
-        elif kernel.has_reference:  # or else the next input may be quite another kernel
+        elif setting.has_reference:  # or else the next input may be quite another kernel
             known.best = min(known.best, statistics.fmean(outcome.result.run_secs))
         return outcome.result
 
@@ -94,8 +99,8 @@ class Station:
                 self._discard_worker()
         return judge(run_rounds(lambda at: attempt(at, Bench.sample), len(jobs)), errors)
 
-    def _recall(self, kernel: Setting) -> _Known:
-        known = self._known[kernel] = self._known.pop(kernel, None) or _Known()
+    def _recall(self, setting: Setting) -> _Known:
+        known = self._known[setting] = self._known.pop(setting, None) or _Known()
         if len(self._known) > _MOST_KERNELS:
             del self._known[next(iter(self._known))]
         return known
@@ -115,18 +120,18 @@ class Station:
             worker.kill()
 
     def _prepare(self, worker: Worker, job: RunJob) -> None:
-        kernel, known = job.kernel, self._recall(job.kernel)
-        if self._ready != (worker, kernel):
+        setting, known = job.setting, self._recall(job.setting)
+        if self._ready != (worker, setting):
             self._ready = None
-            parts = kernel.surroundings, kernel.subject, kernel.options, known.truth
+            parts = setting.surroundings, setting.subject, setting.options, known.truth
             known.truth = _for_all_candidates(worker, job, set_up, *parts) or known.truth
-            self._ready = worker, kernel
+            self._ready = worker, setting
 
     def _consult_reference(self, job: RunJob) -> None:
-        known = self._recall(job.kernel)
+        known = self._recall(job.setting)
         with self._pool.worker() as worker:
             self._prepare(worker, job)
-            if job.kernel.has_reference and not (known.truth and known.truth.is_certain):
+            if job.setting.has_reference and not (known.truth and known.truth.is_certain):
                 known.truth = _for_all_candidates(worker, job, on_bench, Bench.consult_reference)
 
 
