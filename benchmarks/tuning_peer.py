@@ -56,7 +56,7 @@ def _search(ms: Any, func: Any, target: Any, folder: Path, threads: int, deadlin
             str(folder),
             max_trials_global=1 << 20,
             num_trials_per_iter=_TRIALS_PER_ROUND,
-            builder=ms.builder.LocalBuilder(max_workers=threads),
+            builder=ms.builder.LocalBuilder(max_workers=threads, f_build=_build),
             measure_callbacks=[*ms.measure_callback.MeasureCallback.create("default"), stop()],
             num_tuning_cores=threads,
             seed=0,
@@ -64,6 +64,14 @@ def _search(ms: Any, func: Any, target: Any, folder: Path, threads: int, deadlin
     except Exception:
         if time.monotonic() <= deadline:
             raise
+
+
+def _build(mod: Any, target: Any, _: Any) -> Any:
+    """Its own first parses all its tensor intrinsics, which takes longer than a build may."""
+    import tvm
+    from tvm.s_tir.transform import RemoveWeightLayoutRewriteBlock
+
+    return tvm.build(RemoveWeightLayoutRewriteBlock(skip_tensor_rewrite=True)(mod), target=target)
 
 
 def kernel_runner(function: Any, tensors: list[Any], tensor_of: Any, array_of: Any) -> Runner:

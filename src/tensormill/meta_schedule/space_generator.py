@@ -181,7 +181,7 @@ class PostOrderApply(SpaceGenerator):
         if self.sch_rules != _FROM_TARGET or self.f_block_filter or names_rules:
             return self._by_rules(func, target)
         structural = _structural_sketches(func, target, sizes) or self._by_rules(func, target)
-        return [*(_of_default_rules(func, target) if self.default_rules else ()), *structural]
+        return [*(sketches_of_default_rules(func, target) if self.default_rules else ()), *structural]
 
     def _by_rules(self, func: PrimFunc, target: Target) -> list[Sketch]:
         rules = self._ready(self.sch_rules, ScheduleRule, target)
@@ -196,7 +196,7 @@ def _structural_sketches(func: PrimFunc, target: Target, sizes: Sizes) -> Sequen
     return cpu_sketches(func, target, sizes) if target.gpu is None else []
 
 
-def _of_default_rules(func: PrimFunc, target: Target) -> list[Sketch]:
+def sketches_of_default_rules(func: PrimFunc, target: Target) -> list[Sketch]:
     """The sketches of the first rule that takes the kernel, if it has anything to decide."""
     for rule in backend_for(target).rules:
         try:

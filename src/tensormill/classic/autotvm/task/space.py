@@ -1,0 +1,221 @@
+"""The knobs that a template defines, and one value for each of them."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import astuple, dataclass
+from typing import Any, get_args
+
+from tensormill.base.errors import InvalidValueError, did_you_mean, located
+from tensormill.classic.autotvm.task import entities
+from tensormill.classic.autotvm.task.entities import (
+    AnnotateEntity,
+    Entity,
+    InstantiationError,
+    OtherOptionEntity,
+    ReorderEntity,
+    SplitEntity,
+)
+from tensormill.schedule.sampling import divisors
+from tensormill.tir import IterVar, PrimExpr, op
+
+__all__ = [
+    "AnnotateEntity",
+    "ConfigEntity",
+    "ConfigSpace",
+    "FallbackConfigEntity",
+    "InstantiationError",
+    "OtherOptionEntity",
+    "ReorderEntity",
+    "SplitEntity",
+]
+
+
+@dataclass(eq=False)
+class VirtualAxis:
+    """Stands for a loop while knobs are defined. The loops of a split have no one length."""
+
+    length: int | None
+
+    @staticmethod
+    def of(given: Any) -> VirtualAxis:
+        extent = given.dom.extent if isinstance(given, IterVar) and given.dom else given
+        if isinstance(extent, VirtualAxis):
+            return extent
+        if isinstance(extent, IterVar | PrimExpr):
+            return VirtualAxis(None if isinstance(extent, IterVar) else op.const_int(extent))
+        return VirtualAxis(operator.index(extent))
+
+
+class Knob(list[Any]):
+    """The values of one knob."""
+
+    @property
+    def entities(self) -> list[Any]:
+        return self
+
+
+class ConfigSpace:
+    """What `get_config` gives while a task is created. Each knob reads as its first value."""
+
+    is_fallback = False
+    axis = reduce_axis = staticmethod(VirtualAxis.of)
+
+    def __init__(self) -> None:
+        self.space_map: dict[str, Knob] = {}
+        self.values: dict[str, Any] = {}
+        self.errors: list[str] = []
+        self.flop = 0.0
+        self._filter: Callable[[Mapping[str, Any]], bool] | None = None
+
+    def define_split(
+        self, name: str, axis: Any, policy: str = "factors", **options: Any
+    ) -> list[VirtualAxis]:
+        length = VirtualAxis.of(axis).length
+        if length is None and policy != "candidate":
+            raise InvalidValueError(
+                f"the knob {name!r} splits an axis whose length is not a constant",
+                hint='give a number in its place, or policy="candidate"',
+            )
+        self._define(name, lambda: entities.splits(length or 1, policy, **options))
+        return [VirtualAxis(None) for _ in self[name].size]
+
+    def define_reorder(
+        self, name: str, axes: Sequence[Any], policy: str, **options: Any
+    ) -> list[VirtualAxis]:
+        self._define(name, lambda: entities.reorders(axes, policy, **options))
+        return [VirtualAxis(None) for _ in axes]
+
+    def define_annotate(
+        self, name: str, axes: Sequence[Any], policy: str, **options: Any
+    ) -> list[VirtualAxis]:
+        self._define(name, lambda: entities.annotations(len(axes), policy))
+        return [VirtualAxis(None) for _ in axes]
+
+    def define_knob(self, name: str, candidate: Sequence[Any]) -> None:
+        self._define(name, lambda: list(map(OtherOptionEntity, candidate)))
+
+    def _define(self, name: str, listed: Callable[[], Sequence[Entity]]) -> None:
+        with located(f"the knob {name!r}"):
+            if not (values := listed()):
+                raise InvalidValueError("no value is left to choose")
+        self.space_map[name], self.values[name] = Knob(values), values[0]
+
+    def multi_filter(self, filter: Callable[[Mapping[str, Any]], bool]) -> None:
+        """Leave out the configurations for whose values `filter` is false."""
+        self._filter = filter
+
+    def add_flop(self, flop: Any) -> None:
+        self.flop += float(flop)
+
+    def raise_error(self, msg: str) -> None:
+        """Mark this configuration as one that cannot work."""
+        self.errors.append(msg)
+
+    def valid(self) -> bool:
+        return not self.errors
+
+    @property
+    def dims(self) -> list[int]:
+        return list(map(len, self.space_map.values()))
+
+    @property
+    def range_length(self) -> int:
+        return math.prod(self.dims)
+
+    def __len__(self) -> int:
+        indices = range(self.range_length)
+        return len(indices) if self._filter is None else sum(map(self.is_index_valid, indices))
+
+    def point2knob(self, point: int) -> list[int]:
+        """The position of each knob's value. The first knob changes fastest."""
+        return [point // math.prod(self.dims[:at]) % size for at, size in enumerate(self.dims)]
+
+    def knob2point(self, knob: Sequence[int]) -> int:
+        return sum(place * math.prod(self.dims[:at]) for at, place in enumerate(knob))
+
+    def values_at(self, knob: Sequence[int]) -> dict[str, Any]:
+        return {name: values[at] for (name, values), at in zip(self.space_map.items(), knob)}
+
+    def is_index_valid(self, index: int) -> bool:
+        return self._filter is None or bool(self._filter(self.values_at(self.point2knob(index))))
+
+    def get(self, index: int) -> ConfigEntity:
+        if index not in range(self.range_length) or not self.is_index_valid(index):
+            raise InvalidValueError(f"the space has no configuration number {index}")
+        return ConfigEntity(index, self.values_at(self.point2knob(index)))
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.values:
+            hint = did_you_mean(name, self.values) or "define it before it is read"
+            raise InvalidValueError(f"the configuration has no knob {name!r}", hint=hint)
+        return self.values[name]
+
+    def __setitem__(self, name: str, entity: Entity) -> None:
+        self.values[name] = entity
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.values
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        rows = [
+            f"  {at:2} {name}: {len(values)} values, from {values[0]} to {values[-1]}"
+            for at, (name, values) in enumerate(self.space_map.items())
+        ]
+        return "\n".join([f"ConfigSpace (len={len(self)}, space_map=", *rows, ")"])
+
+
+class FallbackConfigEntity(ConfigSpace):
+    """What a template gets when no log has its task."""
+
+    is_fallback = True
+
+    def fallback_split(self, name: str, constraints: Sequence[int]) -> None:
+        """From the innermost loop out, the longest that divides and keeps to its limit (or -1)."""
+        size = self[name].size
+        rest = max(math.prod(each.size[1:]) for each in self.space_map[name])
+        lengths = []
+        for limit in reversed(constraints[1 : len(size)]):
+            lengths.append(max(d for d in divisors(rest) if limit == -1 or d <= limit))
+            rest //= lengths[-1]
+        self[name] = SplitEntity([-1, *reversed(lengths)])
+
+
+class ConfigEntity(ConfigSpace):
+    """Configuration number `index` of a space."""
+
+    def __init__(self, index: int, values: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.index, self.values = index, dict(values)
+
+    def _define(self, name: str, listed: Callable[[], Sequence[Entity]]) -> None:
+        """A knob that the template has gained since it was tuned takes its first value."""
+        if name not in self.values:
+            super()._define(name, listed)
+
+    def get_other_option(self) -> dict[str, Any]:
+        return {k: v.val for k, v in self.values.items() if isinstance(v, OtherOptionEntity)}
+
+    def get_flatten_feature(self) -> list[float]:
+        return [float(each) for entity in self.values.values() for each in entity.features()]
+
+    def to_json_dict(self) -> dict[str, Any]:
+        rows = [[name, each.tag, *astuple(each)] for name, each in self.values.items()]
+        return {"index": self.index, "code_hash": None, "entity": rows}
+
+    @staticmethod
+    def from_json_dict(json_dict: Mapping[str, Any]) -> ConfigEntity:
+        kinds = {kind.tag: kind for kind in get_args(Entity)}
+        try:
+            values = {name: kinds[tag](value) for name, tag, value in json_dict["entity"]}
+            return ConfigEntity(json_dict["index"], values)
+        except (LookupError, TypeError, ValueError) as error:
+            raise InvalidValueError(f"this is not the JSON of a configuration: {error}") from None
+
+    def __repr__(self) -> str:
+        return f"{list(self.values.items())},None,{self.index}"

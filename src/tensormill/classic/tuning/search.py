@@ -1,0 +1,81 @@
+"""Running the one tuner, while a classic API watches its records."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from tensormill.classic.tuning.logs import Log
+from tensormill.meta_schedule.measure_callback import MeasureCallback
+from tensormill.meta_schedule.tune import tune_tasks
+from tensormill.meta_schedule.tune_context import TuneContext
+from tensormill.schedule.database import MemoryDatabase, TuningRecord
+
+
+class Search(MemoryDatabase):
+    """The records of a classic tuner. A later `run` goes on from them, and repeats no trial.
+
+    `label` gives the keys that the API adds to a new record's origin.
+    """
+
+    def __init__(self, label: Callable[[TuningRecord], dict[str, Any]]) -> None:
+        super().__init__()
+        self._label = label
+        self._logs: Sequence[Log] = ()
+        self._unreported: list[TuningRecord] = []
+
+    def remember(self, records: Iterable[TuningRecord]) -> None:
+        for record in records:
+            super().commit_tuning_record(record)
+
+    def commit_tuning_record(self, record: TuningRecord) -> None:
+        record.origin = {**record.origin, **self._label(record), "timestamp": time.time()}
+        super().commit_tuning_record(record)
+        if record.role == "trial":
+            self._unreported.append(record)
+        else:  # the classic callbacks hear only of trials, but a log must have the winners
+            for log in self._logs:
+                log.append([record])
+
+    def run(
+        self,
+        tasks: Sequence[TuneContext],
+        weights: Sequence[float],
+        report: Callable[[list[TuningRecord]], object],
+        callbacks: Sequence[object],
+        **options: Any,
+    ) -> None:
+        """`report` gets each batch of trials, and winners go to the logs of `callbacks`."""
+
+        def flush() -> None:
+            batch, self._unreported = self._unreported, []
+            if batch:
+                report(batch)
+
+        self._logs = [each.log for each in callbacks if isinstance(each, Logger)]
+        try:
+            tune_tasks(
+                tasks=tasks,
+                task_weights=weights,
+                database=self,
+                measure_callbacks=[*MeasureCallback.create(), _After(flush)],
+                **options,
+            )
+        finally:
+            flush()
+
+
+class Logger:
+    """The base of the callbacks that write a log."""
+
+    def __init__(self, path: Any) -> None:
+        self.log = Log(path)
+
+
+class _After(MeasureCallback):
+    def __init__(self, function: Callable[[], None]) -> None:
+        self._function = function
+
+    def apply(self, *_: Any, **__: Any) -> None:
+        self._function()
