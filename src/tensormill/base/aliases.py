@@ -69,7 +69,7 @@ MODULES = {
     **{f"classic.relay.frontend.{x}": "classic.relay.frontend" for x in ["onnx", "pytorch"]},
     **{
         f"classic.relay.testing.{x}": "classic.relay.testing.others"
-        for x in "darknet dcgan densenet dqn inception_v3 lstm resnet_3d tf yolo_detection".split()
+        for x in ["darknet", "dcgan", "densenet", "dqn", "inception_v3", "lstm", "resnet_3d", "tf", "yolo_detection"]
     },
     **{f"contrib.{x}": "classic.graph_executor" for x in ["graph_executor", "graph_runtime"]},
     "contrib.debugger": "classic.debugger",

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Set
+from enum import IntEnum
 
 from tensormill.base.dtype import HANDLE, INT32, INT64
 from tensormill.base.errors import InvalidValueError
@@ -37,7 +38,16 @@ from tensormill.tir import (
 from tensormill.tir.builtin import Field
 from tensormill.tir.stmt import sequence
 
-_CONVENTION, _PACKED = "calling_conv", 1  # TVM's mark on a wrapper
+
+class CallingConv(IntEnum):
+    """The values of a function's attribute "calling_conv"."""
+
+    DEFAULT = 0
+    C_PACKED_FUNC = 1
+    DEVICE_KERNEL_LAUNCH = 2
+
+
+_CONVENTION, _PACKED = "calling_conv", CallingConv.C_PACKED_FUNC.value  # the mark of a wrapper
 _OPAQUE_USES = (builtin.STRUCT_GET, builtin.STRUCT_SET, builtin.IS_NULL)
 
 

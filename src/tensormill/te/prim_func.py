@@ -11,11 +11,11 @@ from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.ir import rewrite, rule, walk
 from tensormill.ir.printer import unused_name
 from tensormill.te.external import ExternOp
-from tensormill.te.index_dtype import with_index_dtype
 from tensormill.te.reduction import Reduce
 from tensormill.te.tensor import ComputeOp, Operation, Tensor, producers_first
 from tensormill.tir import Block, Buffer, BufferStore, IterVar, PrimExpr, PrimFunc, Stmt, Var, op
 from tensormill.tir.arith import Analyzer
+from tensormill.tir.index_dtype import with_index_dtype
 from tensormill.tir.stmt import loop_nest, make_prim_func, root_block, sequence
 
 _LAYOUT_FREE = "layout_free_placeholders"  # a hint for tuning, which lists tensors
@@ -29,7 +29,7 @@ def create_prim_func(
     It first checks what its operators require of the open dimensions.
     """
     func = create_kernel(ops, checked=True).with_attr("global_symbol", "main")
-    _require_known_variables(func, [each for each in ops if isinstance(each, Tensor)])
+    require_known_variables(func, [each for each in ops if isinstance(each, Tensor)])
     return with_index_dtype(func, DataType(index_dtype_override)) if index_dtype_override else func
 
 
@@ -55,7 +55,7 @@ def create_kernel(ops: Sequence[Tensor | Var], checked: bool = False) -> PrimFun
         if isinstance(operation, ComputeOp):
             nests += map(loop_nest, _compute_blocks(operation, name, buffers))
         elif isinstance(operation, ExternOp):
-            nests.append(loop_nest(_block(operation, (), name, operation.body_over(buffers))))
+            nests.append(loop_nest(block_of(operation, (), name, operation.body_over(buffers))))
         elif operation.output(0) not in arguments:
             raise InvalidValueError(f"the placeholder {name!r} is used, but is not an argument")
         checks += operation.requirements if checked else ()
@@ -66,14 +66,14 @@ def create_kernel(ops: Sequence[Tensor | Var], checked: bool = False) -> PrimFun
     return func.replace(params=[each if isinstance(each, Var) else next(handles) for each in ops])
 
 
-def _block(
+def block_of(
     operation: Operation, axes: Sequence[IterVar], name: str, body: Stmt, init: Stmt | None = None
 ) -> Block:
     notes = {key: value for key, value in operation.attrs.items() if key != _LAYOUT_FREE}
     return Block(tuple(axes), (), (), name, body, init, annotations=notes)
 
 
-class _Stage:
+class Formulas:
     """The formulas of a compute, over buffers and over axes that no other block has."""
 
     def __init__(self, compute: ComputeOp, buffers: Mapping[Tensor, Buffer]) -> None:
@@ -120,25 +120,25 @@ def _compute_blocks(
     outputs, reduction = [buffers[tensor] for tensor in compute.outputs], compute.reduction
     if reduction is None:
         for output, formula in zip(outputs, compute.body):
-            stage = _Stage(compute, buffers)
+            stage = Formulas(compute, buffers)
             store = stage.store([output], [stage.value(formula)])
-            yield _block(compute, stage.spatial, output.name, store)
+            yield block_of(compute, stage.spatial, output.name, store)
         return
-    stage = _Stage(compute, buffers)
+    stage = Formulas(compute, buffers)
     kept = {formula.value_index: out for formula, out in zip(compute.body, outputs)}  # type: ignore[attr-defined]
     totals = [kept[at] for at in range(len(kept))]
     init = stage.store(totals, [stage.value(value) for value in reduction.start])
     update = stage.update(totals, reduction)
     if stage.reduced and not compute.is_ragged:
-        yield _block(compute, stage.spatial + stage.reduced, name, update, init)
+        yield block_of(compute, stage.spatial + stage.reduced, name, update, init)
         return
     # A block's domain is a box, so a reduction of any other form stays inside the block.
     for axis in reversed(stage.reduced):
         update = tir.For(axis.var, axis.dom.min, axis.dom.extent, tir.ForKind.SERIAL, update)
-    yield _block(compute, stage.spatial, name, sequence([init, update]))
+    yield block_of(compute, stage.spatial, name, sequence([init, update]))
 
 
-def _require_known_variables(func: PrimFunc, arguments: Sequence[Tensor]) -> None:
+def require_known_variables(func: PrimFunc, arguments: Sequence[Tensor]) -> None:
     known = {*func.params, *func.shape_vars}
     for operation in producers_first(arguments):
         if not isinstance(operation, ComputeOp):
