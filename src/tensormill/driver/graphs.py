@@ -14,7 +14,7 @@ from tensormill.driver.kernels import Progress, compile_kernels, start_workers, 
 from tensormill.driver.linking import choose_target, link, lower_for
 from tensormill.driver.static_model import StaticModel
 from tensormill.driver.tuned import consulting, with_records
-from tensormill.driver.tuned_graph import fuse_graph
+from tensormill.driver.tuned_graph import fuse_graph, warn_of_late_weights
 from tensormill.driver.workers import Workers
 from tensormill.ir import GlobalVar, IRModule, rewrite, rule, walk
 from tensormill.ir.transform import Pass, map_functions
@@ -117,6 +117,7 @@ def _bind(mod: IRModule, params: Mapping[str, Any]) -> IRModule:
         own = {param.name_hint for param in mod[name].params}
         given: dict[Any, Any] = {key: value for key, value in params.items() if key in own}
         if given:
+            warn_of_late_weights(mod, mod[name], given)
             unbound = mod[name].with_attr("global_symbol", name + UNBOUND)
             mod = transform.BindParams(name, given)(mod)
             mod[name + UNBOUND] = unbound

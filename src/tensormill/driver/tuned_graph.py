@@ -6,7 +6,7 @@ than a schedule does. So what is tuned, and what gets a record, is the kernels t
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from tensormill.driver import tuned
 from tensormill.driver.pipeline import graph_pipeline
@@ -59,6 +59,20 @@ def _is_rearranged(call: KernelCall, mod: IRModule, target: Target) -> bool:
     has_weights = any(isinstance(x, Constant) and x.struct_info.ndim > 1 for x in call.args)
     is_packed = bool(operators) and has_weights and target.gpu is None
     return is_packed or any(isinstance(each, Windowed) for each in operators)
+
+
+def warn_of_late_weights(mod: IRModule, graph: Function, names: Container[str]) -> None:
+    """These parameters are being bound, and a kernel that is scheduled can no longer pack them."""
+    late = {
+        x for x in graph.params if x.name_hint in names and getattr(x.struct_info, "ndim", 0) > 1
+    }
+    for call in filter(None, (KernelCall.match(each.value) for each in all_bindings(graph))):
+        if tuned.TUNED_AS in mod[call.name].attrs and not late.isdisjoint(call.args):
+            return tuned.warn(
+                f"{call.name!r} was tuned before its weights were bound, so they are not packed, "
+                "and it may be slower than untuned; bind them first, with BindParams"
+            )
+    return None
 
 
 def workload_key(kernel: PrimFunc) -> str:

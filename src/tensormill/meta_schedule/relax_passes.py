@@ -54,16 +54,15 @@ def _applied(mod: IRModule, target: Target, consultation: tuned.Consultation) ->
     if not mod.functions_of(Function):
         return tuned.with_records(mod, target)
     fused = fuse_graph(prepared(labelled(mod)), target)
-    result = tuned.with_records(fused, target)
-    if not consultation.has_answered:
-        return mod
-    # Unscheduled, the others would be taken apart and fused again by the build.
-    for name in dict.fromkeys(call.name for _, call in kernel_calls(result)):
-        result[name] = tuned.scheduled(name, result[name], target).with_attr(IS_SCHEDULED, True)
-    for name, func in mod.functions_of(PrimFunc).items():  # those that no graph calls
-        if name not in result and all(call.name != name for _, call in kernel_calls(mod)):
+    result, called = fused.clone(), {call.name for _, call in kernel_calls(mod)}
+    for name, func in mod.functions_of(PrimFunc).items():
+        if name not in result and name not in called:
             result[name] = func
-    return _renamed(result, former_names(mod, fused))
+    # Those with no record are scheduled too, or else a build would take them apart again.
+    for name in dict.fromkeys(call.name for _, call in kernel_calls(fused)):
+        result[name] = tuned.scheduled(name, fused[name], target).with_attr(IS_SCHEDULED, True)
+    result = tuned.with_records(result, target)
+    return _renamed(result, former_names(mod, fused)) if consultation.has_answered else mod
 
 
 def _renamed(mod: IRModule, names: Mapping[str, str]) -> IRModule:

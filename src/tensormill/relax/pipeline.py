@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tensormill.base.aliases import lazy_names
-from tensormill.base.errors import InvalidValueError, UnsupportedError, did_you_mean
+from tensormill.base.errors import InvalidValueError, did_you_mean
 from tensormill.ir import IRModule
 from tensormill.ir.transform import Pass, Sequential
 from tensormill.relax import transform
@@ -65,12 +65,11 @@ def static_shape_tuning_pipeline(
     cpu_weight_prepack: bool = False,
     max_trials_per_task: int | None = None,
 ) -> Pass:
-    """Tune into `work_dir`, unless `total_trials` is 0, and apply what that holds."""
-    if cpu_weight_prepack:
-        raise UnsupportedError(
-            "cpu_weight_prepack is not offered: a build packs every weight that is a constant",
-            hint="bind the weights with relax.transform.BindParams, and leave this option off",
-        )
+    """Tune into `work_dir`, unless `total_trials` is 0, and apply what that holds.
+
+    With `cpu_weight_prepack`, the work on weights alone moves to `main_transform_params`. Only
+    weights that are constants are packed, with or without it.
+    """
 
     def run(mod: IRModule) -> IRModule:
         # No kernels are made first: the build makes better ones of the operators themselves.
@@ -80,7 +79,8 @@ def static_shape_tuning_pipeline(
                 limits = total_trials, max_trials_per_task
                 mod = transform.MetaScheduleTuneIRMod({}, work_dir, *limits)(mod)
             with JSONDatabase(work_dir=work_dir):
-                return transform.MetaScheduleApplyDatabase()(mod)
+                mod = transform.MetaScheduleApplyDatabase()(mod)
+        return transform.LiftTransformParams()(mod) if cpu_weight_prepack else mod
 
     return Pass("static_shape_tuning", run)
 

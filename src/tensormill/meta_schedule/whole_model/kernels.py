@@ -9,8 +9,7 @@ from tensormill.driver.tuned import content_of, is_default
 from tensormill.meta_schedule.arg_info import Sizes
 from tensormill.meta_schedule.extracted_task import ExtractedTask, tasks_in
 from tensormill.meta_schedule.sketch import Sketch
-from tensormill.meta_schedule.space_generator import PostOrderApply
-from tensormill.meta_schedule.space_generator import sketches_of_default_rules
+from tensormill.meta_schedule.space_generator import PostOrderApply, sketches_of_default_rules
 from tensormill.meta_schedule.tune_context import TuneContext
 from tensormill.meta_schedule.whole_model.bench import Bench, Variant
 from tensormill.runtime.profile import KernelProfile, Profile
