@@ -31,12 +31,12 @@ class MeasureErrorNo(IntEnum):
 def error_no_of(record: TuningRecord) -> MeasureErrorNo:
     if record.error is None:
         return MeasureErrorNo.NO_ERROR
-    is_late = "longer than" in record.error
+    is_late = "timed out" in record.error
     if "digest" not in record.origin:  # it has no code
         if "InstantiationError" in record.error:
             return MeasureErrorNo.INSTANTIATION_ERROR
         return MeasureErrorNo.BUILD_TIMEOUT if is_late else MeasureErrorNo.COMPILE_HOST
-    if "wrong" in record.error:
+    if record.error.startswith("wrong result"):
         return MeasureErrorNo.WRONG_ANSWER
     return MeasureErrorNo.RUN_TIMEOUT if is_late else MeasureErrorNo.RUNTIME_DEVICE
 
