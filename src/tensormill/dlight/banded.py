@@ -12,6 +12,7 @@ import math
 from tensormill.dlight.base import ScheduleRule
 from tensormill.dlight.contraction import products_of
 from tensormill.dlight.inlining import inlined_schedule, loops_below, readers, top_blocks
+from tensormill.dlight.knobs import even_shares, knob
 from tensormill.dlight.product import Product, epilogue_of
 from tensormill.dlight.row_wise import schedule_stages
 from tensormill.schedule import BlockRV, Schedule
@@ -25,9 +26,8 @@ _CHUNK_BYTES = 128  # the least of a pixel that is worth fetching: a pair of cac
 
 class Banded(ScheduleRule):
     def apply(self, func: PrimFunc, target: Target, tunable: bool) -> Schedule | None:
-        sch = (
-            inlined_schedule(func) if any(map(match_depthwise, match_stages(func) or ())) else None
-        )
+        has_depthwise = any(map(match_depthwise, match_stages(func) or ()))
+        sch = inlined_schedule(func, tunable) if has_depthwise else None
         products = products_of(sch) if sch else []
         if sch is None or not 1 <= len(products) <= 2:
             return None
@@ -38,34 +38,33 @@ class Banded(ScheduleRule):
         if window is None or not all(_feeds(sch, each, [*padding, last][0]) for each in feeding):
             return None
         outer, itemsize = stage.spatial.index(window.rows), stage.store.buffer.dtype.itemsize
-        depthwise = Product(sch, last, target, len(stage.spatial) - 2)
+        depthwise = Product(sch, last, target, len(stage.spatial) - 2, is_resident=True)
         widths = [Product.width_of(sch, block, target) for block in feeding]
-        chunk = min(
-            math.lcm(depthwise.width, *widths or [_CHUNK_BYTES // itemsize]), window.channels
-        )
+        least = math.lcm(depthwise.width, *widths)
+        usual = least if feeding else math.lcm(least, _CHUNK_BYTES // itemsize)
+        multiples = (least * count for count in even_shares(-(-window.channels // least)))
+        chunk = min(knob(sch, usual, multiples), window.channels)
         images = op.const_int(op.product(axis.dom.extent for axis in stage.spatial[:outer]))
         rows, tasks = op.const_int(window.rows.dom.extent), -(-window.channels // chunk)
         row_bytes = window.row_size * chunk * itemsize
-        height = band_height(
-            target, Band(rows, window.stride, window.reach, row_bytes, tasks * (images or 1))
-        )
+        band = Band(rows, window.stride, window.reach, row_bytes, tasks * (images or 1))
+        height = knob(sch, band_height(target, band), even_shares(rows, least=2))
 
         *batch, row = sch.get_loops(depthwise.store)[: outer + 1]
         *between, channel = loops_below(sch, depthwise.store, row)
         bands, row = sch.split(row, [None, height])
         chunks, channel = sch.split(channel, [None, chunk])
         sch.reorder(bands, chunks, row, *between, channel)
-        depthwise.tile(chunks, is_resident=True)
+        depthwise.tile(chunks)
         for block in padding:
             sch.compute_inline(block)
         tiled = [depthwise]
         for block in feeding:
             # The tiles of a whole image may run on from one row into the next.
-            tiled.append(
-                Product(sch, block, target, outer if height == rows else len(stage.spatial) - 2)
-            )
+            apart = outer if height == rows else len(stage.spatial) - 2
+            tiled.append(Product(sch, block, target, apart, is_resident=True))
             sch.compute_at(tiled[-1].store, chunks, preserve_unit_loops=True)
-            tiled[-1].tile(chunks, is_resident=True)
+            tiled[-1].tile(chunks)
         if any(product.is_parallel for product in tiled):
             sch.parallel(sch.fuse(*batch, bands, chunks))
         done = [*products, *padding, *(product.epilogue for product in tiled)]

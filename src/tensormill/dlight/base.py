@@ -21,7 +21,10 @@ class SlowKernelWarning(UserWarning):
 class ScheduleRule(ABC):
     @abstractmethod
     def apply(self, func: PrimFunc, target: Target, tunable: bool) -> Schedule | None:
-        """A schedule for `func`, or None if it is not this rule's kind."""
+        """A schedule for `func`, or None if it is not this rule's kind.
+
+        With `tunable` it may sample its parameters; the likeliest give the same as without.
+        """
 
 
 def ApplyDefaultSchedule(*rules: ScheduleRule, target: Target | None = None) -> Pass:
@@ -41,14 +44,21 @@ def target_of(func: PrimFunc) -> Target | None:
 
 
 def schedule_by_rules(func: PrimFunc, rules: Iterable[ScheduleRule], target: Target) -> PrimFunc:
+    sch = first_schedule(func, rules, target)
+    return func if sch is None else sch.func.with_attr(IS_SCHEDULED, True)
+
+
+def first_schedule(
+    func: PrimFunc, rules: Iterable[ScheduleRule], target: Target, tunable: bool = False
+) -> Schedule | None:
     for rule in () if func.attrs.get(IS_SCHEDULED) else rules:
         try:
-            sch = rule.apply(func, target, tunable=False)
+            sch = rule.apply(func, target, tunable=tunable)
         except ScheduleError as error:  # a refusal changes nothing, so the kernel is still right
             reason = str(error).partition("\n")[0]
             text = f"the rule {type(rule).__name__} gave up on a kernel, which may run slowly"
             warnings.warn(f"{text}: {reason}", SlowKernelWarning, stacklevel=1)
             continue
         if sch is not None:
-            return sch.func.with_attr(IS_SCHEDULED, True)
-    return func
+            return sch
+    return None

@@ -18,7 +18,7 @@ class Contraction(ScheduleRule):
     """Each product in register tiles, and the stages round it one after another."""
 
     def apply(self, func: PrimFunc, target: Target, tunable: bool) -> Schedule | None:
-        sch = inlined_schedule(func)
+        sch = inlined_schedule(func, tunable)
         products = [b for b in products_of(sch) if not _is_dots(sch, b, target)] if sch else []
         if sch is None or not products:
             return None
@@ -40,7 +40,7 @@ class ContractionChain(ScheduleRule):
 
     def apply(self, func: PrimFunc, target: Target, tunable: bool) -> Schedule | None:
         is_chain = sum(map(bool, map(match_contraction, match_stages(func) or ()))) > 1
-        sch = inlined_schedule(func) if is_chain else None
+        sch = inlined_schedule(func, tunable) if is_chain else None
         if sch is None:
             return None
         blocks, contractions = top_blocks(sch), products_of(sch)
@@ -48,7 +48,9 @@ class ContractionChain(ScheduleRule):
         depth = min(shared_depth(sch, blocks), *batches)
         if depth == 0:
             return None
-        products = {block: Product(sch, block, target, depth) for block in contractions}
+        products = {
+            block: Product(sch, block, target, depth, is_resident=True) for block in contractions
+        }
         absorbed = [product.epilogue for product in products.values()]
         *earlier, last = (block for block in blocks if block not in absorbed)
         end = products[last].store if last in products else last
@@ -58,7 +60,7 @@ class ContractionChain(ScheduleRule):
             if own != end:
                 sch.compute_at(own, row, preserve_unit_loops=block in products)
             if block in products:
-                products[block].tile(row, is_resident=True)
+                products[block].tile(row)
         for block in (each for each in [*earlier, last] if each not in products):
             vectorize_stage(sch, block, loops_below(sch, block, row), target)
         sch.parallel(row)

@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 from tensormill.base.dtype import INT64
+from tensormill.dlight.knobs import TunableSchedule
 from tensormill.schedule import BlockRV, LoopRV, Schedule
 from tensormill.schedule.stage import axis_of_each_index
 from tensormill.schedule.structure import Stage, match_contraction, match_stages
-from tensormill.te.index_dtype import with_index_dtype
 from tensormill.tir import BufferLoad, Cast, PrimExpr, PrimFunc, op
 
 
-def staged_schedule(func: PrimFunc) -> Schedule | None:
+def staged_schedule(func: PrimFunc, tunable: bool = False) -> Schedule | None:
     """None unless `func` is a sequence of stages, none of them empty."""
     stages = match_stages(func)
     if not stages or any(op.is_const(a.dom.extent, 0) for stage in stages for a in stage.axes):
         return None
+    sch = TunableSchedule(func) if tunable else Schedule(func)
     if any(axis.var.dtype is not INT64 for stage in stages for axis in stage.block.iter_vars):
-        func = with_index_dtype(func, INT64, keeps_signature=True)  # a cast would hide an axis
-    return Schedule(func)
+        sch.widen_indices()  # a cast would hide an axis
+    return sch
 
 
-def inlined_schedule(func: PrimFunc, may_convert: bool = False) -> Schedule | None:
+def inlined_schedule(
+    func: PrimFunc, tunable: bool = False, may_convert: bool = False
+) -> Schedule | None:
     """A `staged_schedule` with that done. With `may_convert`, a product widens as it reads."""
-    sch = staged_schedule(func)
+    sch = staged_schedule(func, tunable)
     if sch is None:
         return None
     # Going backward, the two paths of a diamond have merged by the time its source is reached.

@@ -7,50 +7,48 @@ operand was packed so, or the task copies the panel first.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tensormill import tir
 from tensormill.dlight.inlining import loops_below, readers, top_blocks
+from tensormill.dlight.knobs import knob, switch
+from tensormill.dlight.product_plan import plan_for, size_of, usual_width
 from tensormill.dlight.row_wise import even_run, transpose_in_tiles
 from tensormill.ir import walk
 from tensormill.schedule import BlockRV, LoopRV, Schedule, structure
 from tensormill.schedule.structure import Stage, match_contraction
 from tensormill.schedule.tree import access_key
 from tensormill.target import Target
-from tensormill.target.tiling import cache_budget, panel_width, streaming_width, tile_rows
 from tensormill.tir import IterVar, PrimExpr, op
 
-# Below this many multiply-adds, waking the other cores costs more than they save.
-_PARALLEL_WORK = 1 << 16
 _SHORT_EPILOGUE = 6
 _MOST_TAPS = 7  # that are written out, so that neighbours in a tile share their loads
-
-
-@dataclass(frozen=True)
-class _Plan:
-    rows: int
-    width: int
-    copies_panel: bool
-    tiles_per_block: int | None  # that use one panel in turn; None puts the panels innermost
-    is_parallel: bool
-    prefetches: bool = False  # the next panel, while it works on this one
+_MOST_STEPS = 9  # of any sum, that a tuner writes out
 
 
 class Product:
-    """A contraction and its epilogue. Its first `outer` axes stay apart, for others to share."""
+    """A contraction and its epilogue. Its first `outer` axes stay apart, for others to share.
 
-    def __init__(self, sch: Schedule, block: BlockRV, target: Target, outer: int = 0) -> None:
+    With `is_resident`, what one run of the loop given to `tile` reads stays in cache.
+    """
+
+    def __init__(
+        self,
+        sch: Schedule,
+        block: BlockRV,
+        target: Target,
+        outer: int = 0,
+        is_resident: bool = False,
+    ) -> None:
         self.sch, self.block, self.epilogue = sch, block, epilogue_of(sch, block)
         stage = Stage(sch.get(block))
         found = contraction_of(stage)
         shared = stage.spatial[:outer]
         batch, m = ([a for a in axes if a not in shared] for axes in (found.batch, found.m))
         product = replace(found, batch=[*shared, *batch], m=m)
-        self._plan, self._runs = _plan(stage, product, target), _reduction_runs(stage, product)
-        result_bytes = (_size(stage.spatial) or 0) * found.b.dtype.itemsize
-        self._fetches_results = bool(m) and result_bytes > cache_budget(target)
+        self._plan = plan_for(sch, stage, product, target, is_resident)
+        self._runs = _reduction_runs(stage, product)
         self.width, self.is_parallel = self._plan.width, self._plan.is_parallel
         self._has_rows, self._lanes = bool(m), target.vector_lanes(found.b.dtype)
         self._is_scalar = target.is_small
@@ -66,30 +64,32 @@ class Product:
     @staticmethod
     def width_of(sch: Schedule, block: BlockRV, target: Target) -> int:
         stage = Stage(sch.get(block))
-        return _plan(stage, contraction_of(stage), target).width
+        return usual_width(stage, contraction_of(stage), target)
 
-    def tile(self, under: LoopRV | None = None, is_resident: bool = False) -> None:
+    def tile(self, under: LoopRV | None = None) -> None:
         """Split the loops of the store, and put the sums under them.
 
         `under` is a loop round the store that is scheduled by the caller. Without it, the tiles
-        go to the cores. With `is_resident`, what one run of `under` reads stays in cache.
+        go to the cores.
         """
         sch, block, plan = self.sch, self.block, self._plan
-        if is_resident and not plan.copies_panel:
-            plan = replace(plan, tiles_per_block=None, prefetches=False)
         loops = sch.get_loops(self.store) if under is None else loops_below(sch, self.store, under)
         *batch, n = loops
         m = batch.pop() if self._has_rows else sch.add_unit_loop(n)
         panels, columns = sch.split(n, [None, plan.width])
-        if plan.tiles_per_block is None:
-            tiles, rows = sch.split(m, [None, plan.rows])
-            tasks, inner = [*batch, tiles], panels
-        else:
+        if plan.tiles_per_block:
             blocks, tiles, rows = sch.split(m, [None, plan.tiles_per_block, plan.rows])
-            tasks, inner = [*batch, blocks, panels], tiles
-        sch.reorder(*tasks, inner, rows, columns)
+            within = [tiles]
+            if plan.panels_per_block > 1:
+                panels, neighbours = sch.split(panels, [None, plan.panels_per_block])
+                within.append(neighbours)
+            tasks = [*batch, blocks, panels]
+        else:
+            tiles, rows = sch.split(m, [None, plan.rows])
+            tasks, within = [*batch, tiles], [panels]
+        sch.reorder(*tasks, *within, rows, columns)
         panel = sch.reindex(block, ("read", self._operand)) if plan.copies_panel else None
-        sch.compute_at(block, inner, preserve_unit_loops=True)
+        sch.compute_at(block, within[-1], preserve_unit_loops=True)
         if panel is not None:
             sch.compute_at(panel, panels, preserve_unit_loops=True)
             self._copy_panel(panel, panels)
@@ -98,13 +98,13 @@ class Product:
         if self._is_scalar:  # the epilogue stays a loop, which keeps the code short
             return
         _vectorize(sch, columns, clamp=False)
-        if _is_short(sch.get(self.store).body.value):
+        if switch(sch, _is_short(sch.get(self.store).body.value), plan.rows > 1):
             sch.unroll(rows)
         if plan.is_parallel and under is None:
             sch.parallel(task := sch.fuse(*tasks))
-            if self._fetches_results:  # those of the next tile, with what its epilogue adds
+            if plan.fetches_results:
                 row = loops_below(sch, self.store, rows)[0]
-                sch.prefetch_rows(self.store, inner if inner == tiles else task, row)
+                sch.prefetch_rows(self.store, tiles if plan.tiles_per_block else task, row)
 
     def _copy_panel(self, panel: BlockRV, under: LoopRV) -> None:
         stage = Stage(self.sch.get(panel))
@@ -133,10 +133,17 @@ class Product:
             return
         _vectorize(sch, lanes, most=self._lanes if self._is_of_words else None)
         sch.decompose_reduction(self.block, k[0])
-        if self._shares_taps and (op.const_int(sch.get(k[-1]).extent) or math.inf) <= _MOST_TAPS:
-            sch.unroll(k[-1])
         if ahead is not None:
             sch.prefetch(self.block, self._operand, ahead, rows)
+        self._unroll_steps(k[-1])
+
+    def _unroll_steps(self, loop: LoopRV) -> None:
+        count = size_of(self._runs[-1]) or 0
+        usual = count if self._shares_taps and 0 < count <= _MOST_TAPS else 1
+        divisors = (n for n in range(1, min(count, _MOST_STEPS) + 1) if count % n == 0)
+        steps = knob(self.sch, usual, divisors)
+        if steps > 1:
+            self.sch.unroll(loop if steps == count else self.sch.split(loop, [None, steps])[1])
 
 
 def contraction_of(stage: Stage) -> structure.Contraction:
@@ -159,54 +166,6 @@ def _vectorize(sch: Schedule, loop: LoopRV, clamp: bool = True, most: int | None
 
 def _collapsed(axes: Sequence[IterVar]) -> PrimExpr:
     return op.flat_index([axis.var for axis in axes], [axis.dom.extent for axis in axes])
-
-
-def _size(axes: Sequence[IterVar]) -> int | None:
-    return op.const_int(op.product(axis.dom.extent for axis in axes))
-
-
-def _plan(stage: Stage, product: structure.Contraction, target: Target) -> _Plan:
-    dtype, budget = product.b.dtype, cache_budget(target)
-    m, n = _size(product.m), _size([product.n])
-    depth = _size([axis for axis in stage.axes if axis.is_reduction])
-    match product.b.indices[-1]:
-        case tir.FloorMod(a=lane, b=tir.IntImm(value=width)) if lane is product.n.var:
-            is_packed = is_ready = True
-        case _:
-            width = panel_width(target, dtype, n, m, exact=stage.uses(product.a, product.n))
-            is_packed, is_ready = False, _is_one_panel(stage, product, width)
-            if m == 1 and stage.stride(product.b, product.n) == 1 and not target.is_small:
-                width = max(width, streaming_width(target, dtype, n))
-    rows = tile_rows(target, dtype, width, m)
-    if target.is_small:
-        shares_loads = not stage.uses(product.a, product.n)  # which more rows would save
-        return _Plan(rows if shares_loads else 1, width, False, None, False)
-    work = _size(stage.axes)
-    is_parallel = work is None or work >= _PARALLEL_WORK
-    tiles = None if m is None else -(-m // rows)
-    is_used_once = tiles == 1 and stage.stride(product.b, product.n) == 1
-    if not is_ready and not is_used_once:
-        return _Plan(rows, width, True, _even_share(tiles, 64), is_parallel)
-    weights = op.const_int(op.product(product.b.buffer.shape))
-    if weights is not None and weights * dtype.itemsize <= budget and (tiles or 16) >= 16:
-        return _Plan(rows, width, False, None, is_parallel)
-    # As many rows of A as stay in cache. Overlapping windows share theirs.
-    everything = op.const_int(op.product(product.a.buffer.shape))
-    per_row = min(depth or 1024, everything // m if everything and m else 1 << 30)
-    most = max(4, budget // (max(per_row, 1) * dtype.itemsize * rows))
-    follows = (n or 0) > width or any(stage.uses(product.b, axis) for axis in product.batch[-1:])
-    streams = is_packed and depth is not None and follows
-    return _Plan(rows, width, False, _even_share(tiles, most), is_parallel, streams)
-
-
-def _is_one_panel(stage: Stage, product: structure.Contraction, width: int) -> bool:
-    """Whether the rows of B are already just as wide as a tile."""
-    is_adjacent = stage.stride(product.b, product.n) == 1
-    return is_adjacent and op.is_const(product.b.buffer.shape[-1], width)
-
-
-def _even_share(count: int | None, most: int) -> int:
-    return most if count is None else math.ceil(count / math.ceil(count / most))
 
 
 def _reduction_runs(stage: Stage, product: structure.Contraction) -> list[list[IterVar]]:

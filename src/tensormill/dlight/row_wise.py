@@ -18,6 +18,7 @@ from tensormill.dlight.inlining import (
     readers,
     top_blocks,
 )
+from tensormill.dlight.knobs import knob, powers_of_two, switch
 from tensormill.ir import walk
 from tensormill.schedule import BlockRV, LoopRV, Schedule
 from tensormill.schedule.structure import Element, Stage
@@ -27,13 +28,14 @@ from tensormill.tir.arith import Analyzer
 
 # Below this many elements, waking the other cores costs more than they save.
 _PARALLEL_ELEMENTS = 1 << 14
+_DOUBTFUL_ELEMENTS = range(_PARALLEL_ELEMENTS >> 4, _PARALLEL_ELEMENTS << 4)
 # So many tasks are enough to keep any number of cores level.
 _PLENTY = 64
 
 
 class RowWise(ScheduleRule):
     def apply(self, func: PrimFunc, target: Target, tunable: bool) -> Schedule | None:
-        sch = inlined_schedule(func)
+        sch = inlined_schedule(func, tunable)
         if sch is not None:
             schedule_stages(sch, top_blocks(sch), target)
         return sch
@@ -48,9 +50,9 @@ def schedule_stages(sch: Schedule, blocks: Sequence[BlockRV], target: Target) ->
         last = pending.pop()
         depth = shared_depth(sch, [*pending, last]) if pending else 0
         if depth == 0:
-            vectorize_stage(sch, last, sch.get_loops(last), target, _is_large(Stage(sch.get(last))))
+            vectorize_stage(sch, last, sch.get_loops(last), target, _is_large(sch, [last]))
             continue
-        is_large = any(_is_large(Stage(sch.get(block))) for block in [*pending, last])
+        is_large = _is_large(sch, [*pending, last])
         stage = Stage(sch.get(last))
         row = sch.fuse(*loops_through(sch, last, stage.spatial[depth - 1]))
         for block in reversed(pending):
@@ -108,9 +110,12 @@ def _runs_across(stage: Stage) -> bool:
     return not (along.is_reduction and is_adjacent and (size is None or size >= 8))
 
 
-def _is_large(stage: Stage) -> bool:
-    sizes = [op.const_int(axis.dom.extent) for axis in stage.axes]
-    return None in sizes or math.prod(filter(None, sizes)) >= _PARALLEL_ELEMENTS
+def _is_large(sch: Schedule, blocks: Sequence[BlockRV]) -> bool:
+    shapes = [[op.const_int(a.dom.extent) for a in Stage(sch.get(x)).axes] for x in blocks]
+    if any(None in shape for shape in shapes):
+        return switch(sch, True)
+    most = max(math.prod(filter(None, shape)) for shape in shapes)
+    return switch(sch, most >= _PARALLEL_ELEMENTS, most in _DOUBTFUL_ELEMENTS)
 
 
 def loops_through(sch: Schedule, block: BlockRV, axis: IterVar) -> list[LoopRV]:
@@ -168,8 +173,10 @@ def vectorize_stage(
     rows, columns = spatial[:-run], sch.fuse(*spatial[-run:]) if run > 1 else spatial[-1]
     # Several vectors in flight hide the latency of each step, of a sum or of a polynomial.
     has_math = any(call.op.get_attr("libm") for call in walk(stage.store.value, tir.Call))
+    size = op.const_int(sch.get(columns).extent)
+    widths = powers_of_two(lanes, min(size or 8 * lanes, 8 * lanes))
     widest = lanes * (4 if reduction else 2 if has_math else 1)
-    length = min(op.const_int(sch.get(columns).extent) or widest, widest)
+    length = knob(sch, min(size or widest, widest), widths)
     vectors, lane = sch.split(
         columns, [None, length if length < lanes else 1 << length.bit_length() - 1]
     )
@@ -218,7 +225,9 @@ def _reduce_along(sch: Schedule, block: BlockRV, loops: Sequence[LoopRV], lanes:
         sch.decompose_reduction(block, loops[0])
         return
     *outer, across = loops
-    for width in (4 * lanes, lanes) if (size or 0) >= 32 * lanes else (lanes,):
+    others = powers_of_two(lanes, min(size or 8 * lanes, 8 * lanes))
+    widest = knob(sch, 4 * lanes if (size or 0) >= 32 * lanes else lanes, others)
+    for width in dict.fromkeys((widest, lanes)):
         steps, lane = sch.split(across, [None, width])
         partial = sch.rfactor(lane, factor_axis=-1, in_place=True)
         sch.vectorize(lane)

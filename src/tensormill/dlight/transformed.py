@@ -8,6 +8,7 @@ from tensormill import tir
 from tensormill.dlight.base import ScheduleRule
 from tensormill.dlight.contraction import products_of
 from tensormill.dlight.inlining import inlined_schedule, readers, top_blocks
+from tensormill.dlight.knobs import knob, powers_of_two, switch
 from tensormill.dlight.product import Product
 from tensormill.dlight.row_wise import schedule_stages
 from tensormill.ir import walk
@@ -29,7 +30,7 @@ class TransformedProduct(ScheduleRule):
 
     def apply(self, func: PrimFunc, target: Target, tunable: bool) -> Schedule | None:
         has_transforms = sum(bool(stage.switch) for stage in match_stages(func) or ()) >= 4
-        sch = inlined_schedule(func) if has_transforms else None
+        sch = inlined_schedule(func, tunable) if has_transforms else None
         if sch is None or len(products := products_of(sch)) != 1:
             return None
         blocks = top_blocks(sch)
@@ -59,7 +60,7 @@ class TransformedProduct(ScheduleRule):
         dtype, channels = stage.store.buffer.dtype, stage.block.iter_vars[-1].dom.extent
         size = op.product(points) * (channels + filters) * dtype.itemsize
         by_rows = runs_by_rows_of_tiles(op.const_int(points[_GRID - 1]), op.const_int(size))
-        lanes = target.vector_lanes(dtype)
+        by_rows, lanes = switch(sch, by_rows), target.vector_lanes(dtype)
         shared = [a for a in stage.block.iter_vars[: _GRID - 1] if by_rows and a in stage.spatial]
         product = Product(sch, block, target, len(shared))
         tasks = sch.fuse(*(grid[:-1] if by_rows else grid))
@@ -80,8 +81,7 @@ class TransformedProduct(ScheduleRule):
             sch.parallel(loop)
         for each, first in ((columns, True), (patches, False), (rows, True)):
             a, b, channel = sch.get_loops(each)[-3:]
-            other, switch = (b, a) if first else (a, b)
-            _unroll_switch(sch, other, switch, channel, lanes)
+            _unroll_switch(sch, *((b, a) if first else (a, b)), channel, lanes)
         row, column, channel = within
         _unroll_switch(sch, row, column, channel, lanes)
 
@@ -106,15 +106,15 @@ def _split_into_tiles(
 
 def _chunks(sch: Schedule, channels: LoopRV) -> list[LoopRV]:
     """So many at a time that what lies between the two passes stays in the first cache."""
-    return sch.split(
-        channels, [None, min(op.const_int(sch.get(channels).extent) or _CHUNK, _CHUNK)]
-    )
+    count = op.const_int(sch.get(channels).extent) or _CHUNK
+    others = powers_of_two(_CHUNK // 4, min(count, 4 * _CHUNK))
+    return sch.split(channels, [None, knob(sch, min(count, _CHUNK), others)])
 
 
 def _unroll_switch(
-    sch: Schedule, other: LoopRV, switch: LoopRV, channel: LoopRV, lanes: int
+    sch: Schedule, other: LoopRV, cases: LoopRV, channel: LoopRV, lanes: int
 ) -> None:
     vectors, lane = sch.split(channel, [None, lanes])
-    sch.reorder(other, vectors, switch, lane)
-    sch.unroll(switch)
+    sch.reorder(other, vectors, cases, lane)
+    sch.unroll(cases)
     sch.vectorize(lane)

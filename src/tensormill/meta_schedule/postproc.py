@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tensormill.base.errors import InvalidValueError
+from tensormill.base.errors import InvalidValueError, TVMError
 from tensormill.dlight.inlining import top_blocks
+from tensormill.driver.linking import lower_for
 from tensormill.ir import walk
 from tensormill.meta_schedule.schedule_rule.base import ForTarget
+from tensormill.meta_schedule.schedule_rule.gpu import (
+    bind_results,
+    bound_extents,
+    fetch_together,
+    gpu_of,
+)
 from tensormill.meta_schedule.schedule_rule.loop_kinds import (
     PARALLEL,
     UNROLL_EXPLICIT,
@@ -17,11 +25,13 @@ from tensormill.meta_schedule.schedule_rule.loop_kinds import (
     VECTORIZE,
 )
 from tensormill.meta_schedule.schedule_rule.placing import succeeds
+from tensormill.meta_schedule.schedule_rule.tiling import COOPERATIVE_FETCH
 from tensormill.schedule import BlockRV, LoopRV, Schedule
 from tensormill.schedule.stage import driving_vars
 from tensormill.tir import BlockRealize, For, ForKind, Var, op
 
 _AUTO_TENSORIZE = "meta_schedule.auto_tensorize"
+_USUAL_THREADS = 256
 
 
 class Postproc(ForTarget, ABC):
@@ -31,10 +41,13 @@ class Postproc(ForTarget, ABC):
 
     @staticmethod
     def create(kind: str) -> list[Postproc]:
-        """The usual steps for "llvm"."""
-        if kind != "llvm":
-            raise InvalidValueError(f'there are postprocessors for "llvm", and none for {kind!r}')
-        return [RewriteParallelVectorizeUnroll(), RewriteReductionBlock()]
+        """The usual steps for "llvm" or "cuda"."""
+        if kind not in ("llvm", "cuda"):
+            raise InvalidValueError(f'postprocessors are for "llvm" or "cuda", and not {kind!r}')
+        common = [RewriteParallelVectorizeUnroll(), RewriteReductionBlock()]
+        if kind == "llvm":
+            return common
+        return [RewriteCooperativeFetch(), RewriteUnboundBlock(), *common, VerifyGPUCode()]
 
 
 class PyPostproc(Postproc):
@@ -102,6 +115,46 @@ class RewriteParallelVectorizeUnroll(Postproc):
         for loop in dict.fromkeys(loop for nest in nests for loop in nest):
             sch.annotate(loop, "pragma_auto_unroll_max_step", steps)
             sch.annotate(loop, "pragma_unroll_explicit", int(UNROLL_EXPLICIT in limits))
+        return True
+
+
+class RewriteCooperativeFetch(Postproc):
+    """Share each copy that `MultiLevelTiling` has noted among the threads of its block."""
+
+    def apply(self, sch: Schedule) -> bool:
+        for block in top_blocks(sch):
+            if (lanes := sch.get(block).annotations.get(COOPERATIVE_FETCH)) is not None:
+                sch.unannotate(block, COOPERATIVE_FETCH)
+                loops = sch.get_loops(block)
+                if threads := bound_extents(sch.get(loops[0])).get("threadIdx.x"):
+                    count = op.const_int(sch.get(loops[-1]).extent) or 1
+                    fetch_together(sch, loops[-1:], threads, math.gcd(int(lanes), count))
+        return True
+
+
+@dataclass
+class RewriteUnboundBlock(Postproc):
+    """Give threads to each block that has none, as `AutoBind` does but with nothing to decide."""
+
+    max_threadblocks: int = 256
+
+    def apply(self, sch: Schedule) -> bool:
+        most = min(gpu_of(self._aim, self).max_threads, _USUAL_THREADS)
+        return all(
+            succeeds(bind_results, sch, block, self.max_threadblocks, lambda n: min(n, most))
+            for block in top_blocks(sch)
+        )
+
+
+class VerifyGPUCode(Postproc):
+    """Turn down a schedule that lowering refuses, as it does one beyond the target's limits."""
+
+    def apply(self, sch: Schedule) -> bool:
+        gpu_of(self._aim, self)
+        try:
+            lower_for(sch.mod, self._aim)
+        except TVMError:
+            return False
         return True
 
 

@@ -15,10 +15,13 @@ from random import Random
 from typing import Any
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from tensormill.ir import substitute, walk
 from tensormill.meta_schedule.choice import Categorical, Choice, ComputeLocation, Features, Tiling
 from tensormill.schedule import Schedule, ScheduleError, Trace, sampling
 from tensormill.schedule.tree import Tree
-from tensormill.tir import PrimFunc, op
+from tensormill.target.tiling import USUAL_SIDE
+from tensormill.tir import PrimExpr, PrimFunc, Var, op
+from tensormill.tir.arith import Analyzer
 
 __all__ = [
     "Categorical",
@@ -35,6 +38,12 @@ Decisions = tuple[Any, ...]  # a value for each of a sketch's choices, in their 
 ScheduleFunction = Callable[[Schedule], Schedule | Sequence[Schedule] | None]
 
 _OPEN_EXTENT = 64  # a loop of unknown length is offered the inner factors of one so long
+
+
+def size_at(extent: PrimExpr, sizes: Mapping[str, int]) -> int:
+    """With the open dimensions at `sizes`, or at a usual size; 0 if that does not settle it."""
+    values = {v: op.const(sizes.get(v.name, USUAL_SIDE), v.dtype) for v in walk(extent, Var)}
+    return op.const_int(Analyzer().simplify(substitute(extent, values))) or 0
 
 
 class Sketch(ABC):

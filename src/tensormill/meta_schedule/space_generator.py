@@ -13,6 +13,7 @@ from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.codegen.backends import backend_for
 from tensormill.ir import IRModule, walk
 from tensormill.meta_schedule.cpu_space import cpu_sketches
+from tensormill.meta_schedule.gpu_space import gpu_sketches
 from tensormill.meta_schedule.postproc import Postproc, blocks_in_post_order
 from tensormill.meta_schedule.schedule_rule.base import CUSTOM_RULE, ApplyCustomRule, ScheduleRule
 from tensormill.meta_schedule.sketch import (
@@ -181,7 +182,10 @@ class PostOrderApply(SpaceGenerator):
         if self.sch_rules != _FROM_TARGET or self.f_block_filter or names_rules:
             return self._by_rules(func, target)
         structural = _structural_sketches(func, target, sizes) or self._by_rules(func, target)
-        return [*(sketches_of_default_rules(func, target) if self.default_rules else ()), *structural]
+        return [
+            *(sketches_of_default_rules(func, target) if self.default_rules else ()),
+            *structural,
+        ]
 
     def _by_rules(self, func: PrimFunc, target: Target) -> list[Sketch]:
         rules = self._ready(self.sch_rules, ScheduleRule, target)
@@ -193,7 +197,7 @@ class PostOrderApply(SpaceGenerator):
 
 
 def _structural_sketches(func: PrimFunc, target: Target, sizes: Sizes) -> Sequence[Sketch]:
-    return cpu_sketches(func, target, sizes) if target.gpu is None else []
+    return (cpu_sketches if target.gpu is None else gpu_sketches)(func, target, sizes)
 
 
 def sketches_of_default_rules(func: PrimFunc, target: Target) -> list[Sketch]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+from tensormill.base.dtype import INT64
 from tensormill.ir import rewrite, rule, substitute, walk
 from tensormill.schedule.error import ScheduleError
 from tensormill.schedule.hazards import opaque_call
@@ -26,6 +27,7 @@ from tensormill.tir import (
     op,
 )
 from tensormill.tir.dependence import carrying_loops
+from tensormill.tir.index_dtype import with_index_dtype
 from tensormill.tir.stmt import NO_OP, SeqStmt, sequence, serial_loop
 
 
@@ -161,3 +163,8 @@ def add_unit_loop(tree: Tree, block_or_loop: BlockRealize | For) -> tuple[PrimFu
         raise ScheduleError("cannot put a loop round the root block", block=block_or_loop)
     loop = serial_loop(Var("u"), op.const(1), block_or_loop)
     return tree.edit({block_or_loop: loop}), loop
+
+
+def widen_indices(tree: Tree) -> PrimFunc:
+    """Count all loops and indices in 64 bits. The arguments stay as they are; loops are new."""
+    return with_index_dtype(tree.func, INT64, keeps_signature=True)

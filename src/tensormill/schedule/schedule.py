@@ -344,6 +344,7 @@ class Schedule:
     reindex_cache_read = primitive(reindex.reindex_cache_read)
     reindex_cache_write = primitive(reindex.reindex_cache_write)
     reindex = primitive(reindex.reindex)
+    widen_indices = primitive(loop_pieces.widen_indices)
 
     cache_read = primitive(cache.cache_read)
     cache_write = primitive(cache.cache_write)

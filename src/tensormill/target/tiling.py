@@ -90,6 +90,13 @@ def tile_rows(target: Target, dtype: DataType, width: int, rows: int | None) -> 
     return min(range(1, most + 1), key=lambda height: _tile_cost(height, vectors, rows))
 
 
+def tile_heights(target: Target, dtype: DataType, width: int, rows: int | None) -> list[int]:
+    """Those that are worth a trial, beside `tile_rows`. The tallest reload the panel's row."""
+    vectors = -(-width // target.vector_lanes(dtype))
+    most = min((target.vectors.registers - 2) // vectors, 14, rows or 14)
+    return [n for n in range(-(-most // 3), most + 1) if n and -(rows or n) % n <= (rows or n) // 4]
+
+
 def _tile_cost(height: int, vectors: int, rows: int | None) -> float:
     """For one step along the reduction, in multiply-adds of a vector."""
     # Two units with a latency of four need eight sums, and in practice more to be kept busy.

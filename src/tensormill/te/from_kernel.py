@@ -11,9 +11,9 @@ from tensormill.ir import rewrite, rule, substitute
 from tensormill.schedule.stage import match_reduction
 from tensormill.schedule.structure import Stage, match_stages
 from tensormill.te import reduction
-from tensormill.te.index_dtype import with_index_dtype
 from tensormill.te.tensor import Tensor, compute
 from tensormill.tir import Buffer, PrimExpr, PrimFunc, Var, op
+from tensormill.tir.index_dtype import with_index_dtype
 
 _REDUCERS: dict[type, reduction.Reducer] = {
     tir.Add: reduction.sum,

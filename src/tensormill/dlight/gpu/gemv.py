@@ -24,6 +24,7 @@ from tensormill.dlight.gpu.product import (
 from tensormill.dlight.gpu.sizes import WARP
 from tensormill.dlight.gpu.stages import schedule_stages
 from tensormill.dlight.inlining import loops_below, top_blocks
+from tensormill.dlight.knobs import knob, powers_of_two
 from tensormill.dlight.product import epilogue_of
 from tensormill.schedule import BlockRV, Schedule
 from tensormill.target import Target
@@ -41,7 +42,7 @@ class GEMV(ScheduleRule):
     """For a number of rows that is known, and at most eight."""
 
     def apply(self, func: PrimFunc, target: Target, tunable: bool) -> Schedule | None:
-        found = sums_of_products(func) if target.gpu is not None else None
+        found = sums_of_products(func, tunable) if target.gpu is not None else None
         if found is None or target.gpu is None:
             return None
         sch, sums = found
@@ -50,7 +51,7 @@ class GEMV(ScheduleRule):
             product = self._as_rows_times_matrix(match_product(sch, block))
             if product is None:
                 return None
-            shares = _shares(product, self._rows_at_once(product) or 1, target.gpu)
+            shares = _shares(sch, product, self._rows_at_once(product) or 1, target.gpu)
             if shares is None:
                 return None
             plans.append((block, product, shares))
@@ -101,7 +102,7 @@ class _Shares(NamedTuple):
     deep: int  # threads that share the depth of those columns
 
 
-def _shares(product: Product, rows: int, gpu: Gpu) -> _Shares | None:
+def _shares(sch: Schedule, product: Product, rows: int, gpu: Gpu) -> _Shares | None:
     """None unless two threads can share the depth, with two steps or more for each."""
     matrix, columns, depth = product.b, usual_size(product.columns), usual_size(product.depth)
     dtype, total_bytes = matrix.source.dtype, rows * product.stage.store.buffer.dtype.itemsize
@@ -114,18 +115,21 @@ def _shares(product: Product, rows: int, gpu: Gpu) -> _Shares | None:
         depth_lanes = product.lanes(matrix, product.depth, limit)
         results = columns * usual_size(product.batch)
         # Where there are plenty, a thread takes several columns, for one reading of the rows.
-        plenty = min(results * WARP // (2 * _BUSY_THREADS), columns, 4)
-        column_lanes = _power_below(min(plenty, most_sums // depth_lanes))
+        plenty = results * WARP // (2 * _BUSY_THREADS)
+        most = min(columns, 4, most_sums // depth_lanes)
+        column_lanes = knob(sch, _power_below(min(plenty, most)), powers_of_two(1, most))
     else:
         column_lanes = product.lanes(matrix, product.columns, min(widest, most_sums))
         depth_lanes = 1
     room = gpu.max_shared_bytes // (2 * total_bytes * column_lanes)
-    threads, groups = min(_THREADS, gpu.max_threads, room), -(-columns // column_lanes)
+    most, groups = min(4 * _THREADS, gpu.max_threads, room), -(-columns // column_lanes)
+    threads = knob(sch, min(_THREADS, most), powers_of_two(WARP, most))
     if is_along_depth:
         deep = min(threads, max(WARP, _BUSY_THREADS // results), depth // (2 * depth_lanes))
     else:  # a run of 128 bytes is read at full speed, and short runs leave work for more blocks
         deep = min(threads // min(groups, max(8, WARP // column_lanes)), depth // 4)
-    deep = max(_power_below(deep), 2)
+    others = powers_of_two(2, min(threads, depth // (2 * depth_lanes)))
+    deep = knob(sch, max(_power_below(deep), 2), others)
     across = min(threads // deep, groups)
     shares = _Shares(is_along_depth, rows, column_lanes, depth_lanes, across, deep)
     return shares if across and depth >= 4 else None

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 
 from tensormill.base.errors import InvalidValueError
-from tensormill.dlight.base import ScheduleRule, schedule_by_rules, target_of
+from tensormill.dlight.base import ScheduleRule, first_schedule, schedule_by_rules, target_of
 from tensormill.dlight.gpu.launches import with_launches
 from tensormill.dlight.gpu.stages import schedule_stages
 from tensormill.dlight.gpu.tiles import match_transpose
@@ -23,7 +23,7 @@ class _Cooperative(ScheduleRule):
     def takes(self, stages: Sequence[Stage]) -> bool: ...
 
     def apply(self, func: PrimFunc, target: Target, tunable: bool) -> Schedule | None:
-        sch = inlined_schedule(func) if target.gpu else None
+        sch = inlined_schedule(func, tunable) if target.gpu else None
         if sch is None or not self.takes([Stage(sch.get(block)) for block in top_blocks(sch)]):
             return None
         schedule_stages(sch, top_blocks(sch), target)
@@ -56,7 +56,7 @@ RMSNorm = Reduction
 
 class _ThreadForEachResult(ScheduleRule):
     def apply(self, func: PrimFunc, target: Target, tunable: bool) -> Schedule | None:
-        if (sch := inlined_schedule(func)) is not None:
+        if (sch := inlined_schedule(func, tunable)) is not None:
             schedule_stages(sch, top_blocks(sch), target, cooperate=False)
         return sch
 
@@ -67,8 +67,8 @@ class Fallback(ScheduleRule):
     def apply(self, func: PrimFunc, target: Target, tunable: bool) -> Schedule | None:
         if target.gpu is None:
             return None
-        staged = schedule_by_rules(func, [_ThreadForEachResult()], target)
-        return Schedule(with_launches(func, target) if staged is func else staged)
+        staged = first_schedule(func, [_ThreadForEachResult()], target, tunable)
+        return staged or Schedule(with_launches(func, target))
 
 
 def DefaultGPUSchedule() -> Pass:

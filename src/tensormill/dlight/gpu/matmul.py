@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from tensormill.dlight.base import ScheduleRule
 from tensormill.dlight.gpu import tensor_cores
-from tensormill.dlight.gpu.matmul_tiles import ROW_PADDING, Shape, Tiles, choose_tiles
+from tensormill.dlight.gpu.matmul_tiles import ROW_PADDING, Shape, Tiles, choose_tiles, tuned_tiles
 from tensormill.dlight.gpu.matrices import Fetch, Matrices
 from tensormill.dlight.gpu.product import (
     Axes,
@@ -45,7 +45,7 @@ _THREADS_ABREAST = 4  # whose columns together span the 32 banks of shared memor
 
 class Matmul(ScheduleRule):
     def apply(self, func: PrimFunc, target: Target, tunable: bool) -> Schedule | None:
-        found = sums_of_products(func) if target.gpu is not None else None
+        found = sums_of_products(func, tunable) if target.gpu is not None else None
         if found is None:
             return None
         sch, sums = found
@@ -89,6 +89,8 @@ def _plan(sch: Schedule, block: BlockRV, target: Target) -> _Plan | None:
     may_cut_depth = size(product.stage.axes) is not None
     for_warps = choose_warp_tiles(sch, block, shape, target.gpu, may_cut_depth)
     tiles = for_warps or choose_tiles(shape, itemsize, target.gpu, may_cut_depth)
+    if isinstance(tiles, Tiles):
+        tiles = tuned_tiles(sch, tiles, shape, itemsize, target.gpu, may_cut_depth)
     lanes = tensor_cores.LANES if for_warps else _LANES
 
     def fetch(factor: Factor, own: Axes) -> Fetch:

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tensormill.dlight.gpu.sizes import WARP
+from tensormill.dlight.knobs import knobs, powers_of_two
+from tensormill.schedule import Schedule
 from tensormill.target.gpus import Gpu
 
 ROW_PADDING = 4  # of a shared tile, so that its columns lie in different banks
@@ -57,6 +59,34 @@ def choose_tiles(shape: Shape, itemsize: int, gpu: Gpu, is_known: bool) -> Tiles
     return min(
         choices, key=lambda tiles: math.prod(_cycles(shape, tiles, n) for n in units), default=None
     )
+
+
+def tuned_tiles(
+    sch: Schedule, usual: Tiles, shape: Shape, itemsize: int, gpu: Gpu, is_known: bool
+) -> Tiles:
+    def fits(tiles: Tiles) -> bool:
+        shared = (tiles.rows + tiles.columns + 2 * ROW_PADDING) * tiles.depth * itemsize
+        has_registers = tiles.thread_rows * tiles.thread_columns * itemsize <= _SUM_BYTES
+        return (
+            has_registers
+            and shared <= gpu.max_shared_bytes
+            and 0 < tiles.threads <= gpu.max_threads
+        )
+
+    return knobs(
+        sch, usual, fits,
+        thread_rows=powers_of_two(1, 8),
+        thread_columns=powers_of_two(2, 8),
+        rows=sides_for(shape.rows, _SIDES),
+        columns=sides_for(shape.columns, _SIDES),
+        depth=sides_for(shape.depth, (4, 8, 16, 32)),
+        parts=cuts_of(shape.depth) if is_known else (),
+    )  # fmt: skip
+
+
+def sides_for(extent: int, sides: Sequence[int]) -> list[int]:
+    """Those that padding would not fill by half."""
+    return [side for side in sides if side < 2 * extent]
 
 
 def cuts_of(depth: int) -> list[int]:

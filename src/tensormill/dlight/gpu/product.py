@@ -70,9 +70,10 @@ def usual_size(axes: Axes) -> int:
     return math.prod(filter(None, known)) * (_USUAL_EXTENT if None in known else 1)
 
 
-def sums_of_products(func: PrimFunc) -> tuple[Schedule, list[BlockRV]] | None:
+def sums_of_products(func: PrimFunc, tunable: bool) -> tuple[Schedule, list[BlockRV]] | None:
     """If there are any: a schedule in which only their operands still wait to be inlined."""
-    sch = staged_schedule(func) if any(map(match_factors, match_stages(func) or ())) else None
+    has_sums = any(map(match_factors, match_stages(func) or ()))
+    sch = staged_schedule(func, tunable) if has_sums else None
     if sch is None:
         return None
     sums = [block for block in top_blocks(sch) if match_factors(Stage(sch.get(block)))]

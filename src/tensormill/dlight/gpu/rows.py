@@ -7,10 +7,11 @@ simplest case: each element is a row.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tensormill.dlight.gpu.sizes import WARP, block_size, estimate, limits
 from tensormill.dlight.inlining import loops_below
+from tensormill.dlight.knobs import knob, powers_of_two
 from tensormill.dlight.row_wise import loops_through
 from tensormill.schedule import BlockRV, LoopRV, Schedule
 from tensormill.schedule.structure import Stage
@@ -61,13 +62,21 @@ def schedule_rows(
     sch: Schedule, totals: Sequence[BlockRV], last: BlockRV, depth: int, team: Team, target: Target
 ) -> None:
     """The first `depth` axes of `last` are the rows. Each of `totals` has a value for each row."""
-    loops = _loops_of_rows(sch, last, depth)
+    loops, most = _loops_of_rows(sch, last, depth), limits(target).max_threads
+    if team.size > 1:
+        length = max(size_of(reduced(Stage(sch.get(block)))) for block in totals)
+        team = replace(team, size=knob(sch, team.size, powers_of_two(4, min(length, most))))
     # Rows that share a tile of totals must differ along one axis only, or it would be no box.
     around = loops[:-1] if team.size > 1 and not team.is_adjacent else []
     row = sch.fuse(*loops[len(around) :])
     count = op.const_int(sch.get(row).extent)
     height = 1 if team.is_adjacent else block_size(target, count)
-    height = min(height, block_size(target) // team.size)
+    others = (
+        ()
+        if team.is_adjacent
+        else powers_of_two(WARP // team.size, min(count or most, most // team.size))
+    )
+    height = knob(sch, max(min(height, block_size(target) // team.size), 1), others)
     row_bytes = sum(Stage(sch.get(block)).store.buffer.dtype.itemsize for block in totals)
     room = limits(target).max_shared_bytes // 2  # the rest is for combining
     while team.size > 1 and height > 1 and height * row_bytes > room:

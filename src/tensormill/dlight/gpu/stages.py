@@ -8,6 +8,7 @@ from tensormill.dlight.gpu.rows import Team, reduced, schedule_rows, size_of, te
 from tensormill.dlight.gpu.sizes import WARP
 from tensormill.dlight.gpu.tiles import transpose_in_tiles
 from tensormill.dlight.inlining import matching_axes, readers
+from tensormill.dlight.knobs import knob, powers_of_two
 from tensormill.ir import walk
 from tensormill.schedule import BlockRV, Schedule
 from tensormill.schedule.structure import Stage, match_contraction
@@ -105,6 +106,7 @@ def _partial_totals(sch: Schedule, block: BlockRV) -> BlockRV:
     rows = [loop for axis, loop in loops.items() if not axis.is_reduction]
     steps = [loop for axis, loop in loops.items() if axis.is_reduction]
     sch.reorder(*rows, *steps)
-    part, _ = sch.split(sch.fuse(*steps), [_PARTS_OF_A_ROW, None])
+    parts = knob(sch, _PARTS_OF_A_ROW, powers_of_two(_PARTS_OF_A_ROW, 8 * _PARTS_OF_A_ROW))
+    part, _ = sch.split(sch.fuse(*steps), [parts, None])
     sch.reorder(part, *rows)
     return sch.rfactor(part, factor_axis=0, in_place=True)

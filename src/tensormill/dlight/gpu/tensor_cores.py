@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 from tensormill import tir
 from tensormill.base.dtype import DataType
-from tensormill.dlight.gpu.matmul_tiles import Shape, cuts_of
+from tensormill.dlight.gpu.matmul_tiles import Shape, cuts_of, sides_for
 from tensormill.dlight.gpu.matrices import Fetch, Matrices
+from tensormill.dlight.knobs import knobs
 from tensormill.ir import walk
 from tensormill.schedule import BlockRV, LoopRV, Schedule
 from tensormill.schedule.structure import Stage, match_factors
@@ -61,15 +62,17 @@ def choose_warp_tiles(
     choices = itertools.starmap(
         WarpTiles, itertools.product(_SIDES, _SIDES, _DEPTHS, cuts, [dtype])
     )
-    fitting = (
-        tiles
-        for tiles in choices
-        if tiles.shared_bytes <= gpu.max_shared_bytes
-        and math.prod(tiles.warps) * WARP <= gpu.max_threads
-    )
-    return min(
-        fitting, key=lambda tiles: math.prod(_cycles(shape, tiles, n) for n in _UNITS), default=None
-    )
+
+    def fits(tiles: WarpTiles) -> bool:
+        threads = math.prod(tiles.warps) * WARP
+        return tiles.shared_bytes <= gpu.max_shared_bytes and threads <= gpu.max_threads
+
+    def cost(tiles: WarpTiles) -> float:
+        return math.prod(_cycles(shape, tiles, n) for n in _UNITS)
+
+    usual = min(filter(fits, choices), key=cost, default=None)
+    rows, columns, depth = map(sides_for, shape[1:], (_SIDES, _SIDES, _DEPTHS))
+    return usual and knobs(sch, usual, fits, rows=rows, columns=columns, depth=depth, parts=cuts)
 
 
 def _factor_dtype(sch: Schedule, block: BlockRV, gpu: Gpu) -> DataType | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tensormill.dlight.gpu.sizes import WARP, block_size, limits
+from tensormill.dlight.knobs import knob, powers_of_two
 from tensormill.schedule import BlockRV, Schedule
 from tensormill.schedule.structure import Stage
 from tensormill.target import Target
@@ -43,7 +44,8 @@ def transpose_in_tiles(sch: Schedule, block: BlockRV, target: Target) -> bool:
         side //= 2
     if side < _LEAST_SIDE:
         return False
-    height = min(block_size(target) // side, side)
+    others = powers_of_two(1, min(limits(target).max_threads // side, side))
+    height = knob(sch, min(block_size(target) // side, side), others)
     loops = dict(zip(stage.block.iter_vars, sch.get_loops(block)))
     down, row = sch.split(loops.pop(along), [None, side])
     across, column = sch.split(loops.pop(stage.axes[-1]), [None, side])

@@ -59,7 +59,7 @@ class MultiLevelTiling(ScheduleRule):
 
     def apply(self, sch: Schedule, block: BlockRV) -> list[Schedule]:
         is_wanted = self.filter_fn(sch, block) if self.filter_fn else _reuses(sch.get(block))
-        if not is_wanted or not _is_untouched(sch, block):
+        if not is_wanted or not is_untouched(sch, block):
             return [sch]
         levels = self._tile(sch, block)
         written = _branches(sch, self.reuse_write, levels, _cache_result, block)
@@ -138,7 +138,7 @@ def _reuses(block: Block) -> bool:
     )
 
 
-def _is_untouched(sch: Schedule, block: BlockRV) -> bool:
+def is_untouched(sch: Schedule, block: BlockRV) -> bool:
     tree = Tree(sch.func)
     realize = tree.blocks[sch.get(block).uid]
     return is_plain_nest(tree, realize) and len(sch.get_loops(block)) == len(realize.iter_values)
@@ -161,7 +161,7 @@ class AddRFactor(ScheduleRule):
             for r in (False, True)
         )
         is_narrow = 0 < results < min(steps, self.max_jobs_per_core * self._aim.cores)
-        if not is_narrow or match_reduction(node) is None or not _is_untouched(sch, block):
+        if not is_narrow or match_reduction(node) is None or not is_untouched(sch, block):
             return [sch]
         cut = sch.copy()
         pairs = list(zip(cut.get_loops(block), node.iter_vars))
