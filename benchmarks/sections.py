@@ -14,6 +14,7 @@ from pathlib import Path
 import onnx
 
 from benchmarks import (
+    classic,
     engines,
     gpu_sections,
     graphs,
@@ -283,6 +284,7 @@ DEFAULT = {
     "library": library,
     "torch": torch_compile,
     "quantized": quantized_models,
+    "classic": classic.classic,
 }
 SECTIONS = {
     **DEFAULT,

@@ -17,6 +17,8 @@ from typing import Any
 
 from tensormill.base.errors import TVMError, did_you_mean
 
+_OTHER_NETWORKS = "darknet dcgan densenet dqn inception_v3 lstm resnet_3d tf yolo_detection"
+
 MODULES = {
     "_ffi": "base.registry",
     "auto_scheduler": "classic.auto_scheduler",
@@ -69,7 +71,7 @@ MODULES = {
     **{f"classic.relay.frontend.{x}": "classic.relay.frontend" for x in ["onnx", "pytorch"]},
     **{
         f"classic.relay.testing.{x}": "classic.relay.testing.others"
-        for x in ["darknet", "dcgan", "densenet", "dqn", "inception_v3", "lstm", "resnet_3d", "tf", "yolo_detection"]
+        for x in _OTHER_NETWORKS.split()
     },
     **{f"contrib.{x}": "classic.graph_executor" for x in ["graph_executor", "graph_runtime"]},
     "contrib.debugger": "classic.debugger",

@@ -22,6 +22,13 @@ CONFIG_OPTIONS: dict[str, Any] = {
     # These are hints, about work that we do not do or that cannot change a result.
     "relax.FuseOps.max_depth": int,
     "relax.backend.use_cuda_graph": bool,
+    "relay.FuseOps.link_params": bool,
+    "relay.FuseOps.max_depth": int,
+    "relay.backend.disable_compile_engine_cache": bool,
+    "relay.backend.tir_converter": str,
+    "relay.backend.use_auto_scheduler": bool,  # the database in force always serves
+    "relay.backend.use_meta_schedule": bool,
+    "relay.backend.use_meta_schedule_dispatch": int,
     "tir.disable_cse_tir": bool,
     "tir.merge_static_smem": bool,
     "tir.ptx_ldg32": bool,

@@ -91,6 +91,8 @@ PACKERS: dict[type, Packer] = {
 def pack_any(value: Any, keep: list[Any]) -> bytes:
     """For the types that are not in `PACKERS`."""
     plain = value
+    if isinstance(value, Tensor):
+        return _pack_tensor(value, keep)
     if isinstance(value, np.generic):
         plain = value.item()
     elif isinstance(value, np.ndarray):

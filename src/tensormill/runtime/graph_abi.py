@@ -21,6 +21,8 @@ ASSERT = "relax.run.assert_op"
 INVOKE = "vm.builtin.invoke_closure"  # an entry point: (run, closure, tuple of arguments)
 # After the name of a graph whose `params` were bound, it names the graph that still takes them.
 UNBOUND = "_with_params"
+# The key, in the description of graphs, of what a module has for `runtime.factory_functions`.
+FACTORY = "factory"
 
 
 class Passing(StrEnum):

@@ -126,6 +126,7 @@ class GraphFunction(PackedFunc):
         self._needs_boxes = signature["needs_boxes"]
         self.param_names: list[str] = signature["names"]
         self.leaves = list(_leaves(self._params))
+        self.result_leaves = list(_leaves([self._result]))
         self._is_flat = self.leaves == self._params and all(
             leaf["as"] == Passing.TENSOR and not leaf["is_written"] for leaf in self.leaves
         )
@@ -133,7 +134,7 @@ class GraphFunction(PackedFunc):
             tensors.result_maker(DataType(leaf["dtype"]), leaf["ndim"], program.accelerator)
             if leaf["as"] == Passing.TENSOR
             else None
-            for leaf in _leaves([self._result])
+            for leaf in self.result_leaves
         ]
 
     def __call__(self, *args: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tensormill.base.aliases import lazy_names
 from tensormill.base.errors import InvalidValueError, did_you_mean
 from tensormill.base.files import PathLike, writing
 from tensormill.base.host import thread_count
@@ -21,7 +22,7 @@ from tensormill.runtime.gpu.accelerator import Accelerator
 from tensormill.runtime.gpu.batches import LoadedCode
 from tensormill.runtime.gpu.device_code import DeviceCode
 from tensormill.runtime.gpu.launching import LaunchingFrame, OnItsTensorsDevice
-from tensormill.runtime.graph_abi import INVOKE
+from tensormill.runtime.graph_abi import FACTORY, INVOKE
 from tensormill.runtime.graph_calls import GraphProgram
 from tensormill.runtime.native_code import NativeCode
 from tensormill.runtime.timing import BenchmarkResult, Timer, clock_for, make_timer
@@ -60,12 +61,21 @@ class Module(Exportable):
     def graphs(self) -> GraphProgram:
         return GraphProgram(self)
 
+    @property
+    def _factory_functions(self) -> dict[str, Any]:
+        """Those that make an executor for the module's graph, such as "default"."""
+        if FACTORY not in self.code.graphs:
+            return {}
+        return lazy_names("tensormill.runtime")("factory_functions")(self)
+
     def __getitem__(self, name: str) -> Any:
         function = self._functions.get(name)
         if function is None:
             own = self._own_name(name)
             if own is None and name == "stats" and self.code.graphs:  # as in TVM
                 return PackedFunc(self.stats)
+            if own is None and name in self._factory_functions:
+                return PackedFunc(self._factory_functions[name])
             if own is None:
                 raise self._missing(name)
             if self.code.device is None:
@@ -112,6 +122,7 @@ class Module(Exportable):
 
     def _missing(self, name: str) -> InvalidValueError:
         names = [each for each in self.code.entries if each not in (ENTRY_NAME, INVOKE)]
+        names += self._factory_functions
         listing = f"its functions are {', '.join(map(repr, names))}"
         if name == ENTRY_NAME:
             hint = f"call one by name, as in module[name](…): {listing}"
@@ -219,6 +230,13 @@ class Executable:
 
     def __init__(self, mod: Module) -> None:
         self.mod = mod
+
+    @staticmethod
+    def load_exec(bytecode: bytes, lib: Module) -> Executable:
+        """TVM once kept a program's bytecode beside its library. Here the library has it all."""
+        if not isinstance(lib, Module) or bytecode != lib.stats().encode():
+            raise InvalidValueError("the bytecode and the library must come from one `save`")
+        return Executable(lib)
 
     def jit(self, *, force_recompile: bool = False) -> Module:
         """The module, which is ready to run as it is."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from time import perf_counter_ns
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,8 @@ from tensormill.runtime.devices import Device
 from tensormill.runtime.graph_calls import GraphFunction, GraphProgram
 from tensormill.runtime.module import Executable, Module
 from tensormill.runtime.ndarray import Tensor, tensor
-from tensormill.runtime.timing import Timer, clock_for, make_timer
-from tensormill.runtime.watching import Clock, Instrument, Report, VMInstrumentReturnKind
+from tensormill.runtime.timing import BenchmarkResult, Timer, clock_for, make_timer
+from tensormill.runtime.watching import Instrument, Report, VMInstrumentReturnKind, profiled
 
 __all__ = ["Report", "VMExecutable", "VMInstrumentReturnKind", "VirtualMachine"]
 
@@ -61,11 +60,12 @@ class VirtualMachine:
                 "the module has no graph", hint="call a TensorIR function directly, as module[name]"
             )
         self.module = self  # in TVM, what a saved function is fetched from
-        self._program = GraphProgram(module, functions, _own_device(module, device))
+        self._program = GraphProgram(module, functions, own_device(module, device))
         self._graphs = module.code.graphs["functions"]
         self._functions: dict[str, Any] = {"invoke_stateful": PackedFunc(self.invoke_stateful)}
         self._inputs: dict[str, list[Any]] = {}
         self._outputs: dict[str, Any] = {}
+        self._latest = "main"
 
     def __getitem__(self, name: str) -> Any:
         """A graph, a saved call, or a public TensorIR function."""
@@ -107,15 +107,33 @@ class VirtualMachine:
         """Keep the arguments for `invoke_stateful`."""
         self._inputs[func_name] = self._arguments(func_name, args, kwargs)
 
-    def invoke_stateful(self, func_name: str) -> None:
-        """Call a graph with the arguments of `set_input`, and keep its result for `get_outputs`."""
-        graph = self._graph(func_name)
+    def get_input_index(self, input_name: str, func_name: str = "main") -> int:
+        names = self._graph(func_name).param_names
+        return names.index(input_name) if input_name in names else -1
+
+    def run(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.invoke("main", *args, **kwargs)
+
+    def invoke(self, func_name: str, /, *args: Any, **kwargs: Any) -> Any:
+        """`invoke_stateful`, which gives the result."""
+        self.invoke_stateful(func_name, *args, **kwargs)
+        return self._outputs[func_name]
+
+    def invoke_stateful(self, func_name: str, /, *args: Any, **kwargs: Any) -> None:
+        """Call a graph with these arguments, or those of `set_input`, and keep its result."""
+        graph, self._latest = self._graph(func_name), func_name
+        if args or kwargs:
+            self.set_input(func_name, *args, **kwargs)
         if func_name not in self._inputs and graph.param_names:
             raise InvalidValueError(f"{func_name!r} has no inputs", hint="call set_input first")
         self._outputs.pop(func_name, None)
         self._outputs[func_name] = graph(*self._inputs.get(func_name, ()))
 
-    def get_outputs(self, func_name: str) -> Any:
+    def get_outputs(self, func_name: str | None = None) -> Any:
+        """Without a name it gives a list, of what the latest call has returned."""
+        if func_name is None:
+            result = self.get_outputs(self._latest)
+            return list(result) if isinstance(result, tuple) else [result]
         self._graph(func_name)
         if func_name not in self._outputs:
             raise InvalidValueError(
@@ -158,16 +176,30 @@ class VirtualMachine:
 
         Without `args`, those of `set_input` serve.
         """
-        graph, clock = self._graph(func_name), Clock(self._program.description["sites"])
-        given = args or self._inputs.get(func_name, ())
-        graph.call(given)
-        self._program.device.sync()
-        start = perf_counter_ns()
-        graph.call(given, clock)
-        return Report(clock, perf_counter_ns() - start, self._program.device)
+        run = partial(self._graph(func_name).call, args or self._inputs.get(func_name, ()))
+        return profiled(run, self._program.description["sites"], self._program.device)
+
+    def benchmark(
+        self,
+        device: Device,
+        *args: Any,
+        func_name: str = "main",
+        repeat: int = 5,
+        number: int = 5,
+        min_repeat_ms: float | None = None,
+        end_to_end: bool = False,
+        **kwargs: Any,
+    ) -> BenchmarkResult:
+        """Time `invoke`. With `end_to_end`, taking the arguments to the device counts."""
+        call = partial(self.invoke, func_name, *args, **kwargs)
+        if not end_to_end:
+            call()
+            call = partial(self._graph(func_name), *self._inputs.get(func_name, ()))
+        clock = Device("cpu") if end_to_end else clock_for(self._program.device, device)
+        return make_timer(call, clock, number, repeat, min_repeat_ms or 0)()
 
 
-def _own_device(module: Module, given: Any) -> Device:
+def own_device(module: Module, given: Any) -> Device:
     """The one among those given that runs the module's kernels."""
     devices = list(map(Device, given if isinstance(given, list | tuple) else [given]))
     for device in devices:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
+from time import perf_counter_ns
 from typing import Any
 
 import numpy as np
@@ -111,6 +112,15 @@ def lent_arguments(
         for arg in args:
             if isinstance(arg, Tensor):
                 arg.expire()
+
+
+def profiled(run: Callable[[Clock | None], object], sites: Sequence[str], device: Device) -> Report:
+    """The report of one `run`, after another to warm up."""
+    run(None)
+    device.sync()
+    clock, start = Clock(sites), perf_counter_ns()
+    run(clock)
+    return Report(clock, perf_counter_ns() - start, device)
 
 
 class Report:

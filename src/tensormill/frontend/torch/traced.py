@@ -84,7 +84,7 @@ def _importer(
     shapes = [[_size(size, variables) for size in shape] for shape, _ in input_info]
     sizes = {variable: _EXAMPLE_SIZE + at for at, variable in enumerate(variables.values())}
     examples = [
-        torch.zeros([sizes.get(size, size) for size in shape], dtype=_dtype(dtype))
+        torch.zeros([sizes.get(size, size) for size in shape], dtype=torch_dtype(dtype))
         for shape, (_, dtype) in zip(shapes, input_info)
     ]
     dynamic = torch.export.Dim.DYNAMIC
@@ -120,7 +120,7 @@ def _size(given: Any, variables: dict[Any, Any]) -> Any:
     return variables.setdefault(given, op.int64(given)) if number is None else number
 
 
-def _dtype(given: Any) -> torch.dtype:
+def torch_dtype(given: Any) -> torch.dtype:
     name = str(given).removeprefix("torch.")
     if not isinstance(dtype := getattr(torch, name, None), torch.dtype):
         raise InvalidValueError(f"PyTorch has no dtype {name!r}")

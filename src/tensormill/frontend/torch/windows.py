@@ -34,10 +34,10 @@ def _for_each_axis(values: Sequence[Any], rank: int) -> tuple[int, ...]:
     return numbers * rank if len(numbers) == 1 else numbers
 
 
-@converts("convolution")
+@converts("convolution", "_convolution")
 def convolution(node: Node, x: Expr, weight: Expr, bias: Expr | None, *settings: Any) -> Expr:
     rank = rank_of(weight) - 2
-    *window, is_transposed, extra, groups = settings
+    *window, is_transposed, extra, groups = settings[:6]  # TorchScript adds hints for cuDNN
     strides, padding, dilation = (_for_each_axis(each, rank) for each in window)
     groups = constant(groups, "the number of groups")
     if is_transposed:

@@ -19,7 +19,7 @@ from tensormill.base.dtype import HANDLE, INT64
 from tensormill.ir import Node, substitute, walk
 from tensormill.lowering import words as w
 from tensormill.relax.host import routines
-from tensormill.relax.memory import Lifetime, plan_arena
+from tensormill.relax.memory import Lifetime, Zone, plan_arena
 from tensormill.relax.struct_info import TensorStructInfo
 from tensormill.runtime.graph_abi import WORD, Box, Holds
 from tensormill.tir import AssertStmt, PrimExpr, Stmt, Var, op
@@ -70,6 +70,7 @@ class Frame:
         self.known_on_entry: set[Var] = set()
         self.entry_checks: list[Stmt] = []  # they run before any memory is taken
         self.has_boxes = False
+        self.zones: list[Zone] = []  # of the arena, once it is laid out
         self._registers = op.decl_buffer([1], INT64, "registers")  # its size comes last
         self._register_count = 0
         self._dimension_registers: dict[Var, int] = {}
@@ -251,7 +252,7 @@ class Frame:
 
     def with_arena(self, body: Stmt, reserve: Callable[[PrimExpr], tuple[Stmt, PrimExpr]]) -> Stmt:
         """Lay the planned tensors out. `reserve` gives a statement, and then the memory it took."""
-        zones = plan_arena(self.lifetimes())
+        self.zones = zones = plan_arena(self.lifetimes())
         arena, layout, start = Var("arena", HANDLE), [], op.int64(0)
         for zone in zones:
             for tensor, offset in zone.offsets.items():

@@ -38,6 +38,7 @@ class HostProgram:
     description: dict[str, Any]  # for the runtime, as JSON; docs/formats.md gives its keys
     symbols: dict[str, str]  # the `global_symbol` of each entry, which is another name for it
     results: dict[str, list[tuple[str, Any]]]  # the name and StructInfo of each entry's results
+    entries: dict[str, Entry]  # as they were lowered, with the place of each value
     repeats: bool  # whether its code may run many times in one call
 
     @property
@@ -114,7 +115,7 @@ def lower_to_host(
         )
     results = {name: entry.results for name, entry in entries.items()}
     repeats = tables.repeats or bool(tables.callees)
-    return HostProgram(host, tables.constants(), description, symbols, results, repeats)
+    return HostProgram(host, tables.constants(), description, symbols, results, entries, repeats)
 
 
 def _add_routines(host: IRModule, tables: Tables) -> None:

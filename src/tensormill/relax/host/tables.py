@@ -33,7 +33,7 @@ class Tables:
         self.python_functions: set[str] = set()  # the names that only Python can look up
         self.writes_in_place = False
         self.repeats = False  # whether any code runs more than once in a call
-        self._offsets: dict[Constant, int] = {}
+        self.offsets: dict[Constant, int] = {}  # in the block of constants
         self._size = 0
 
     @cached_property
@@ -59,24 +59,24 @@ class Tables:
         return self.closures.index(name)
 
     def address_of(self, constant: Constant) -> PrimExpr:
-        if constant not in self._offsets:
-            self._offsets[constant] = self._size
+        if constant not in self.offsets:
+            self.offsets[constant] = self._size
             self._size += -(-constant.array.nbytes // ALIGNMENT) * ALIGNMENT
-        return op.byte_offset(op.call(HANDLE, builtin.CONSTANTS), self._offsets[constant])
+        return op.byte_offset(op.call(HANDLE, builtin.CONSTANTS), self.offsets[constant])
 
     def constants(self) -> np.ndarray:
         """One aligned block of bytes that holds them all."""
         block = empty_aligned((self._size,), np.dtype(np.uint8))
 
         def place(constant: Constant) -> None:
-            data, offset = constant.array, self._offsets[constant]
+            data, offset = constant.array, self.offsets[constant]
             end = offset + data.nbytes
             block[offset:end].view(data.dtype).reshape(data.shape)[...] = data
             block[end : end + -end % ALIGNMENT] = 0
 
         if self._size < _WORTH_THREADS:
-            for constant in self._offsets:
+            for constant in self.offsets:
                 place(constant)
         else:
-            on_every_core(place, list(self._offsets))
+            on_every_core(place, list(self.offsets))
         return block
