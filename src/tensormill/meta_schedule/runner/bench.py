@@ -27,6 +27,7 @@ from tensormill.meta_schedule.runner.runner import EvaluatorConfig, KernelCall, 
 from tensormill.meta_schedule.runner.stopwatch import Kernel, Stopwatch, in_rotation
 from tensormill.runtime import Module, load_module
 from tensormill.runtime.devices import Device
+from tensormill.runtime.native_code import NativeCode
 from tensormill.runtime.ndarray import Tensor, tensor
 from tensormill.target import Target
 from tensormill.tir import PrimFunc
@@ -66,8 +67,10 @@ class Bench:
         self._subject, self._options, self._truth = subject, options, truth
         self._device = subject.device
         self._accelerator = self._device.accelerator()
-        call = subject.call
-        self._behaviour = call and Behaviour.of(call.mod, call.sizes)
+        if call := subject.call:
+            host = call.target.launcher
+            NativeCode(host.triple, host.features, b"", (), {}).require_runnable()
+        self._behaviour = Behaviour.of(call.mod, call.sizes) if call else None
         self._threads = call.threads if call else None
         self._lay_out(truth.inputs if truth else next(self._possible_inputs()))
 

@@ -42,8 +42,8 @@ class Behaviour:
             at: func.buffer_map[p] for at, p in enumerate(func.params) if p in func.buffer_map
         }
         outputs = frozenset(written & tensors.keys())
-        blocks = [block for block in walk(func.body, Block) if block.init is not None]
-        inits = {stmt for block in blocks for stmt in walk(block.init, Stmt)}
+        starts = [block.init for block in walk(func.body, Block) if block.init is not None]
+        inits = {stmt for start in starts for stmt in walk(start, Stmt)}
         accesses = find_accesses(func.body, Scope(func))
         groups, stores = by_buffer(accesses), [each for each in accesses if each.is_write]
         extents = [loop.extent for loop in walk(func.body, For)]
@@ -121,7 +121,7 @@ def _tolerance(stores: Sequence[Access], sizes: Sizes) -> float:
     rounding, summing = 0.0, 0.0
     for store in stores:
         dtype = store.buffer.dtype
-        epsilon = float(ml_dtypes.finfo(dtype.numpy).eps)
+        epsilon = float(ml_dtypes.finfo(dtype.numpy).eps)  # type: ignore[no-untyped-call]
         moving = {var for index in store.indices for var in index.variables}
         terms = _steps([loop for loop in store.loops if loop.loop_var not in moving], sizes)
         rounding = max(rounding, epsilon**0.6)  # room for a formula that cancels some digits

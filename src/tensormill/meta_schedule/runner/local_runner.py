@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import uuid
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -69,9 +70,11 @@ class WorkerRunner(Runner):
 
     def _setting(self, given: RunnerInput) -> Setting:
         call = given.call
-        device = Device(call.target.kind.default_device_type if call else given.device_type)
+        mod, target = (call.mod, call.target) if call else (None, None)
+        device = Device(target.kind.default_device_type if target else given.device_type)
         return Setting(
-            Surroundings.of(call and call.mod, call and call.target, self.initializer),
+            uuid.uuid4() if call else None,
+            Surroundings.of(mod, target, self.initializer),
             pickled(Subject(device, given.args_info, call), "the kernel"),
             pickled(Options(self.evaluator_config, *self._hooks), "a function of the runner"),
             has_reference=call is not None,

@@ -6,6 +6,7 @@ import math
 import signal
 import statistics
 import time
+import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ _MOST_KERNELS = 256  # that are remembered
 class Setting(NamedTuple):
     """All that the candidates of one kernel share. The bytes are as `bench.set_up` takes them."""
 
+    identity: uuid.UUID | None  # two tunings of one kernel each have their own best time
     surroundings: Surroundings
     subject: bytes
     options: bytes
@@ -100,7 +102,7 @@ class Station:
         return judge(run_rounds(lambda at: attempt(at, Bench.sample), len(jobs)), errors)
 
     def _recall(self, setting: Setting) -> _Known:
-        known = self._known[setting] = self._known.pop(setting, None) or _Known()
+        known = self._known[setting] = self._known.pop(setting, _Known())
         if len(self._known) > _MOST_KERNELS:
             del self._known[next(iter(self._known))]
         return known
