@@ -180,10 +180,10 @@ def test_a_users_strategy_gets_schedules_and_its_own_are_measured():
             self.left, self.heard = [5, 3, 1], []
 
         def generate_measure_candidates(self):
-            if self.left:
-                return [
-                    ms.MeasureCandidate(line(9).apply(pretend.kernel(), (self.left.pop(),)), [])
-                ]
+            if not self.left:
+                return None
+            sch = line(9).apply(pretend.kernel(), (self.left.pop(),))
+            return [ms.MeasureCandidate(sch, [])]
 
         def notify_runner_results(self, measure_candidates, results):
             self.heard += [result.run_secs[0] for result in results]

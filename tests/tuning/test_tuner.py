@@ -9,7 +9,7 @@ import pytest
 from support.pretend_tuning import TARGET, Noted, Runner, chosen, kernel, line, task, tune
 
 from tensormill import meta_schedule as ms
-from tensormill.meta_schedule import budget, confirming, tuner
+from tensormill.meta_schedule import budget
 from tensormill.meta_schedule.runner import CannotMeasure
 from tensormill.schedule import ScheduleError
 from tensormill.schedule.database import JSONDatabase, MemoryDatabase, TuningWarning
@@ -24,8 +24,7 @@ def rising(name, named):
 def clock(monkeypatch):
     """Time passes only when a test says so."""
     clock = SimpleNamespace(now=0.0, perf_counter=lambda: clock.now)
-    for module in (budget, confirming, tuner):
-        monkeypatch.setattr(module, "time", clock)
+    monkeypatch.setattr(budget, "time", clock)
     return clock
 
 

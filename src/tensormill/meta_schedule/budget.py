@@ -12,8 +12,12 @@ from tensormill.meta_schedule.utils import require_count
 PATIENCE = 200
 
 
+def now() -> float:
+    return time.perf_counter()
+
+
 class Budget:
-    """Its clock starts when it is made. None is no limit.
+    """Its clock starts when it is made, unless it `started` before. None is no limit.
 
     A task stops early after `early_stopping` trials in a row that gain less than 1%.
     """
@@ -25,6 +29,7 @@ class Budget:
         num_trials_per_iter: int = 64,
         max_seconds: float | None = None,
         early_stopping: int | None = PATIENCE,
+        started: float | None = None,
     ) -> None:
         if max_trials_global is None and max_trials_per_task is None and max_seconds is None:
             raise InvalidValueError("tuning needs a budget: max_trials_global, or max_seconds")
@@ -37,7 +42,7 @@ class Budget:
         self.batch_size = _limit("num_trials_per_iter", num_trials_per_iter, least=1)
         self.patience = _limit("early_stopping", early_stopping, least=1)
         self.seconds = math.inf if max_seconds is None else max_seconds
-        self._started = time.perf_counter()
+        self._started = now() if started is None else started
 
     @property
     def is_timed(self) -> bool:
@@ -45,7 +50,7 @@ class Budget:
 
     @property
     def elapsed(self) -> float:
-        return time.perf_counter() - self._started
+        return now() - self._started
 
     @property
     def seconds_left(self) -> float:

@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import math
 import statistics
-import time
 from collections.abc import Sequence
 
-from tensormill.meta_schedule.budget import Budget
+from tensormill.meta_schedule.budget import Budget, now
 from tensormill.meta_schedule.builder import Builder
 from tensormill.meta_schedule.runner import RaceResult, Runner, RunnerInput
 from tensormill.meta_schedule.runner.race import MARGIN
@@ -64,7 +63,7 @@ class Referee:
 
     def race(self, task: TaskRecord) -> bool:
         """False if a challenger failed and none won, so that the next few deserve a turn."""
-        started, calls = time.perf_counter(), _seconds_of_calls(task)
+        started, calls = now(), _seconds_of_calls(task)
         before, challengers = task.chosen, _challengers(task)
         entrants = [*_holders(task), *challengers]
         task.unraced = [each for each in task.unraced if each not in challengers]
@@ -73,7 +72,7 @@ class Referee:
             first, *rest = (RunnerInput.of(x.built, task.call) for x in entrants if x.built)
             _settle(task, entrants, self._runner.race(first, rest))
         task.start_from_default()
-        seconds = time.perf_counter() - started
+        seconds = now() - started
         self._seconds_spent += seconds
         self._overheads[task] = min(max(seconds - calls, 0), 2 * _RACE_SECONDS)
         return task.failures == failures or task.chosen is not before

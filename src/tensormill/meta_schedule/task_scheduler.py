@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
@@ -22,6 +23,17 @@ from tensormill.schedule.database import Database, MemoryDatabase
 _HOPE = 0.05  # the gain to expect of a kernel from as much effort again as it has had
 
 
+@dataclass(frozen=True)
+class Terms:
+    """What `tune_tasks` takes beyond TVM's `tune`, which a user may override."""
+
+    max_seconds: float | None = None
+    early_stopping: int | None = PATIENCE
+    confirm: bool = True
+    on_progress: Callable[[Progress], object] | None = None
+    started: float | None = None
+
+
 class TaskScheduler:
     """A subclass defines `next_task_id`."""
 
@@ -29,6 +41,7 @@ class TaskScheduler:
     measure_callbacks_: Sequence[MeasureCallback] = ()
     database_: Database | None = None
     cost_model_: CostModel | None = None
+    terms: Terms | None = None
 
     def next_task_id(self) -> int:
         """The position of a task that has not ended, or -1 to stop."""
@@ -46,15 +59,11 @@ class TaskScheduler:
         measure_callbacks: Sequence[MeasureCallback],
         database: Database | None,
         cost_model: CostModel | None,
-        *,
-        max_seconds: float | None = None,
-        early_stopping: int | None = PATIENCE,
-        confirm: bool = True,
-        on_progress: Callable[[Progress], object] | None = None,
     ) -> None:
         """As `tune_tasks`, with every part ready made."""
         trials = max_trials_global, max_trials_per_task, num_trials_per_iter
-        budget = Budget(*trials, max_seconds, early_stopping)
+        terms = self.terms or Terms()
+        budget = Budget(*trials, terms.max_seconds, terms.early_stopping, terms.started)
         if not all(isinstance(task, TuneContext) for task in tasks):
             raise InvalidTypeError("each task must be a TuneContext")
         if len(tasks) != len(task_weights) or not all(0 <= w < math.inf for w in task_weights):
@@ -65,7 +74,7 @@ class TaskScheduler:
         self.cost_model_, self.measure_callbacks_ = cost_model, measure_callbacks
         pairs = zip(tasks, task_weights)
         self.tasks_ = [TaskRecord(ctx, float(weight), self.database_) for ctx, weight in pairs]
-        self._tuner = Tuner(self, builder, runner, budget, confirm, on_progress)
+        self._tuner = Tuner(self, builder, runner, budget, terms.confirm, terms.on_progress)
         with builder, runner:
             self._tuner.run()
 

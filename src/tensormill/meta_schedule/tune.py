@@ -7,13 +7,13 @@ from typing import Any
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.base.files import PathLike
-from tensormill.meta_schedule.budget import PATIENCE
+from tensormill.meta_schedule.budget import PATIENCE, now
 from tensormill.meta_schedule.builder import Builder
 from tensormill.meta_schedule.cost_model import CostModel
 from tensormill.meta_schedule.measure_callback import MeasureCallback
 from tensormill.meta_schedule.progress import Progress
 from tensormill.meta_schedule.runner import Runner
-from tensormill.meta_schedule.task_scheduler import TaskScheduler
+from tensormill.meta_schedule.task_scheduler import TaskScheduler, Terms
 from tensormill.meta_schedule.tune_context import TuneContext
 from tensormill.schedule.database import Database
 
@@ -45,9 +45,10 @@ def tune_tasks(
     task ends after `early_stopping` trials in a row without a gain. `cluster` is a Dask client or
     its scheduler's address. Without `confirm`, no trial is raced, and so none is chosen.
     """
+    terms = Terms(max_seconds, early_stopping, confirm, on_progress, started=now())
     database = _opened(database, work_dir, module_equality)
     scheduler, model = TaskScheduler.create(task_scheduler), CostModel.create(cost_model)
-    callbacks = MeasureCallback.create(measure_callbacks)
+    callbacks, scheduler.terms = MeasureCallback.create(measure_callbacks), terms
     if cluster is not None:
         from tensormill.meta_schedule.cluster import on_cluster
 
@@ -68,10 +69,6 @@ def tune_tasks(
             callbacks,
             database,
             model,
-            max_seconds=max_seconds,
-            early_stopping=early_stopping,
-            confirm=confirm,
-            on_progress=on_progress,
         )
     return database
 

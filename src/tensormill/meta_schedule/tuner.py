@@ -5,13 +5,12 @@ One thing happens at a time, so nothing disturbs a candidate while it is timed.
 
 from __future__ import annotations
 
-import time
 import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from tensormill.base.errors import InvalidValueError, TVMError
-from tensormill.meta_schedule.budget import Budget
+from tensormill.meta_schedule.budget import Budget, now
 from tensormill.meta_schedule.builder import Builder, BuilderResult
 from tensormill.meta_schedule.candidate import MeasureCandidate
 from tensormill.meta_schedule.confirming import Referee
@@ -105,7 +104,7 @@ class Tuner:
         count = int(min(wanted, allowed, self._affordable(task)))
         if task.is_terminated or count < 1:
             return self.end(task, "spent")
-        started, before = time.perf_counter(), task.trials
+        started, before = now(), task.trials
         if isinstance(strategy := task.ctx.search_strategy, SketchSearch):
             strategy.batch_size = count
         with Profiler.timeit("Search"):
@@ -116,7 +115,7 @@ class Tuner:
             built = self.builder.build_candidates([task.input_of(each) for each in candidates])
         results = self._measure(task, candidates, built, self.referee.reserve(task))
         task.ctx.notify_runner_results(candidates[: len(results)], results)
-        self._account(task, time.perf_counter() - started, task.trials - before)
+        self._account(task, now() - started, task.trials - before)
         return self._report()
 
     def _begin(self, task: TaskRecord, trials: int) -> None:
