@@ -77,6 +77,7 @@ MODULES = {
     "contrib.debugger": "classic.debugger",
     "classic.debugger.debug_runtime": "classic.debugger.debug_executor",
     "rpc": "classic.rpc",
+    **{f"classic.rpc.{x}": "classic.rpc" for x in ["client", "proxy", "server", "tracker"]},
     "runtime.params": "classic.param_dict",
     "runtime.profiling": "runtime.watching",
     "runtime.relax_vm": "runtime.vm",

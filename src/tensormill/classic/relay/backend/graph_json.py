@@ -88,7 +88,8 @@ class GraphJson:
         self._add_variable(var, node)
 
     def _add_variable(self, var: relax.Var, node: dict[str, Any]) -> None:
-        infos, makers = [], []
+        infos: list[Any] = []
+        makers = []
         for info, held in zip(leaves_of(var.struct_info), leaves_in(self._entry.values[var])):
             makers.append((len(self._nodes), len(infos)) if _is_tensor(info) else None)
             if _is_tensor(info) and isinstance(held, Held):

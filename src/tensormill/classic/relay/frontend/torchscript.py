@@ -27,7 +27,8 @@ def script_graph(script: Any, input_infos: Any, default_dtype: str, separator: s
         )
     examples = _examples(input_infos, default_dtype)
 
-    class Caller(torch.nn.Module):  # PyTorch refuses to export the script itself
+    # PyTorch refuses to export the script itself.
+    class Caller(torch.nn.Module):  # type: ignore[misc]
         def forward(self, *args: torch.Tensor) -> Any:
             return script(*args)
 

@@ -85,7 +85,7 @@ def image_input(batch_size: int, image_shape: Sequence[int], dtype: str) -> Expr
 
 def classifier(logits: Expr) -> Function:
     probabilities = nn.softmax(logits)
-    return Function(free_vars(probabilities), probabilities)
+    return Function(tuple(free_vars(probabilities)), probabilities)
 
 
 def _weight(given: Expr | None, name: str, part: str) -> Expr:

@@ -6,11 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from tensormill import runtime
+from tensormill.base.aliases import lazy_names
 from tensormill.base.errors import InvalidValueError
 from tensormill.base.files import PathLike, reading, writing
 from tensormill.base.registry import get_global_func
 from tensormill.classic.absent import absent
 from tensormill.contrib.utils import TempDirectory
+
+__getattr__ = lazy_names(__name__)
 
 _INSTEAD = (
     "rpc.LocalSession() runs on this machine; for another, copy the file of export_library there "
@@ -43,8 +46,9 @@ class LocalSession:
     def upload(self, data: PathLike | bytes | bytearray, target: str | None = None) -> None:
         """Copy a file, or bytes, to the session. A file keeps its last name by default."""
         if not isinstance(data, bytes | bytearray):
+            target = target or Path(data).name
             with reading(data) as source:
-                data, target = source.read(), target or Path(data).name
+                data = source.read()
         if not target:
             raise InvalidValueError("bytes need a `target` to be uploaded as")
         with writing(self._path(target)) as file:
