@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tensormill.driver.tuned import content_of, is_default
-from tensormill.meta_schedule.arg_info import Sizes
 from tensormill.meta_schedule.extracted_task import ExtractedTask, tasks_in
-from tensormill.meta_schedule.sketch import Sketch
-from tensormill.meta_schedule.space_generator import PostOrderApply, sketches_of_default_rules
 from tensormill.meta_schedule.tune_context import TuneContext
 from tensormill.meta_schedule.whole_model.bench import Bench, Variant
 from tensormill.runtime.profile import KernelProfile, Profile
 from tensormill.schedule.database import Database, TuningRecord
-from tensormill.target import Target
-from tensormill.tir import PrimFunc
 
 _LEAST_SHARE = 0.002  # of the model's time
 _LEAST_ROOM = 0.15  # a peak is only a guide: data in a cache comes faster than from memory
@@ -37,15 +32,8 @@ class Subject:
         return self.task.weight * max(1 - self.of_peak, _LEAST_ROOM)
 
     @property
-    def space(self) -> PostOrderApply:
-        return _NearDefault() if self.of_peak >= _WELL_SERVED else PostOrderApply()
-
-
-class _NearDefault(PostOrderApply):
-    """Only the parameters of the default rule, if it has any."""
-
-    def _drafts(self, func: PrimFunc, target: Target, sizes: Sizes) -> Sequence[Sketch]:
-        return sketches_of_default_rules(func, target) or super()._drafts(func, target, sizes)
+    def is_well_served(self) -> bool:
+        return self.of_peak >= _WELL_SERVED
 
 
 def subjects_of(bench: Bench, variant: Variant, seconds: float) -> list[Subject]:

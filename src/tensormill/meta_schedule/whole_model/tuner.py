@@ -22,6 +22,7 @@ from tensormill.meta_schedule.utils import fork_seed
 from tensormill.meta_schedule.whole_model.bench import Bench, Variant
 from tensormill.meta_schedule.whole_model.decisions import settle_questions
 from tensormill.meta_schedule.whole_model.kernels import Subject, finalists_of, subjects_of
+from tensormill.meta_schedule.whole_model.near_default import DefaultRuleSpace, StepwiseSearch
 from tensormill.meta_schedule.whole_model.plan import Plan
 from tensormill.meta_schedule.whole_model.report import KernelReport, TuningReport
 from tensormill.schedule.database import Database, MemoryDatabase, TuningRecord
@@ -127,13 +128,17 @@ class ModelTuner:
         subjects = subjects_of(bench, self.current, self._race / 2)
         if search.names is not None:
             subjects = [each for each in subjects if each.task.task_name in search.names]
-        between = self.current.model.constants.nbytes or None
+        between, stepwise = self.current.model.constants.nbytes or None, StepwiseSearch()
         for subject, seed in zip(subjects, fork_seed(search.seed, len(subjects))):
+            space, strategy = search.space or "post-order-apply", search.strategy
+            if search.space is None and subject.is_well_served:
+                space = DefaultRuleSpace()
+                strategy = stepwise if strategy == "evolutionary" else strategy
             self.subjects[subject] = TuneContext(
                 subject.task.mod,
                 target=self.target,
-                space_generator=search.space or subject.space,
-                search_strategy=search.strategy,
+                space_generator=space,
+                search_strategy=strategy,
                 task_name=subject.task.task_name,
                 rand_state=seed,
                 call=subject.task.call(between, bench.threads),
