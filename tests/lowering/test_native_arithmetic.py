@@ -1,6 +1,7 @@
 """Every operation on every dtype: native code against the interpreter, at the edge values."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from support.formulas import formulas_for
 from support.loop_ir import DTYPES, assert_same, edge_pairs, edge_values, elementwise, run
 
 import tensormill
-from tensormill import tir
+from tensormill import te, tir
 from tensormill.tir import op
 from tensormill.tir.evaluate import Evaluator
 
@@ -82,3 +83,30 @@ def test_the_inline_sigmoid_is_accurate_down_to_the_least_normal_number():
         exact = 1 / (1 + np.exp(-x.astype(np.float64)))
     np.testing.assert_allclose(actual, exact, rtol=3e-7, atol=np.finfo("float32").tiny)
     assert (actual[x == -np.inf], actual[x == np.inf]) == (0, 1)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_extremes_of_whole_vectors_pass_a_nan_on(dtype):
+    assert_agrees([op.max, op.min], edge_pairs(dtype), lanes=8)
+
+
+READS = {
+    "every other": (lambda a, i: a[2 * i + 1], lambda x: x[1::2]),
+    "clamped": (lambda a, i: a[op.min(i + 19, 31)], lambda x: x[np.minimum(range(19, 35), 31)]),
+    "padded": (
+        lambda a, i: op.if_then_else(i >= 11, op.const(7, a.dtype), a[i + 21]),
+        lambda x: np.pad(x[21:], (0, 5), constant_values=7),
+    ),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize("read", READS)
+def test_vectors_that_reach_the_end_of_their_buffer(read, dtype):
+    element, reference = READS[read]
+    a = te.placeholder((32,), dtype)
+    sch = tir.Schedule(te.create_prim_func([a, te.compute((16,), partial(element, a), "B")]))
+    sch.vectorize(sch.split(sch.get_loops("B")[0], [None, 8])[1])
+    x = np.arange(32, dtype=dtype)
+    result = run(tensormill.build(sch.func), [x, np.zeros(16, dtype)])[1]
+    np.testing.assert_array_equal(result, reference(x))

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tensormill import tir
-from tensormill.base.dtype import FLOAT32, INT32, INT64
+from tensormill.base.dtype import FLOAT32, INT32, INT64, DataType
 from tensormill.ir import Node, Op, rewrite, rule
 from tensormill.ir.transform import Pass
 from tensormill.lowering import float_math
@@ -152,7 +152,14 @@ def expand_extremum(extremum: tir.Min | tir.Max) -> PrimExpr | None:
     # This form is one instruction on most machines, and keeps a NaN in `a`.
     picked = op.select(b > a if isinstance(extremum, tir.Max) else b < a, b, a)
     known = _constant(b)
-    return picked if known is not None and not math.isnan(known) else op.select(b != b, b, picked)
+    if known is not None and not math.isnan(known):
+        return picked
+    target, dtype = Target.current(), extremum.dtype
+    if dtype.lanes > 1 and target and target.gpu is None and target.architecture == "x86_64":
+        # A comparison sets all the bits, which is a NaN: so this is an `or`, and not a blend.
+        every_bit = op.const(-1, DataType(f"int{dtype.bits}").with_lanes(dtype.lanes))
+        return op.select(b != b, op.reinterpret(dtype, every_bit), picked)
+    return op.select(b != b, b, picked)
 
 
 @rule

@@ -38,12 +38,18 @@ def TransposeTiles() -> Pass:
 @rule
 def choose_before_square(loop: For) -> Stmt | None:
     """A whole tile and one at the edge part ways before the loop, which the edge keeps."""
-    match loop.body:
-        case tir.IfThenElse(condition, whole, edge) if _is_square(loop.replace(body=whole)):
-            if Analyzer().is_pure(condition) and loop.loop_var not in set(walk(condition, Var)):
-                serial = edge and renewed(loop.replace(body=edge, kind=ForKind.SERIAL))
-                return tir.IfThenElse(condition, loop.replace(body=whole), serial)
-    return None
+    return _parted(loop) if isinstance(loop.body, tir.IfThenElse) else None
+
+
+def _parted(loop: For) -> Stmt | None:
+    if not isinstance(branch := loop.body, tir.IfThenElse):
+        return loop if _is_square(loop) else None
+    condition, edge = branch.condition, branch.else_case
+    whole = _parted(loop.replace(body=branch.then_case))
+    if not whole or not Analyzer().is_pure(condition) or loop.loop_var in set(walk(condition, Var)):
+        return None
+    serial = edge and renewed(loop.replace(body=edge, kind=ForKind.SERIAL))
+    return tir.IfThenElse(condition, whole, serial)
 
 
 def _is_square(loop: Node) -> bool:

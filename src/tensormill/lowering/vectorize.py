@@ -103,6 +103,8 @@ def _holds_for_all_lanes(loop: For, scope: Scope) -> PrimExpr:
     inner_vars = {inner.loop_var for inner in walk(loop.body, For)}
     inner_vars |= {let.var for let in walk(loop.body, _LETS)}
     worst_cases: dict[Poly, None] = {}
+    choices = (call.args for call in walk(loop.body, Call) if call.op is builtin.IF_THEN_ELSE)
+    paddings = {test for test, value, _ in choices if isinstance(value, tir.IntImm | tir.FloatImm)}
     for test in walk(loop.body, (tir.Comparison, tir.Min)):
         if not is_index(test.a) or isinstance(test, tir.EQ):
             continue
@@ -114,7 +116,9 @@ def _holds_for_all_lanes(loop: For, scope: Scope) -> PrimExpr:
             if is_left
             else test.b <= test.a
         )
+        # A test that picks a constant marks the edge, and usually fails.
         for slack in analyzer.slacks(claim) or ():
+            slack = -slack - 1 if test in paddings else slack
             step = _step(slack, lane)
             if step is not None and step.constant and inner_vars.isdisjoint(slack.variables):
                 extremes = analyzer.extremes(slack, {lane})
@@ -242,7 +246,8 @@ class _Vectorizer:
                 return ramp
         match expr:
             case tir.BufferLoad(indices=(index,), predicate=None):
-                return self._load(expr, self.value(index))
+                clamped = self._clamped_load(expr)
+                return self._load(expr, self.value(index)) if clamped is None else clamped
             case Call(op=builtin.IF_THEN_ELSE, args=(condition, a, b)):
                 return self._branch(self.value(condition), a, b)
             case tir.Var() if expr in self._widened:
@@ -294,6 +299,23 @@ class _Vectorizer:
         if self.mask is None or (position.is_pure and self.analyzer.is_below(position, size)):
             return load if index is load.indices[0] else load.replace(indices=[index])
         return load.replace(indices=[self._wide(index)], predicate=self.mask)
+
+    def _clamped_load(self, load: tir.BufferLoad) -> PrimExpr | None:
+        """`A[min(i + lane, last)]` is a masked load with the last lane's value, not a gather."""
+        (index,), lane = load.indices, self.loop.loop_var
+        clamps = [each for each in walk(index, tir.Min) if lane in set(walk(each, tir.Var))]
+        if len(clamps) != 1 or self.mask is not None or not self.analyzer.is_pure(index):
+            return None
+        (clamp,) = clamps
+        for moving, limit in ((clamp.a, clamp.b), (clamp.b, clamp.a)):
+            free, held = (substitute(index, {clamp: side}) for side in (moving, limit))
+            steps = [self._step(self.analyzer.poly(x)) for x in (moving, limit, free, held)]
+            if is_index(clamp) and steps == [1, 0, 1, 0]:
+                is_free = self.value(moving <= limit)
+                last = substitute(load, {lane: self.loop.min + (self.lanes - 1)})
+                inside = load.replace(indices=[self.value(free)], predicate=is_free)
+                return tir.Select(is_free, inside, self._wide(last))
+        return None
 
     def _branch(self, condition: PrimExpr, a: PrimExpr, b: PrimExpr) -> PrimExpr:
         if condition.dtype.lanes == 1:

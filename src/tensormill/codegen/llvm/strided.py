@@ -23,6 +23,9 @@ class Strided:
         w, element = self.writer, type_of(self.dtype.scalar, in_memory=True)
         if w.module.has_strided_access:
             return self._at_once("load", type_of(self.dtype, in_memory=True))
+        is_quick = w.module.architecture in ("x86_64", "aarch64") and self.dtype.lanes >= 4
+        if is_quick and self.step.name == "2":
+            return self._every_other()
         return w.vector([w.compute(element, f"load {element}, {at}") for at in self._places()])
 
     def store(self, value: Value) -> None:
@@ -32,6 +35,18 @@ class Strided:
             return
         for lane, place in enumerate(self._places()):
             w.do(f"store {w.lane(value, lane)}, {place}")
+
+    def _every_other(self) -> Value:
+        """From two whole vectors, which overlap so that the second ends with the last lane."""
+        w, lanes, scalar = self.writer, self.dtype.lanes, self.dtype.scalar
+        vector, element = (type_of(each, in_memory=True) for each in (self.dtype, scalar))
+        second = w.compute("ptr", f"getelementptr {element}, {self.first}, i64 {lanes - 1}")
+        a, b = (
+            w.compute(vector, f"load {vector}, {at}, align {scalar.itemsize}")
+            for at in (self.first, second)
+        )
+        picks = ", ".join(f"i32 {at + (at >= lanes)}" for at in range(0, 2 * lanes, 2))
+        return w.compute(vector, f"shufflevector {a}, {b}, <{lanes} x i32> <{picks}>")
 
     def _at_once(self, kind: str, result: str, *stored: Value) -> Value:
         w, lanes = self.writer, self.dtype.lanes
