@@ -18,12 +18,28 @@ from tensormill.target.tiling import CACHE_LINE
 _FIRST_CACHE = 32 * 1024
 _PAGE = 4096  # addresses that differ by a multiple of it compete for the same sets of a cache
 _BYTES_PER_CYCLE = (32, 10)  # into the first cache, and into the second
+_CODE_CACHE = 4000  # instructions; a longer loop is a little slower, and much slower to compile
+_STREAM_COST = 0.02  # what each further run that a tile follows at once adds to the time of memory
 _RUN_BYTES = 96  # what it costs to start on a run of adjacent elements, before any prefetch
 # In cycles.
 _LATENCY = 4.75
 _LOOP = 12
 _TASK = 120
 _WAKING = 4000
+
+
+class Cpu(NamedTuple):
+    """What an estimate needs of a target, which is dear to ask so often."""
+
+    cores: int
+    registers: int
+    units: int
+    cache_bytes: int
+
+    @staticmethod
+    def of(target: Target) -> Cpu:
+        units = target.multiply_add_units
+        return Cpu(target.cores, target.vectors.registers, units, target.cache_bytes)
 
 
 class Estimate(NamedTuple):
@@ -47,7 +63,7 @@ def vectors_in(width: int, nest: Nest) -> int:
     return -(-width // nest.lanes)
 
 
-def tile_cycles(nest: Nest, tile: Tile, target: Target) -> float:
+def tile_cycles(nest: Nest, tile: Tile, cpu: Cpu) -> float:
     """For the whole nest, if memory kept up and all that can be were copied into order."""
     whole = nest.extents[: nest.rank]
     copied = [
@@ -55,12 +71,12 @@ def tile_cycles(nest: Nest, tile: Tile, target: Target) -> float:
         for x in nest.step.operands
     ]
     tiles = math.prod(-(-extent // side) for extent, side in zip(whole, tile.sides))
-    return tiles * _tile_work(nest, tile, tuple(copied), 0, 1, target)[0]
+    return tiles * _tile_work(nest, tile, tuple(copied), 0, 1, cpu)[0]
 
 
 @functools.lru_cache(maxsize=1 << 12)
 def _tile_work(
-    nest: Nest, tile: Tile, copied: tuple[bool, ...], blocks: int, unrolled: int, target: Target
+    nest: Nest, tile: Tile, copied: tuple[bool, ...], blocks: int, unrolled: int, cpu: Cpu
 ) -> tuple[float, float, int, float]:
     """The cycles of a tile and of one of its steps, its sums, and its loads in a step."""
     counts = [*tile.sides, *[1] * (len(nest.extents) - nest.rank)]
@@ -72,10 +88,11 @@ def _tile_work(
         cycles = max(operations / 3, sum(loads) / 2, stores, (operations + sum(loads) + 3) / 3.5)
         return cycles, cycles, sums, sum(loads)
     held = sum(loads) - max(loads, default=0) + 1 + (nest.step.cost > 1)
-    spilled = min(max(sums + held - target.vectors.registers, 0), sums)
+    spilled = min(max(sums + held - cpu.registers, 0), sums)
     moves = sum(loads) + 2 * spilled
-    arithmetic = operations / target.multiply_add_units
+    arithmetic = operations / cpu.units
     step = max(arithmetic, moves / 2, _LATENCY) + (moves + 3 / unrolled) / 24
+    step *= 1 + (operations + moves) * unrolled / _CODE_CACHE
     steps = math.prod(nest.extents[nest.rank :])
     if tile.reduces:
         steps = steps // nest.extents[tile.axis] * -(-nest.extents[tile.axis] // tile.width)
@@ -110,6 +127,8 @@ def _access_cost(nest: Nest, operand: Operand, tile: Tile, is_copied: bool) -> f
     if stride == 1:
         has_tail = extent % tile.width and nest.reduces
         return 1 + 2 / -(-extent // nest.lanes) if has_tail else 1
+    if stride == 2 and extent % tile.width == 0 and operand is not nest.result:
+        return 4
     is_square = not nest.reduces and any(
         side == tile.width and operand.strides[axis] == 1 for axis, side in enumerate(tile.sides)
     )
@@ -117,13 +136,15 @@ def _access_cost(nest: Nest, operand: Operand, tile: Tile, is_copied: bool) -> f
 
 
 @functools.lru_cache(maxsize=1 << 14)
-def estimate(nest: Nest, plan: Plan, runs: int, nearby: frozenset[int], target: Target) -> Estimate:
+def estimate(nest: Nest, plan: Plan, runs: int, nearby: frozenset[int], cpu: Cpu) -> Estimate:
     """`runs` is the number of tasks, its own or its host's. The nests `nearby` share them."""
     tile, copied = plan.tile, tuple(copy is not Copy.NEVER for copy in plan.copies)
     blocks = -(-nest.extents[plan.steps[0]] // plan.depth) if plan.depth else 0
-    work, step, sums, loads = _tile_work(nest, tile, copied, blocks, plan.unrolled, target)
+    work, step, sums, loads = _tile_work(nest, tile, copied, blocks, plan.unrolled, cpu)
     if plan.depth and (nest.is_open[plan.steps[0]] or nest.extents[plan.steps[0]] % plan.depth):
         work *= 1.5
+    if plan.host is not None and tile.width.bit_count() > 1 and not tile.reduces:
+        work *= 1 if plan.region[tile.axis] == nest.extents[tile.axis] else 2
     results = math.prod(nest.extents[: nest.rank])
     if plan.host is None:
         tiles = math.prod(-(-extent // side) for extent, side in zip(nest.extents, tile.sides))
@@ -133,13 +154,18 @@ def estimate(nest: Nest, plan: Plan, runs: int, nearby: frozenset[int], target: 
     arithmetic = tiles * work + rows * _LOOP + runs * _TASK
 
     traffic = _Traffic(nest, plan, runs, nearby)
-    misses = [traffic.misses(size) for size in (_FIRST_CACHE, target.cache_bytes * 3 // 4)]
+    misses = [traffic.misses(size) for size in (_FIRST_CACHE, cpu.cache_bytes * 3 // 4)]
     memory = sum(count / rate for count, rate in zip(misses, _BYTES_PER_CYCLE))
+    rows_at_once = max(
+        math.prod(n for at, n in enumerate(tile.sides) if at != tile.axis and operand.uses(at))
+        for operand in (nest.result, *nest.operands)
+    )
+    memory *= 1 + (rows_at_once - 1) * _STREAM_COST
     shared, own = traffic.copying()
-    imbalance = _imbalance(runs, target.cores)
+    imbalance = _imbalance(runs, cpu.cores)
     total = max(arithmetic, memory) + min(arithmetic, memory) / 4 + own
     waking = _WAKING * ((runs > 1 and plan.host is None) + (shared > _WAKING))
-    cycles = (total * imbalance + shared) / target.cores + waking
+    cycles = (total * imbalance + shared) / cpu.cores + waking
     useful = math.prod(tile.sides) * (tile.width if tile.reduces else 1)
     return Estimate(
         cycles, arithmetic, memory, shared + own, step / useful, sums, loads / sums,

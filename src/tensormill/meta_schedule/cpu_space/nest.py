@@ -19,8 +19,11 @@ from tensormill.target import Target
 from tensormill.tir import BufferLoad, PrimExpr, builtin, op
 from tensormill.tir.arith.polynomial import Leaf
 
+_GUARDS = (builtin.IF_THEN_ELSE, builtin.CHECKED)
+_INSTRUCTIONS = (builtin.FABS, builtin.FLOOR, builtin.CEIL, builtin.FMA)
 _DIVISIONS = (tir.Div, tir.Mod, tir.FloorDiv, tir.FloorMod)
 # In additions.
+_EXTREMUM_COST = 2  # it passes a NaN on
 _DIVISION_COST = 8
 _FUNCTION_COST = 16
 
@@ -110,7 +113,7 @@ def nests_of(sch: Schedule, target: Target, size: Size) -> list[Nest]:
 
 
 class _Reader:
-    """Describes what a stage reads and computes, along `rank` axes, of which it may lack the last."""
+    """Describes a stage along `rank` axes, of which it may lack those that reduce."""
 
     def __init__(
         self, stage: Stage, rank: int, size: Size, writers: Mapping[tir.Buffer, tuple[int, Stage]]
@@ -159,12 +162,9 @@ class _Reader:
         return Reach(least if indices[0].is_pure else whole, (*slopes, *self.missing))
 
     def _is_plain(self, load: BufferLoad) -> bool:
-        """Whether it is always made, and no value of it could fail: a copy has spare lanes."""
-        for part in walk(self.stage.store.value, (tir.Call, BufferLoad, *_DIVISIONS)):
-            if isinstance(part, tir.Call):
-                is_delicate = part.op in (builtin.IF_THEN_ELSE, builtin.CHECKED)
-            else:
-                is_delicate = isinstance(part, BufferLoad) or not part.dtype.is_float
+        """Whether it is always made, and is no index, for which a copy's padding would not do."""
+        for part in walk(self.stage.store.value, (tir.Call, BufferLoad)):
+            is_delicate = isinstance(part, BufferLoad) or part.op in _GUARDS
             inner = (x for child in part.children() for x in walk(child, BufferLoad))
             if is_delicate and any(access_key(x) == access_key(load) for x in inner):
                 return False
@@ -207,6 +207,8 @@ def _dimensions(stage: Stage) -> list[int]:
 def _cost(expr: PrimExpr) -> int:
     if isinstance(expr, BufferLoad | tir.Var | tir.IntImm | tir.FloatImm):
         return 0
-    if isinstance(expr, tir.Call) and expr.op.get_attr("libm"):
+    if isinstance(expr, tir.Call) and expr.op.get_attr("libm") and expr.op not in _INSTRUCTIONS:
         return _FUNCTION_COST
+    if isinstance(expr, tir.Min | tir.Max) and expr.dtype.is_float:
+        return _EXTREMUM_COST
     return _DIVISION_COST if isinstance(expr, _DIVISIONS) else 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -9,14 +10,13 @@ from random import Random
 from typing import Any
 
 from tensormill.meta_schedule.choice import Categorical, Choice
-from tensormill.meta_schedule.cpu_space.estimate import tile_cycles, vectors_in
+from tensormill.meta_schedule.cpu_space.estimate import Cpu, tile_cycles, vectors_in
 from tensormill.meta_schedule.cpu_space.nest import Nest
 from tensormill.meta_schedule.cpu_space.plan import Copy, Order, Plan, Tile
-from tensormill.target import Target
 
 _TILES_FOR_AN_AXIS = 40
 _MOST_ROWS = 12
-_MOST_OPERATIONS = 512  # that are written out in one loop, or LLVM would take seconds
+_MOST_OPERATIONS = 400  # that are written out in one loop, or LLVM would take seconds
 _DEPTHS = (4, 8, 16, 32, 64, 128, 256, 512, 1024)
 _UNROLLED = (1, 2, 4, 8, 16, 32)
 
@@ -33,21 +33,21 @@ class TileChoice(Categorical):
         return min(drawn, key=distance, default=super().mutate(value, rng))
 
 
-def tiles_by_axis(nest: Nest, target: Target) -> dict[int, dict[Tile, float]]:
+def tiles_by_axis(nest: Nest, cpu: Cpu) -> dict[int, dict[Tile, float]]:
     """For each axis that vectors could run along, the best tiles and their cycles, best first."""
     found = {}
     for axis in range(len(nest.extents)):
         is_adjacent = any(operand.strides[axis] == 1 for operand in nest.step.operands)
         if axis < nest.rank or is_adjacent or not nest.rank:
-            costs = {tile: tile_cycles(nest, tile, target) for tile in _tiles(nest, axis, target)}
+            costs = {tile: tile_cycles(nest, tile, cpu) for tile in _tiles(nest, axis, cpu)}
             best = sorted(costs, key=costs.__getitem__)[:_TILES_FOR_AN_AXIS]
             found[axis] = {tile: costs[tile] for tile in best}
     return found
 
 
-def _tiles(nest: Nest, axis: int, target: Target) -> Iterator[Tile]:
-    most = target.vectors.registers - 2 if nest.reduces else 8
-    most = max(min(most, int(_MOST_OPERATIONS // 2 // max(nest.step.cost, 1))), 1)
+def _tiles(nest: Nest, axis: int, cpu: Cpu) -> Iterator[Tile]:
+    most = cpu.registers - 2 if nest.reduces else 8
+    most = max(min(most, int(_MOST_OPERATIONS // 4 // max(nest.step.cost, 1))), 2)
     others = [each for each in range(nest.rank) if each != axis]
     for width in _widths(nest, axis):
         room = most // vectors_in(width, nest)
@@ -56,7 +56,7 @@ def _tiles(nest: Nest, axis: int, target: Target) -> Iterator[Tile]:
         shapes: list[dict[int, int]] = [{}]
         for count in (1, 2) if nest.reduces else (1,):
             for axes in itertools.combinations(others, count):
-                lengths = (_heights(nest, each, width, max(room, 1)) for each in axes)
+                lengths = (_heights(nest, each, axis, width, max(room, 1)) for each in axes)
                 every = (dict(zip(axes, sides)) for sides in itertools.product(*lengths))
                 shapes += [x for x in every if not nest.reduces or math.prod(x.values()) <= room]
         for shape in shapes:
@@ -77,11 +77,11 @@ def _widths(nest: Nest, axis: int) -> list[int]:
     return [1 << (extent - 1).bit_length(), *widths] if 2 * extent <= lanes // 2 else widths
 
 
-def _heights(nest: Nest, axis: int, width: int, room: int) -> list[int]:
+def _heights(nest: Nest, axis: int, along: int, width: int, room: int) -> list[int]:
     """Above 1. Of those that need as many tiles, only the least is of use."""
     extent = nest.extents[axis]
     if not nest.reduces:
-        is_across = any(operand.strides[axis] == 1 for operand in nest.step.operands)
+        is_across = any(x.strides[axis] == 1 and x.uses(along) for x in nest.step.operands)
         square = [width] if is_across and 4 <= width <= min(16, extent) else []
         return sorted({*square, *(n for n in (2, 4) if n <= min(room, extent))})
     heights = range(2, min(room, extent, _MOST_ROWS) + 1)
@@ -139,8 +139,9 @@ class Options:
         is_worth_it = nest.reduces and is_reused and any(operand.strides)
         return list(Copy) if is_worth_it and operand.read is not None else [Copy.NEVER]
 
+    @functools.lru_cache(maxsize=1 << 14)  # noqa: B019
     def fit(
-        self, values: Sequence[Any], host: int | None, needed: tuple[int, ...] | None
+        self, values: tuple[Any, ...], host: int | None, needed: tuple[int, ...] | None
     ) -> tuple[Plan, tuple[Any, ...]]:
         """The plan, and the first values that give it. With a `host`, it computes `needed`."""
         nest, tile = self.nest, Tile.of(values[0])
@@ -148,7 +149,7 @@ class Options:
         whole = needed or nest.extents[: nest.rank]
         counts = [-(-extent // side) for extent, side in zip(whole, tile.sides)]
         if host is None:
-            fitted = [self._share(a, counts[a], values[7 + a]) for a in range(nest.rank)]
+            fitted = [self._share(a, counts[a], values[7 + a], tile) for a in range(nest.rank)]
         else:
             fitted = [(count, 1) for count in counts]
         tiles = tuple(share for share, _ in fitted)
@@ -160,7 +161,8 @@ class Options:
         cut = self._depth(self._step_orders[steps], depth) if host is None else 0
         cut = 0 if tile.reduces or math.prod(tiles) == 1 else cut
         sums = math.prod(tile.sides) * (tile.width if tile.reduces else 1) / nest.lanes
-        while unrolled > 1 and unrolled * sums * max(nest.step.cost, 1) > _MOST_OPERATIONS:
+        size = sums * max(nest.step.cost, 1, *(self._gathers(tile, values[7 + nest.rank :])))
+        while unrolled > 1 and unrolled * size > _MOST_OPERATIONS:
             unrolled //= 2
         has_panels = sum(count > 1 for count in tiles) > 1
         copies = tuple(
@@ -172,12 +174,23 @@ class Options:
         first = values[0], int(host is not None), sweep, order, steps, cut and depth, unrolled
         return plan, (*first, *(rung for _, rung in fitted), *map(int, copies))
 
-    def _share(self, axis: int, count: int, rung: int) -> tuple[int, int]:
+    def _gathers(self, tile: Tile, copies: Sequence[int]) -> Iterator[float]:
+        """For each of a tile's sums, the instructions that load vectors in pieces."""
+        for operand, copy in zip(self.nest.step.operands, copies):
+            if not copy and operand.uses(tile.axis):
+                sharing = math.prod(n for at, n in enumerate(tile.sides) if not operand.uses(at))
+                has_tail = self.nest.is_open[tile.axis] or self.nest.extents[tile.axis] % tile.width
+                is_apart = operand.strides[tile.axis] not in (1, 2)
+                yield (2 * self.nest.lanes if is_apart else 1) / sharing + 3 * bool(has_tail)
+
+    def _share(self, axis: int, count: int, rung: int, tile: Tile) -> tuple[int, int]:
         """The tiles that a task takes of `count`, and the lowest rung that comes to as many."""
         if self.nest.is_open[axis]:
             rung = next(n for n in self._ladders[axis] if n >= min(rung, count))
             return rung, rung
         share = _even_share(count, rung)
+        if axis == tile.axis and tile.width.bit_count() > 1:  # which can have no spare tile
+            share = next(n for n in range(share, 0, -1) if count % n == 0)
         return share, next(n for n in self._ladders[axis] if n >= share)
 
     def _first_like(self, number: int, counts: Sequence[int]) -> int:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from tensormill import tir
+from tensormill.base.dtype import INT64
 from tensormill.dlight.inlining import readers, top_blocks
 from tensormill.dlight.product import epilogue_of
 from tensormill.ir import walk
@@ -105,6 +106,8 @@ def forms_of(sch: Schedule) -> list[Form]:
 
 def _in_order_of_axes(func: PrimFunc) -> Schedule:
     sch = Schedule(func)
+    if any(axis.var.dtype is not INT64 for axis in walk(func, IterVar)):
+        sch.widen_indices()  # a cast would hide an axis
     realizes = {each.block.uid: each for each in walk(func, tir.BlockRealize)}
     for block in top_blocks(sch):
         loops = {sch.get(loop).loop_var: loop for loop in sch.get_loops(block)}

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from random import Random
 
-from tensormill.ir import substitute, walk
-from tensormill.meta_schedule.cpu_space.estimate import Estimate, estimate
+from tensormill.meta_schedule.cpu_space.estimate import Cpu, Estimate, estimate
 from tensormill.meta_schedule.cpu_space.nest import Nest, nests_of
 from tensormill.meta_schedule.cpu_space.options import Options, tiles_by_axis
 from tensormill.meta_schedule.cpu_space.outline import Outline, outlines_of
 from tensormill.meta_schedule.cpu_space.plan import Copy, Plan, Tile
 from tensormill.meta_schedule.cpu_space.steps import carry_out
-from tensormill.meta_schedule.sketch import Decisions, Features, Sketch
+from tensormill.meta_schedule.sketch import Decisions, Features, Sketch, size_at
 from tensormill.schedule import Schedule, ScheduleError
 from tensormill.target import Target
-from tensormill.target.tiling import USUAL_SIDE
-from tensormill.tir import PrimExpr, PrimFunc, Var, op
-from tensormill.tir.arith import Analyzer
+from tensormill.tir import PrimFunc
 
 _MOST_SKETCHES = 6
 _HOPELESS = 4  # times the cycles of the best: too many for an error of the estimate
@@ -28,35 +26,32 @@ _SEED_TILES = 8
 
 def cpu_sketches(func: PrimFunc, target: Target, sizes: Mapping[str, int]) -> list[Sketch]:
     """The most promising first. There are none unless `func` is a sequence of plain stages."""
-
-    def size(extent: PrimExpr) -> int:
-        values = {v: op.const(sizes.get(v.name, USUAL_SIDE), v.dtype) for v in walk(extent, Var)}
-        return op.const_int(Analyzer().simplify(substitute(extent, values))) or 0
-
-    found: list[TiledSketch] = []
-    for outline in outlines_of(func, size, target.cores):
+    size = functools.partial(size_at, sizes=sizes)
+    cpu, found = Cpu.of(target), list[TiledSketch]()
+    for outline in outlines_of(func, size, cpu.cores):
         try:
             nests = nests_of(outline.schedule(func), target, size)
         except ScheduleError:
             continue
-        found += _sketches_of(outline, nests, target)
+        found += _sketches_of(outline, nests, cpu)
+    found = sorted(found, key=lambda sketch: sketch.least_cycles)[:_MOST_SKETCHES]
+    for sketch in found:
+        sketch.look_further()
     found.sort(key=lambda sketch: sketch.least_cycles)
-    for sketch in found[1:]:
+    for sketch in found:
         sketch.best_cycles = found[0].least_cycles
-    return [x for x in found[:_MOST_SKETCHES] if x.least_cycles <= _HOPELESS * x.best_cycles]
+    return [sketch for sketch in found if sketch.least_cycles <= _HOPELESS * sketch.best_cycles]
 
 
-def _sketches_of(outline: Outline, nests: Sequence[Nest], target: Target) -> Iterator[TiledSketch]:
-    by_axis = [tiles_by_axis(nest, target) for nest in nests]
+def _sketches_of(outline: Outline, nests: Sequence[Nest], cpu: Cpu) -> Iterator[TiledSketch]:
+    by_axis = [tiles_by_axis(nest, cpu) for nest in nests]
     tiles = [{x: cost for each in axes.values() for x, cost in each.items()} for axes in by_axis]
     least = [min(each.values(), default=0) for each in tiles]
     heaviest = least.index(max(least))
     for axis, own in by_axis[heaviest].items():
         if min(own.values()) <= _HOPELESS * least[heaviest]:
             tiles[heaviest] = own
-            yield TiledSketch(
-                f"{outline.name} vectors{axis}".strip(), outline, nests, tiles, target
-            )
+            yield TiledSketch(f"{outline.name} vectors{axis}".strip(), outline, nests, tiles, cpu)
 
 
 class TiledSketch(Sketch):
@@ -66,9 +61,9 @@ class TiledSketch(Sketch):
         outline: Outline,
         nests: Sequence[Nest],
         tiles: Sequence[dict[Tile, float]],
-        target: Target,
+        cpu: Cpu,
     ) -> None:
-        self.name, self.outline, self.nests, self.target = name, outline, nests, target
+        self.name, self.outline, self.nests, self.cpu = name, outline, nests, cpu
         # Counted from the end, nests have the same names in outlines that inline more or less.
         names = [f"nest{at}" for at in reversed(range(len(nests)))]
         self._names, self._options = names, list(map(Options, names, nests, tiles))
@@ -85,8 +80,19 @@ class TiledSketch(Sketch):
             for at in range(len(nests))
         ]
         self._last: tuple[Decisions, list[Plan], Decisions] | None = None
-        self._seeds = sorted({self._descend(start) for start in self._starts()}, key=self._cycles)
-        self.least_cycles = self.best_cycles = self._cycles(self._seeds[0])
+        self._seeds = [self._descend(next(self._starts()), tiles=2)]
+        self.best_cycles = self.least_cycles  # of any sketch of the kernel
+
+    @property
+    def least_cycles(self) -> float:
+        return self._cycles(self._seeds[0])
+
+    def look_further(self) -> None:
+        """Find better seeds, and more, for a sketch that is worth the time."""
+        _, *others = self._starts()
+        roughly = [*self._seeds, *(self._descend(start, tiles=2) for start in others)]
+        found = dict.fromkeys(self._descend(x, _SEED_TILES) for x in dict.fromkeys(roughly))
+        self._seeds = sorted(found, key=self._cycles)
 
     def apply(self, func: PrimFunc, decisions: Decisions) -> Schedule:
         sch = self.outline.schedule(func)
@@ -120,7 +126,7 @@ class TiledSketch(Sketch):
         attached = frozenset(at for at, plan in enumerate(plans) if plan.host is not None)
         for nest, plan in zip(self.nests, plans):
             runs = math.prod((plan if plan.host is None else plans[plan.host]).tasks)
-            yield estimate(nest, plan, runs, attached, self.target)
+            yield estimate(nest, plan, runs, attached, self.cpu)
 
     def _fit(self, decisions: Decisions) -> tuple[list[Plan], Decisions]:
         """The plans, and the canonical decisions. Consumers come first, since they are hosts."""
@@ -161,17 +167,16 @@ class TiledSketch(Sketch):
                 start.append(wanted[kind] if wanted.get(kind) in values else values[0])
             yield tuple(start)
 
-    def _descend(self, start: Decisions) -> Decisions:
-        """Change one decision at a time while the estimate falls, those of consumers first."""
+    def _descend(self, start: Decisions, tiles: int) -> Decisions:
+        """Change one decision at a time while the estimate falls, among the best few `tiles`."""
         best, least = start, self._cycles(start)
         places = [at for part in reversed(self._parts) for at in range(part.start, part.stop)]
         # The sizes of tasks settle before it is asked what to copy or attach.
         places.sort(key=lambda at: ".tiles" not in self.choices[at].name)
-        for _ in range(2):
-            for at in places:
-                is_tile = self.choices[at].name.endswith(".tile")
-                for value in itertools.islice(self.choices[at], _SEED_TILES if is_tile else None):
-                    other = (*best[:at], value, *best[at + 1 :])
-                    if value != best[at] and (cycles := self._cycles(other)) < least:
-                        best, least = other, cycles
+        for at in places:
+            is_tile = self.choices[at].name.endswith(".tile")
+            for value in itertools.islice(self.choices[at], tiles if is_tile else None):
+                other = (*best[:at], value, *best[at + 1 :])
+                if value != best[at] and (cycles := self._cycles(other)) < least:
+                    best, least = other, cycles
         return self.canonical(best)

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from tensormill.dlight.inlining import loops_below, top_blocks
 from tensormill.dlight.row_wise import even_run, transpose_in_tiles
-from tensormill.meta_schedule.cpu_space.nest import Nest
+from tensormill.meta_schedule.cpu_space.nest import Nest, Operand
 from tensormill.meta_schedule.cpu_space.plan import Copy, Plan
 from tensormill.schedule import BlockRV, LoopRV, Schedule
 from tensormill.schedule.structure import Stage
-from tensormill.tir import op
+from tensormill.tir import PrimExpr, op
 
 _PARALLEL_COPY = 1 << 14  # elements
 _MOST_EPILOGUE = 128  # operations that are written out for one tile
@@ -32,7 +32,7 @@ def carry_out(sch: Schedule, nests: Sequence[Nest], plans: Sequence[Plan]) -> No
 
 
 class _Tiler:
-    """One nest. Its axes go by their numbers in the nest, whatever order the blocks have them in."""
+    """One nest. Its axes go by their numbers in the nest, whatever their order in a block."""
 
     def __init__(self, sch: Schedule, blocks: Sequence[BlockRV], nest: Nest, plan: Plan) -> None:
         self.sch, self.nest, self.plan, self.tile = sch, nest, plan, plan.tile
@@ -44,11 +44,29 @@ class _Tiler:
         self.block = blocks[nest.form.position]
         self.store = nest.form.impose(sch, blocks, self.axes)
         self.copies = [
-            (sch.reindex(self.block, ("read", operand.read)), operand, where)
+            (self._copy(operand), where)
             for operand, where in zip(nest.step.operands, plan.copies)
             if where is not Copy.NEVER
         ]
         self.total: BlockRV | None = None  # that adds up the blocks of a reduction that is cut
+
+    def _copy(self, operand: Operand) -> BlockRV:
+        """An operand that is read as vectors is laid out in panels, each as wide as a tile."""
+        sch, plan, (axis, width, _) = self.sch, self.plan, self.tile
+        copy = sch.reindex(self.block, ("read", operand.read))
+        if self.tile.reduces or not operand.uses(axis):
+            return copy
+        if plan.host is not None and plan.region[axis] < self.nest.extents[axis]:
+            return copy  # its tiles may start anywhere
+
+        def in_panels(*indices: PrimExpr) -> list[PrimExpr]:
+            return [indices[-1] // width, *indices[:-1], indices[-1] % width]
+
+        rank = len(sch.get(copy).iter_vars)
+        sch.transform_layout(copy, ("write", 0), in_panels, pad_value=0)
+        if len(sch.get(copy).iter_vars) == rank:  # there is no padding
+            sch.transform_block_layout(copy, in_panels)
+        return copy
 
     def cut(self, host: LoopRV | None) -> None:
         sch, plan = self.sch, self.plan
@@ -67,7 +85,7 @@ class _Tiler:
             sch.compute_at(self.block, self.innermost, preserve_unit_loops=True)
         panel = next((x for x, a in zip(tiles, plan.order) if plan.tiles[a] > 1), around)
         self.places = {Copy.AT_ROOT: None, Copy.IN_TASK: around, Copy.IN_PANEL: panel}
-        for copy, _, where in self.copies:
+        for copy, where in self.copies:
             if place := self.places[where]:
                 sch.compute_at(copy, place, preserve_unit_loops=True)
 
@@ -101,20 +119,27 @@ class _Tiler:
     def _cut_tiles(self, loops: dict[int, LoopRV]) -> tuple[list[LoopRV], dict[int, LoopRV]]:
         """The loops over tiles in their order, and the loop in a tile for each side above 1."""
         tiles, sides = dict(loops), {}
-        is_written_out = not self.nest.reduces and any(self.tile.sides[a] > 1 for a in self.rows)
         for axis in self.spatial:
             if (side := self.tile.sides[axis]) > 1:
-                tail = "peel" if is_written_out else "guard"
+                tail = "peel" if self._peels(axis) else "guard"
                 tiles[axis], sides[axis] = self.sch.split(loops[axis], [None, side], tail=tail)
         ordered = [tiles[axis] for axis in self.plan.order]
         self.sch.reorder(*ordered, *sides.values())
         return ordered, sides
 
+    def _peels(self, axis: int) -> bool:
+        """Whether whole tiles get code of their own, since the last would slow them all down."""
+        nest, tile = self.nest, self.tile
+        if not nest.reduces:
+            return any(tile.sides[each] > 1 for each in self.rows)
+        in_place = (x for x, at in zip(nest.step.operands, self.plan.copies) if at is Copy.NEVER)
+        is_regular = tile.width.bit_count() == 1 and self.plan.region[axis] >= tile.width
+        return axis == tile.axis and is_regular and any(x.uses(axis) for x in in_place)
+
     def mark(self) -> None:
         sch = self.sch
-        for copy, operand, where in self.copies:
-            has_lanes = not self.tile.reduces and operand.uses(self.tile.axis)
-            self._mark_copy(copy, self.places[where], has_lanes)
+        for copy, where in self.copies:
+            _mark_copy(sch, copy, self.places[where], self.nest.lanes)
         if self.nest.reduces:
             self._sum_in_registers()
         operations = self.nest.epilogue.cost * math.prod(self.tile.sides) / self.nest.lanes
@@ -197,27 +222,23 @@ class _Tiler:
             sch.annotate(loop, "tail", "clamp")
         sch.vectorize(loop)
 
-    def _mark_copy(self, copy: BlockRV, place: LoopRV | None, has_lanes: bool) -> None:
-        sch, width, lanes = self.sch, self.tile.width, self.nest.lanes
-        stage = Stage(sch.get(copy))
-        loops = loops_below(sch, copy, place) if place else sch.get_loops(copy)
-        own = dict(zip(stage.block.iter_vars, loops))
-        if (count := even_run(stage, [*own][:-1], [stage.store, *stage.loads])) > 1:
-            *others, last = run = [*own][-count - 1 : -1]
-            if all(op.const_int(sch.get(own[axis]).extent) for axis in run):
-                own[last] = sch.fuse(*(own[axis] for axis in run))
-                own = {axis: loop for axis, loop in own.items() if axis not in others}
-        lanes = min(lanes, width) if has_lanes else lanes
-        around = transpose_in_tiles(sch, stage, own, lanes) if len(own) > 1 else []
-        if not around:
-            *around, last = own.values()
-            vectors, last = sch.split(last, [None, lanes])
-            sch.vectorize(last)
-            around.append(vectors)
-        if has_lanes:
-            sch.transform_layout(
-                copy, ("write", 0), lambda *at: [at[-1] // width, *at[:-1], at[-1] % width]
-            )
-        size = op.const_int(op.product(stage.store.buffer.shape))
-        if place is None and (size is None or size >= _PARALLEL_COPY):
-            sch.parallel(sch.fuse(*around[:-1]) if len(around) > 2 else around[0])
+
+def _mark_copy(sch: Schedule, copy: BlockRV, under: LoopRV | None, lanes: int) -> None:
+    stage = Stage(sch.get(copy))
+    loops = loops_below(sch, copy, under) if under else sch.get_loops(copy)
+    own = dict(zip(stage.block.iter_vars, loops))
+    if (count := even_run(stage, [*own][:-1], [stage.store, *stage.loads])) > 1:
+        *others, last = run = [*own][-count - 1 : -1]
+        if all(op.const_int(sch.get(own[axis]).extent) for axis in run):
+            own[last] = sch.fuse(*(own[axis] for axis in run))
+            own = {axis: loop for axis, loop in own.items() if axis not in others}
+    around = transpose_in_tiles(sch, stage, own, lanes) if len(own) > 1 else []
+    if not around:
+        *around, last = own.values()
+        lanes = min(lanes, op.const_int(sch.get(last).extent) or lanes)
+        vectors, last = sch.split(last, [None, 1 << (lanes - 1).bit_length()])
+        sch.vectorize(last)
+        around.append(vectors)
+    size = op.const_int(op.product(stage.store.buffer.shape))
+    if under is None and (size is None or size >= _PARALLEL_COPY):
+        sch.parallel(sch.fuse(*around[:-2]) if len(around) > 3 else around[0])
