@@ -75,6 +75,16 @@ def test_a_default_that_is_far_behind_does_not_race_again(clock):
     assert chosen(database) == ("line", 199)
 
 
+def test_loops_that_take_seconds_neither_use_up_the_budget_nor_run_again(clock):
+    def seconds(name, named):
+        clock.now += 0 if name else 8
+        return rising(name, named) if name else 8
+
+    runner = Slow(seconds, clock)
+    assert chosen(tune([task([line(9)])], runner, max_seconds=30)) == ("line", 0)
+    assert all(name for race in runner.races for name, _ in race)
+
+
 @pytest.mark.parametrize("count", [1, 6])
 def test_a_budget_in_seconds_is_kept_and_used_and_covers_the_last_races(clock, count):
     runner, states = Slow(lambda name, x: 1e-3 * 0.98 ** (x["x"] + 9 if name else 0), clock), []
@@ -116,7 +126,7 @@ def test_a_run_with_no_trials_confirms_what_an_earlier_one_left():
 
 
 def test_an_old_choice_that_now_fails_gives_way_to_the_default():
-    database = tune([task([line(1)])], Runner(lambda name, x: 1e-3 if name else 1), 99)
+    database = tune([task([line(1)])], Runner(lambda name, x: 1e-3 if name else 0.1), 99)
     runner = Runner(lambda name, x: "it is wrong" if runner.is_racing else 1e-4)
     with pytest.raises(ms.TuningError, match="it is wrong"):
         tune([task([line(2)])], runner, 99, database=database)

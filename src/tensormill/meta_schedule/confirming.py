@@ -19,9 +19,10 @@ from tensormill.meta_schedule.task import Entrant, TaskRecord
 _CHALLENGERS = 3
 _SLACK = 1.05  # a trial so much slower than the chosen one may just have been unlucky
 _FAR_BEHIND = 3  # then the default need not run again: to beat the chosen one is to beat it
-_SHARE_MEANWHILE, _SHARE_AT_THE_END = 0.1, 0.3  # of the time, at most
+_ROUTED = 1.0  # seconds behind ten times a trial's time, which no luck or pause explains
+_USUAL_SHARE, _GREATEST_SHARE = 0.1, 0.3  # of the time
 _GRACE = 0.03
-_PLAIN_FLOP_PER_SECOND = 1e9
+_PLAIN_FLOP_PER_SECOND = 5e8
 _RACE_SECONDS, _CALLS_IN_A_RACE = 0.8, 8
 
 
@@ -36,13 +37,18 @@ class Referee:
     def reserve(self, current: TaskRecord | None = None) -> float:
         """The seconds to keep for the last races, if `current` finds a challenger too."""
         racing = (task for task in self._tasks if task is current or _gain(task) > 0)
-        return min(sum(map(self._cost, racing)), _SHARE_AT_THE_END * self._budget.seconds)
+        return min(sum(map(self._cost, racing)), _GREATEST_SHARE * self._budget.seconds)
 
     def due(self) -> TaskRecord | None:
         """A task that may well gain by a race now, while the search goes on."""
         task = max(self._tasks, key=_gain, default=None)
-        allowance = _SHARE_MEANWHILE * self._budget.elapsed - self._seconds_spent
-        return task if task and _gain(task) > 0 and self._cost(task) < allowance else None
+        if task is None or not _gain(task):
+            return None
+        is_leap = task.best_seconds * _FAR_BEHIND < task.chosen_seconds  # a pity to lose to Ctrl-C
+        share = _GREATEST_SHARE if is_leap else _USUAL_SHARE
+        return (
+            task if self._seconds_spent + self._cost(task) < share * self._budget.elapsed else None
+        )
 
     def last(self) -> list[TaskRecord]:
         """The tasks with a race to run at the end, greatest gain first."""
@@ -58,7 +64,8 @@ class Referee:
 
     def _cost(self, task: TaskRecord) -> float:
         if task not in self._overheads:  # the first race runs the plain loops, as the reference
-            self._overheads[task] = _RACE_SECONDS + task.flop / _PLAIN_FLOP_PER_SECOND
+            default = task.default.record.seconds if task.default else 0
+            self._overheads[task] = _RACE_SECONDS + max(task.flop / _PLAIN_FLOP_PER_SECOND, default)
         return self._overheads[task] + _seconds_of_calls(task)
 
     def race(self, task: TaskRecord) -> bool:
@@ -73,7 +80,7 @@ class Referee:
             _settle(task, entrants, self._runner.race(first, rest))
         task.start_from_default()
         seconds = now() - started
-        self._seconds_spent += seconds
+        self._seconds_spent += min(seconds, calls + _RACE_SECONDS * 2)  # less the reference
         self._overheads[task] = min(max(seconds - calls, 0), 2 * _RACE_SECONDS)
         return task.failures == failures or task.chosen is not before
 
@@ -99,7 +106,8 @@ def _holders(task: TaskRecord) -> list[Entrant]:
     """Those who keep the title unless they are beaten."""
     default, chosen = task.default, task.chosen
     if chosen is None or chosen.is_like(default):
-        return [default] if default else []
+        trial = task.unraced[0].record.seconds if task.unraced else math.inf
+        return [] if default is None or task.default_seconds > _ROUTED + 10 * trial else [default]
     is_far_behind = task.default_seconds > _FAR_BEHIND * task.chosen_seconds
     return [chosen] if default is None or is_far_behind else [default, chosen]
 

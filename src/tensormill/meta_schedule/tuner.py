@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from tensormill.meta_schedule.task_scheduler import TaskScheduler
 
 _BATCH = 8  # a search learns only between batches, so they start small
-_FIRST_GUESS = 0.3  # seconds for a trial, beside its calls
+_FIRST_GUESS = 0.3  # seconds for a trial; if it is more, a batch is cut short
 _HOPELESS = 48  # failures, with no success
 _TELLING = 4  # fewer failures may be bad luck
 
@@ -129,8 +129,7 @@ class Tuner:
 
     def _affordable(self, task: TaskRecord) -> float:
         """How many trials fit before the last races."""
-        calls = 4 * task.best_seconds if task.default or task.successes else 0
-        each = self._seconds_per_trial.get(task, _FIRST_GUESS + calls)
+        each = self._seconds_per_trial.get(task, _FIRST_GUESS)
         return (self.budget.seconds_left - self.referee.reserve(task)) / each
 
     def _account(self, task: TaskRecord, seconds: float, trials: int) -> None:
