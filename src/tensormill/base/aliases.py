@@ -60,6 +60,7 @@ MODULES = {
     "relax.vm_build": "driver.graphs",
     "relay": "classic.relay",
     **{f"classic.relay.{x}": f"classic.relay.op.{x}" for x in ["image", "nn"]},
+    "classic.relay.annotation": "classic.relay.op.annotation",
     "classic.relay.function": "classic.relay.expr",
     "classic.relay.op.algorithm": "classic.relay.op.reduce",
     "classic.relay.op.nn.nn": "classic.relay.op.nn",
@@ -115,6 +116,7 @@ NAMES: dict[str, dict[str, str]] = {
         "classic.relay.backend.interpreter": "create_executor",
         "classic.relay.build_module": "build build_config optimize",
     },
+    "classic.relay.transform": {"classic.relay.build_module": "build_config"},
     "classic.relay.build_module": {"classic.relay.backend.interpreter": "create_executor"},
     "ir": {
         "classic.relay": "Attrs FuncType IncompleteType RelayExpr TensorType TupleType Type",
@@ -195,6 +197,7 @@ NAMES: dict[str, dict[str, str]] = {
         "lowering.gpu.limits": "verify_gpu_code",
         "lowering.gpu.verify_memory": "verify_memory",
     },
+    "topi.utils": {"classic.topi_schedules": "traverse_inline"},
     "topi.transform": {
         "topi": "adv_index arange einsum flip gather gather_nd layout_transform matmul one_hot "
         "split strided_slice take tensordot where",

@@ -12,7 +12,7 @@ from tensormill.tir import PrimFunc
 
 @runtime_checkable
 class Computation(Protocol):
-    """It becomes a function once its arguments are named. The target, if one is known, is current."""
+    """It becomes a function once its arguments are named. In a build, the target is current."""
 
     def as_prim_func(self, args: Any, binds: Any = None) -> PrimFunc: ...
 

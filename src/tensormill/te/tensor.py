@@ -223,6 +223,7 @@ def as_shape(shape: Any, name: str) -> Shape:
     given = [shape] if op.is_operand(shape) else shape
     if not isinstance(given, Iterable):
         raise InvalidTypeError(f"the shape of {name!r} must be a list, not {shape!r}")
+    given = [int(n) if type(n) is float and n.is_integer() else n for n in given]  # from `N / 32`
     extents = tuple(analyzer.simplify(op.convert(extent)) for extent in given)
     for extent in extents:
         if not extent.dtype.is_integer or (op.const_int(extent) or 0) < 0:

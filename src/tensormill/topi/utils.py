@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tensormill import tir
+from tensormill.base.aliases import lazy_names
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidValueError
 from tensormill.tir import PrimExpr, op
@@ -77,3 +78,6 @@ def for_each_axis(value: Any, rank: int, what: str) -> tuple[Any, ...]:
     if len(values) != rank:
         raise InvalidValueError(f"{what} must be one integer or {rank} of them, not {value}")
     return values
+
+
+__getattr__ = lazy_names(__name__)

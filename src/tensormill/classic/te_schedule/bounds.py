@@ -9,14 +9,16 @@ from __future__ import annotations
 
 import bisect
 import functools
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from itertools import chain
 
 from tensormill.classic.te_schedule.errors import refusal
 from tensormill.classic.te_schedule.graph import Graph
 from tensormill.classic.te_schedule.nest import Loop, Nest, Stretch, inside
 from tensormill.classic.te_schedule.relations import ZERO, Interval
-from tensormill.classic.te_schedule.stage import Stage, is_virtual
+from tensormill.classic.te_schedule.stage import Stage
 from tensormill.classic.te_schedule.stages import Stages
+from tensormill.classic.te_schedule.threads import is_virtual
 from tensormill.ir import Node, walk
 from tensormill.lowering.gpu.threads import BLOCK_AXES, THREAD_AXES, is_shared
 from tensormill.te import ComputeOp, Tensor
@@ -108,11 +110,11 @@ class Bounds(Mapping[IterVar, Range]):
             if path[-1] not in (*reader.path, *reader.loops):
                 raise refuse(
                     f"{consumer.name!r} reads it outside that loop",
-                    f"compute {consumer.name!r} inside that loop too, or {stage.name!r} further out",
+                    f"compute {consumer.name!r} in that loop too, or {stage.name!r} further out",
                 )
-        if depth >= host.first_step and isinstance(host.op, ComputeOp):
-            if any(self._stage_of(load) is stage for load in _loads(_before_steps(host.op))):
-                raise refuse("the reduction reads it before its first step")
+        early = _before_steps(host.op) if isinstance(host.op, ComputeOp) else []
+        if depth >= host.first_step and stage in map(self._stage_of, _loads(early)):
+            raise refuse("the reduction reads it before its first step")
         return path
 
     def _stage_of(self, load: ProducerLoad) -> Stage:
@@ -133,12 +135,12 @@ class Bounds(Mapping[IterVar, Range]):
             needs[0] = (now := _time_of(scan, outer)), now
         elif readers and not (stage.is_output or is_read_whole or (is_kept and not held)):
             ever = [self._reads(stage, r, self._limits[r.stage], top, set()) for r in readers]
-            limits = [_cut(*pair, top) for pair in zip(limits, union(sum(ever, []), top))]
+            limits = [_cut(*pair, top) for pair in zip(limits, union(chain(*ever), top))]
             if held:
                 now_read = (self._reads_while(stage, reader, held) for reader in readers)
-                needs = union(sum(now_read, []), outer)
+                needs = union(chain(*now_read), outer)
         self._limits[stage] = dict(zip(compute.axis, limits))
-        return {a: _stretch(*pair, outer) for a, *pair in zip(compute.axis, needs, limits)}
+        return dict(zip(compute.axis, (_stretch(*pair, outer) for pair in zip(needs, limits))))
 
     def _reads_while(self, stage: Stage, reader: Nest, held: Sequence[Loop]) -> list[Region]:
         own = [loop for loop in reader.loops if loop in held]
@@ -233,7 +235,7 @@ def _scope(stage: Stage, path: Sequence[Loop]) -> str:
     return stage.scope or ("global" if around.isdisjoint(THREAD_AXES) else "local")
 
 
-def union(regions: Sequence[Region], analyzer: Analyzer) -> Region:
+def union(regions: Iterable[Region], analyzer: Analyzer) -> Region:
     def hull(a: Interval | None, b: Interval | None) -> Interval | None:
         return a and b and (analyzer.minimum(a[0], b[0]), analyzer.maximum(a[1], b[1]))
 

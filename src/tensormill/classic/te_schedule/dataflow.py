@@ -1,4 +1,4 @@
-"""Steps that split one operation in two. Each gives the new operation, and the old one redefined."""
+"""Steps that split one operation in two. Each gives the new one, and the old one redefined."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from tensormill.classic.te_schedule import relations
 from tensormill.classic.te_schedule.errors import refusal
-from tensormill.classic.te_schedule.stage import Stage, root_axes
+from tensormill.classic.te_schedule.stage import Stage
 from tensormill.ir import rewrite, rule, substitute, walk
 from tensormill.te import ComputeOp, ExternOp, Operation, Tensor, reduce_axis
 from tensormill.te.reduction import Reduce
@@ -48,12 +48,12 @@ class _LoopsAsAxes:
 
     def __init__(self, stage: Stage, of_reduction: bool, action: str) -> None:
         self.analyzer = analyzer = Analyzer()
-        roots = root_axes(stage.op)
+        roots = stage.roots_in(stage.op)
         for axis in stage.op.axis:
             analyzer.assume_nonnegative(analyzer.poly(axis.dom.extent))
         if any(axis.is_reduction for axis in stage.spatial_axes()):
             raise refusal(f"cannot {action} {stage.name!r}: a reduction is fused with an axis")
-        declared = {axis: analyzer.poly(axis.dom.extent) for axis in roots}
+        declared = {axis: analyzer.poly(now.dom.extent) for axis, now in roots.items()}
         self.extents = relations.extents_of(declared, stage.relations, analyzer)
         self.vars = {leaf: leaf.var.replace() for leaf in stage.leaf_iter_vars}
         loops = {leaf: Poly.of(var) for leaf, var in self.vars.items()}
@@ -61,7 +61,7 @@ class _LoopsAsAxes:
         self.loops = [leaf for leaf in stage.leaf_iter_vars if leaf.is_reduction == of_reduction]
         self.values: dict[Var, PrimExpr] = {}
         for axis in (axis for axis in roots if axis.is_reduction == of_reduction):
-            start = substitute(axis.dom.min, self.values)
+            start = substitute(roots[axis].dom.min, self.values)
             self.values[axis.var] = start + offsets[axis].to_expr(axis.dtype)
         self.guards = [
             offsets[axis].to_expr(axis.dtype) < self.extent(axis)
@@ -98,7 +98,7 @@ def with_write_cache(stage: Stage, scope: str) -> tuple[ComputeOp, ComputeOp]:
         body = tuple(map(layout.guarded, body))
     axes = tuple(layout.axis(loop, IterVar.DataPar) for loop in layout.loops)
     cache = replace(compute, name=f"{compute.name}.{scope}", axis=axes, body=body, requirements=[])
-    roots = {axis: Poly.of(axis.var) for axis in root_axes(compute)}
+    roots = {axis: Poly.of(axis.var) for axis in stage.roots_in(compute)}
     places = relations.positions_of(roots, layout.extents, stage.relations, layout.analyzer)
     index = [places[loop].to_expr(loop.dtype) for loop in layout.loops]
     return cache, replace(compute, body=tuple(tensor(*index) for tensor in cache.outputs))

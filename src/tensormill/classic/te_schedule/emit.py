@@ -15,11 +15,11 @@ from tensormill.classic.te_schedule.bounds import Bounds
 from tensormill.classic.te_schedule.errors import refusal
 from tensormill.classic.te_schedule.leaves import Leaves, formula_leaves, over_buffers
 from tensormill.classic.te_schedule.nest import Loop, Nest
-from tensormill.classic.te_schedule.stage import is_virtual
 from tensormill.classic.te_schedule.stages import Stages
 from tensormill.classic.te_schedule.tensorize import intrinsic_leaves
+from tensormill.classic.te_schedule.threads import is_virtual, virtual_tag
 from tensormill.lowering.common import Reindex, relayout
-from tensormill.lowering.gpu.threads import VIRTUAL_AXES, bound_loop
+from tensormill.lowering.gpu.threads import bound_loop
 from tensormill.te import ComputeOp, ExternOp, Tensor
 from tensormill.te.prim_func import block_of
 from tensormill.tir import Block, BlockRealize, Buffer, For, ForKind, Stmt, Var, op
@@ -141,17 +141,12 @@ class _Emitter:
     def _loop(self, nest: Nest, loop: Loop, body: Stmt) -> Stmt:
         if "pragma_debug_skip_region" in loop.attr.pragmas:
             return NO_OP
-        extent, tag, kind = over_buffers(loop.extent, self.buffers), loop.thread_tag, loop.attr.kind
-        if is_virtual(tag):  # in TE they share one tag, and here each level has its own
+        extent, tag = over_buffers(loop.extent, self.buffers), loop.thread_tag
+        if is_virtual(tag):
             around = [*nest.path, *nest.loops[: nest.loops.index(loop)]]
-            level = sum(is_virtual(outer.thread_tag) for outer in around)
-            tag, kind = (
-                VIRTUAL_AXES[::-1][level] if level < len(VIRTUAL_AXES) else "",
-                ForKind.SERIAL,
-            )
-        made = (
-            bound_loop(loop.var, extent, tag, body) if tag else For(loop.var, 0, extent, kind, body)
-        )  # type: ignore[arg-type]
+            tag = virtual_tag(level=sum(is_virtual(outer.thread_tag) for outer in around))
+        plain = For(loop.var, op.const(0), extent, loop.attr.kind, body)
+        made = bound_loop(loop.var, extent, tag, body) if tag else plain
         return made.replace(annotations=loop.attr.pragmas, span=loop.attr.span)
 
 

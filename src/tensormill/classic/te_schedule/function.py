@@ -14,7 +14,8 @@ from tensormill.ir import IRModule, rewrite, rule, walk
 from tensormill.ir.transform import Pass, Sequential
 from tensormill.lowering.common import allocated_buffers, escaping_data, scalar_accesses
 from tensormill.te import Tensor
-from tensormill.tir import Block, Buffer, ForKind, PrimFunc, Stmt, Var, op
+from tensormill.tir import Block, Buffer, ForKind, PrimFunc, Stmt, Var
+from tensormill.tir.arith import Analyzer
 from tensormill.tir.dependence import touches_distinct_elements
 from tensormill.tir.layout import is_dense
 from tensormill.tir.stmt import make_prim_func
@@ -61,12 +62,11 @@ def SchedulePostProcToPrimFunc(
 
 
 def _require_same_layout(old: Buffer, new: Buffer, body: Stmt) -> None:
-    if not all(op.is_const(a == b, 1) or a is b for a, b in zip(old.shape, new.shape)):
-        if all(op.const_int(extent) is not None for extent in old.shape):
-            raise refusal(f"only a tile of {old.name!r} is kept, so it cannot be an argument")
-    if not is_dense(new) or new.elem_offset is not None:
-        if old.data in escaping_data(body, by_views=False):
-            raise refusal(f"an extern stage takes the address of {old.name!r}, which must be dense")
+    if not all(map(Analyzer().can_prove_equal, old.shape, new.shape)):
+        raise refusal(f"only a tile of {old.name!r} is kept, so it cannot be an argument")
+    is_plain = is_dense(new) and new.elem_offset is None
+    if not is_plain and old.data in escaping_data(body, by_views=False):
+        raise refusal(f"an extern stage takes the address of {old.name!r}, which must be dense")
 
 
 def _require_one_writer(func: PrimFunc, buffers: Sequence[Buffer]) -> None:

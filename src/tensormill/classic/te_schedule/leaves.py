@@ -18,7 +18,7 @@ Buffers = Mapping[Tensor, Buffer]
 
 @dataclass(frozen=True)
 class Leaves:
-    """`main` stands in `loops`; `init` in the spatial ones of `init_loops`, before the reduction."""
+    """`main` stands in `loops`. Before the reduction, `init` has the spatial `init_loops`."""
 
     main: Stmt
     loops: Sequence[Loop]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tensormill.classic.te_schedule import relations
 from tensormill.classic.te_schedule.errors import refusal
 from tensormill.classic.te_schedule.relations import Interval
-from tensormill.classic.te_schedule.stage import IterVarAttr, Stage, root_axes
+from tensormill.classic.te_schedule.stage import IterVarAttr, Stage
 from tensormill.ir import substitute, walk
 from tensormill.te import Operation
 from tensormill.tir import IterVar, PrimExpr, Range, Var, op
@@ -17,7 +17,7 @@ from tensormill.tir.arith import Analyzer, Poly
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    """It counts from 0. One axis may serve several stages, so each loop has a variable of its own."""
+    """It counts from 0. An axis may serve several stages, so a loop has its own variable."""
 
     axis: IterVar
     var: Var
@@ -48,8 +48,8 @@ def inside(loops: Iterable[Loop], outer: Analyzer) -> Analyzer:
 class Nest:
     """`path` has the loops round the stage, and `outer` knows their ranges.
 
-    `values` gives the variable of each axis of the operation in terms of the loops. The element
-    is one to compute where `guards` hold, and a step of its reduction is one where `step_guards` do.
+    `values` gives the variable of each axis of the operation in terms of the loops. An element
+    is computed where `guards` hold, and a step of its reduction where `step_guards` do too.
     """
 
     def __init__(
@@ -68,8 +68,7 @@ class Nest:
             path,
             outer,
         )
-        # Inlining may have rebuilt an axis whose range reads a tensor.
-        self.axes = dict(zip(self._recorded_roots(), root_axes(operation)))
+        self.axes = stage.roots_in(operation)
         self.stretches = {
             axis: stretches.get(now) or Stretch(outer.poly(now.dom.min), outer.poly(now.dom.extent))
             for axis, now in self.axes.items()
@@ -96,9 +95,6 @@ class Nest:
         self.loops: list[Loop] = []
         for axis, var in variables.items():
             self.loops.append(self._checked(self._loop(axis, var), {*variables.values()}))
-
-    def _recorded_roots(self) -> list[IterVar]:
-        return self.stage.all_iter_vars[: len(root_axes(self.op))]
 
     def _written(self, poly: Poly, axis: IterVar) -> PrimExpr:
         """The range of a reduction may be in terms of the axes before it."""

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from tensormill.base.errors import did_you_mean
+from tensormill.base.dtype import INT32, INT64
 from tensormill.classic.absent import absent
 from tensormill.classic.te_schedule.errors import refusal
 from tensormill.classic.te_schedule.intrinsic import TensorIntrin
 from tensormill.classic.te_schedule.recurrence import ScanOp
 from tensormill.classic.te_schedule.relations import Fuse, Relation, Singleton, Split, derived_from
+from tensormill.classic.te_schedule.threads import is_virtual, tag_of
 from tensormill.ir import Span
-from tensormill.lowering.gpu.threads import AXES, THREAD_AXES
+from tensormill.lowering.gpu.threads import THREAD_AXES
 from tensormill.te import ComputeOp, Operation, PlaceholderOp, Tensor
 from tensormill.tir import ForKind, IterVar, PrimExpr, Var, op
 
@@ -107,6 +109,10 @@ class Stage(Placed):
         bound = (attr.bind_thread for attr in self.iter_var_attrs.values())
         return [*self.launched, *(thread for thread in bound if thread is not None)]
 
+    def roots_in(self, operation: Operation) -> dict[IterVar, IterVar]:
+        """Each recorded axis as `operation` has it: one whose range reads a tensor gets rebuilt."""
+        return dict(zip(self.all_iter_vars, root_axes(operation)))
+
     def position(self, axis: IterVar, action: str) -> int:
         """Where `axis` is among the loops. If it is none, the error says "cannot `action` it"."""
         if not isinstance(axis, IterVar):
@@ -159,8 +165,10 @@ class Stage(Placed):
         is_mixed = len({axis.is_reduction for axis in axes}) > 1
         if is_mixed and (self.op.is_ragged or not all(map(_has_steps, self.op.reduce_axis))):
             raise refusal(f"cannot fuse {_names(axes)}: the reduction among them may be empty")
+        points = math.prod(op.const_int(axis.dom.extent) or 1 for axis in root_axes(self.op))
+        is_wide = points >= 1 << 30 or any(axis.dtype is INT64 for axis in axes)
         for inner in inners:
-            outer, dtype = fused, max(fused.dtype, inner.dtype, key=lambda each: each.bits)
+            outer, dtype = fused, INT64 if is_wide else INT32
             var = Var(f"{outer.var.name}.{inner.var.name}.fused", dtype)
             fused = IterVar(_NO_DOMAIN, var, max(outer.iter_type, inner.iter_type))
             self._replace(places[0], 2, [fused], Fuse(outer, inner, fused))
@@ -204,7 +212,7 @@ class Stage(Placed):
 
     def bind(self, ivar: IterVar, thread_ivar: IterVar) -> None:
         """Give each iteration to a thread. The threads of a block can share a reduction."""
-        tag = _thread_tag(thread_ivar)
+        tag = tag_of(thread_ivar)
         self.position(ivar, "bind")
         is_shared = ivar.is_reduction and tag in THREAD_AXES and ivar not in self.spatial_axes()
         for axis in self.leaf_iter_vars:
@@ -280,7 +288,7 @@ class Stage(Placed):
         """A hint: each step of a scan is launched on its own, which needs no global barrier."""
         self.launched = list(threads) if isinstance(threads, Sequence) else [threads]
         for thread in self.launched:
-            _thread_tag(thread)
+            tag_of(thread)
 
     def prefetch(self, tensor: Tensor, var: IterVar, offset: Any) -> None:
         """A hint, of which no use is made."""
@@ -301,10 +309,6 @@ def root_axes(operation: Operation) -> list[IterVar]:
     return [operation.scan_axis] if isinstance(operation, ScanOp) else []
 
 
-def is_virtual(tag: str) -> bool:
-    return tag.startswith(("vthread", "cthread"))
-
-
 def _names(axes: Sequence[IterVar]) -> str:
     return ", ".join(axis.var.name for axis in axes)
 
@@ -318,12 +322,3 @@ def _positive(given: Any, what: str) -> PrimExpr:
     if count is None or not count.dtype.is_integer or op.is_const(count > 0, 0):
         raise refusal(f"{what} must be a positive integer, not {given!r}")
     return count
-
-
-def _thread_tag(thread: IterVar) -> str:
-    if not isinstance(thread, IterVar) or thread.iter_type != IterVar.ThreadIndex:
-        raise refusal(f'expected a thread, such as te.thread_axis("threadIdx.x"), not {thread!r}')
-    tag = thread.thread_tag
-    if tag not in AXES and not is_virtual(tag):
-        raise refusal(f"{tag!r} is not a thread axis", did_you_mean(tag, AXES))
-    return tag

@@ -15,6 +15,7 @@ from tensormill.classic.absent import absent
 from tensormill.classic.te_schedule import Schedule, default_schedule
 from tensormill.classic.te_schedule.stages import Operations
 from tensormill.target import Target
+from tensormill.te import ComputeOp, Operation
 
 
 def names_for(kind: str) -> Callable[[str], Any]:
@@ -35,3 +36,22 @@ def names_for(kind: str) -> Callable[[str], Any]:
         return found or absent(f"topi's {name}", "use topi.nn's operator; the rules lay it out")
 
     return resolve
+
+
+def traverse_inline(s: Schedule, final_op: Operation, callback: Callable[[Operation], Any]) -> None:
+    """Inline the injective operations before `final_op`, and call back with each one met."""
+    seen = set()
+
+    def visit(operation: Operation) -> None:
+        if operation in seen:
+            return
+        seen.add(operation)
+        if topi.tag.is_injective(operation.tag):
+            if operation not in s.outputs:
+                s[operation].compute_inline()
+            for tensor in operation.input_tensors:
+                if isinstance(tensor.op, ComputeOp):
+                    visit(tensor.op)
+        callback(operation)
+
+    visit(final_op)
