@@ -24,7 +24,8 @@ Kernel = Callable[..., Any]
 _SAMPLE = 0.004  # seconds
 _IDLE, _RAMP = 0.05, 0.015  # after so long a rest, a clock needs so long to speed up
 _LONG = 0.02  # such a call is hardly slowed by being the first
-_ENOUGH = 0.25  # for one candidate
+_ENOUGH = 0.08  # for the samples of one candidate
+_SLOW = 0.5  # one such call is sample enough
 # A candidate gets one more sample while it is within so many times the best.
 _STILL_PROMISING = (1.6, 1.25, 1.15, 1.15)
 _LEAST_POOL, _MOST_POOL = 64 << 20, 512 << 20  # a virtual machine may understate its caches
@@ -107,7 +108,7 @@ class Stopwatch:
 
     def adaptively(self, kernel: Kernel, first: float, best: float) -> list[float]:
         """`first` is the time of the call that was checked, and `best` that of any candidate."""
-        if first > _ENOUGH * 2 or first > max(_LONG, 3 * best):
+        if first > _SLOW or first > max(_LONG, 3 * best):
             return [first]
         end, samples = perf_counter() + _ENOUGH, [self.sample(kernel)]
         for ratio in _STILL_PROMISING:
