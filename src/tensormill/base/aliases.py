@@ -29,6 +29,7 @@ MODULES = {
     "ir.container": "runtime.container",
     "instrument": "ir.instrument",
     "ir.expr": "ir",
+    "te.hybrid": "classic.te_schedule.hybrid",
     "te.operation": "te",
     "te.schedule": "classic.te_schedule",
     "te.tensor_intrin": "classic.te_schedule.intrinsic",

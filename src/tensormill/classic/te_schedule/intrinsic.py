@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensormill.base.errors import UnsupportedError
+from tensormill.classic.absent import absent
 from tensormill.classic.te_schedule.errors import refusal
 from tensormill.ir import Span
 from tensormill.te import ComputeOp, PlaceholderOp, Tensor
@@ -33,6 +34,8 @@ class TensorIntrin:
     @property
     def inputs(self) -> Sequence[Tensor]:
         return self.op.input_tensors
+
+    __call__ = absent("an intrinsic inside te.compute", "write the formula, then tensorize it")
 
 
 def decl_tensor_intrin(
