@@ -34,8 +34,9 @@ _IS_OWN = "same kernel"
 
 def seconds_of(result: RunnerResult) -> float:
     """The mean of its times, or infinity for a failure."""
-    is_timed = result.run_secs and not result.error_msg
-    return max(statistics.fmean(map(float, result.run_secs)), 1e-12) if is_timed else math.inf
+    if result.error_msg or not result.run_secs:
+        return math.inf
+    return max(statistics.fmean(map(float, result.run_secs)), 1e-12)
 
 
 class CostModel:

@@ -44,14 +44,14 @@ class PyMeasureCallback(MeasureCallback):
 class AddToDatabase(MeasureCallback):
     """Commits every trial. What is chosen is committed even without this."""
 
-    def apply(self, task_scheduler: TaskScheduler, task_id: int, *batch: Sequence[Any]) -> None:  # type: ignore[override]
+    def apply(self, task_scheduler: TaskScheduler, task_id: int, *batch: Sequence[Any]) -> None:
         task = task_scheduler.tasks_[task_id]
         for trial in zip(*batch, strict=True):
             task.database.commit_tuning_record(task.record_of(*trial))
 
 
 class UpdateCostModel(MeasureCallback):
-    def apply(self, task_scheduler: TaskScheduler, task_id: int, *batch: Sequence[Any]) -> None:  # type: ignore[override]
+    def apply(self, task_scheduler: TaskScheduler, task_id: int, *batch: Sequence[Any]) -> None:
         candidates, _, results = batch
         if task_scheduler.cost_model_ is not None:
             task_scheduler.cost_model_.update(

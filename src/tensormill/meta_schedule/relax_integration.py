@@ -19,7 +19,7 @@ from tensormill.ir import GlobalVar, IRModule
 from tensormill.meta_schedule.arg_info import Sizes
 from tensormill.meta_schedule.budget import Budget
 from tensormill.meta_schedule.extracted_task import ExtractedTask, tasks_in
-from tensormill.meta_schedule.tune import _opened as opened_database
+from tensormill.meta_schedule.tune import opened_database as opened_database
 from tensormill.meta_schedule.tune import tune_tasks
 from tensormill.meta_schedule.tune_context import TuneContext
 from tensormill.meta_schedule.utils import fork_seed

@@ -192,15 +192,15 @@ class _Survey:
     """One run of a schedule function, which notes what each sampling step could have decided."""
 
     def __init__(self, function: ScheduleFunction, func: PrimFunc) -> None:
-        asked = []
+        asked: list[tuple[Trace, int, tuple[Choice, dict[str, Any]]]] = []
 
         def note(trace: Trace, step: str, tree: Tree, arguments: Mapping[str, Any]) -> Any:
             offered = _choice_of(step, tree, arguments)
-            asked.append((trace, len(trace.insts), offered, dict(arguments)))
+            asked.append((trace, len(trace.insts), (offered, dict(arguments))))
             return _unforeseen(offered, arguments)
 
         self.schedules = _run(function, func, note)
-        self.asked = {trace.insts[at]: rest for trace, at, *rest in asked if at < len(trace.insts)}
+        self.asked = {trace.insts[at]: rest for trace, at, rest in asked if at < len(trace.insts)}
 
 
 def _run(function: ScheduleFunction, func: PrimFunc, decider: sampling.Decider) -> list[Schedule]:

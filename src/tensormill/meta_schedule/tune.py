@@ -46,7 +46,7 @@ def tune_tasks(
     its scheduler's address. Without `confirm`, no trial is raced, and so none is chosen.
     """
     terms = Terms(max_seconds, early_stopping, confirm, on_progress, started=now())
-    database = _opened(database, work_dir, module_equality)
+    database = opened_database(database, work_dir, module_equality)
     scheduler, model = TaskScheduler.create(task_scheduler), CostModel.create(cost_model)
     callbacks, scheduler.terms = MeasureCallback.create(measure_callbacks), terms
     if cluster is not None:
@@ -73,7 +73,7 @@ def tune_tasks(
     return database
 
 
-def _opened(database: Any, work_dir: PathLike | None, module_equality: str) -> Database:
+def opened_database(database: Any, work_dir: PathLike | None, module_equality: str) -> Database:
     if isinstance(database, Database):
         return database
     if not isinstance(database, str):
