@@ -91,7 +91,7 @@ def _tile_work(
     spilled = min(max(sums + held - cpu.registers, 0), sums)
     moves = sum(loads) + 2 * spilled
     arithmetic = operations / cpu.units
-    step = max(arithmetic, moves / 2, _LATENCY) + (moves + 3 / unrolled) / 24
+    step = max(arithmetic, moves / 2, _LATENCY) + (moves + 3 / unrolled) / 24 + spilled
     step *= 1 + (operations + moves) * unrolled / _CODE_CACHE
     steps = math.prod(nest.extents[nest.rank :])
     if tile.reduces:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tensormill import tir
+from tensormill.base.dtype import FLOAT32
 from tensormill.dlight.inlining import top_blocks
 from tensormill.ir import walk
 from tensormill.meta_schedule.cpu_space.outline import Form, Size, forms_of
@@ -96,6 +97,7 @@ def nests_of(sch: Schedule, target: Target, size: Size) -> list[Nest]:
         own, after = (_Reader(each, len(axes), size, writers) for each in (stage, last))
         reduction = match_reduction(stage.block) if stage.is_reduction else None
         dtypes = [stage.store.buffer.dtype, *(load.dtype for load in stage.loads)]
+        dtypes += [FLOAT32] * any(each.is_float for each in dtypes)  # narrower ones are widened
         nest = Nest(
             form,
             extents=tuple(size(axis.dom.extent) for axis in axes),
@@ -163,8 +165,12 @@ class _Reader:
 
     def _is_plain(self, load: BufferLoad) -> bool:
         """Whether it is always made, and is no index, for which a copy's padding would not do."""
-        for part in walk(self.stage.store.value, (tir.Call, BufferLoad)):
-            is_delicate = isinstance(part, BufferLoad) or part.op in _GUARDS
+        if self.stage.block.init and access_key(load) in map(
+            access_key, walk(self.stage.block.init, BufferLoad)
+        ):
+            return False
+        for part in walk(self.stage.store.value, (tir.Call, tir.And, tir.Or, BufferLoad)):
+            is_delicate = not isinstance(part, tir.Call) or part.op in _GUARDS
             inner = (x for child in part.children() for x in walk(child, BufferLoad))
             if is_delicate and any(access_key(x) == access_key(load) for x in inner):
                 return False

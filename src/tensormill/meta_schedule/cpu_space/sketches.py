@@ -10,10 +10,11 @@ from random import Random
 
 from tensormill.meta_schedule.cpu_space.estimate import Cpu, Estimate, estimate
 from tensormill.meta_schedule.cpu_space.nest import Nest, nests_of
-from tensormill.meta_schedule.cpu_space.options import Options, tiles_by_axis
+from tensormill.meta_schedule.cpu_space.options import Options, Place
 from tensormill.meta_schedule.cpu_space.outline import Outline, outlines_of
 from tensormill.meta_schedule.cpu_space.plan import Copy, Plan, Tile
 from tensormill.meta_schedule.cpu_space.steps import carry_out
+from tensormill.meta_schedule.cpu_space.tiles import TileChoice, tiles_by_axis
 from tensormill.meta_schedule.sketch import Decisions, Features, Sketch, size_at
 from tensormill.schedule import Schedule, ScheduleError
 from tensormill.target import Target
@@ -80,7 +81,7 @@ class TiledSketch(Sketch):
             for at in range(len(nests))
         ]
         self._last: tuple[Decisions, list[Plan], Decisions] | None = None
-        self._seeds = [self._descend(next(self._starts()), tiles=2)]
+        self._seeds = [self._descend(self._middling(Copy.IN_PANEL), tiles=2)]
         self.best_cycles = self.least_cycles  # of any sketch of the kernel
 
     @property
@@ -89,7 +90,7 @@ class TiledSketch(Sketch):
 
     def look_further(self) -> None:
         """Find better seeds, and more, for a sketch that is worth the time."""
-        _, *others = self._starts()
+        others = dict.fromkeys(map(self._middling, (Copy.IN_TASK, Copy.AT_ROOT)))
         roughly = [*self._seeds, *(self._descend(start, tiles=2) for start in others)]
         found = dict.fromkeys(self._descend(x, _SEED_TILES) for x in dict.fromkeys(roughly))
         self._seeds = sorted(found, key=self._cycles)
@@ -135,13 +136,12 @@ class TiledSketch(Sketch):
             fitted: Decisions = ()
             for at in reversed(range(len(self.nests))):
                 values = decisions[self._parts[at]]
-                place = self._attachment(at, plans) if values[1] else None
-                plans[at], own = self._options[at].fit(values, *place or (None, None))
+                plans[at], own = self._options[at].fit(values, self._place(at, plans))
                 fitted = own + fitted
             self._last = decisions, list(reversed(plans.values())), fitted
         return self._last[1:]
 
-    def _attachment(self, at: int, plans: dict[int, Plan]) -> tuple[int, tuple[int, ...]] | None:
+    def _place(self, at: int, plans: dict[int, Plan]) -> Place | None:
         """The nest whose tasks hold all the readers of this one, and what a task needs of it."""
         nest, hosts = self.nests[at], set()
         needed = [1] * nest.rank
@@ -156,25 +156,18 @@ class TiledSketch(Sketch):
                 needed[axis] = min(max(needed[axis], length), nest.extents[axis])
         return (hosts.pop(), tuple(needed)) if len(hosts) == 1 and nest.extents else None
 
-    def _starts(self) -> Iterator[Decisions]:
-        """The best tiles, in tasks of a middling size, with each way to copy operands."""
-        has_copies = any(".copy" in choice.name and choice.count > 1 for choice in self.choices)
-        for copy in (Copy.IN_PANEL, Copy.IN_TASK, Copy.AT_ROOT) if has_copies else (Copy.NEVER,):
-            start = []
-            for choice in self.choices:
-                values, kind = list(choice), choice.name.partition(".")[2].rstrip("0123456789")
-                wanted = {"copy": int(copy), "attached": 1, "tiles": values[len(values) * 2 // 3]}
-                start.append(wanted[kind] if wanted.get(kind) in values else values[0])
-            yield tuple(start)
+    def _middling(self, copy: Copy) -> Decisions:
+        return tuple(value for options in self._options for value in options.middling(copy))
 
     def _descend(self, start: Decisions, tiles: int) -> Decisions:
         """Change one decision at a time while the estimate falls, among the best few `tiles`."""
         best, least = start, self._cycles(start)
         places = [at for part in reversed(self._parts) for at in range(part.start, part.stop)]
         # The sizes of tasks settle before it is asked what to copy or attach.
-        places.sort(key=lambda at: ".tiles" not in self.choices[at].name)
+        sizes = [choice for options in self._options for choice in options.sizes]
+        places.sort(key=lambda at: self.choices[at] not in sizes)
         for at in places:
-            is_tile = self.choices[at].name.endswith(".tile")
+            is_tile = isinstance(self.choices[at], TileChoice)
             for value in itertools.islice(self.choices[at], tiles if is_tile else None):
                 other = (*best[:at], value, *best[at + 1 :])
                 if value != best[at] and (cycles := self._cycles(other)) < least:

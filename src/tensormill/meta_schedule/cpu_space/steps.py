@@ -134,7 +134,8 @@ class _Tiler:
             return any(tile.sides[each] > 1 for each in self.rows)
         in_place = (x for x, at in zip(nest.step.operands, self.plan.copies) if at is Copy.NEVER)
         is_regular = tile.width.bit_count() == 1 and self.plan.region[axis] >= tile.width
-        return axis == tile.axis and is_regular and any(x.uses(axis) for x in in_place)
+        has_tail = nest.is_open[axis] or nest.extents[axis] % tile.width > 0
+        return axis == tile.axis and is_regular and has_tail and any(x.uses(axis) for x in in_place)
 
     def mark(self) -> None:
         sch = self.sch
@@ -146,7 +147,7 @@ class _Tiler:
         is_short = self.total is not None or operations <= _MOST_EPILOGUE
         for axis, loop in self.sides.items():
             if axis == self.tile.axis:
-                self._vectorize(loop, clamp=self.total is not None)
+                self._vectorize(loop, clamp=self.total is not None and not self._peels(axis))
             elif is_short:
                 self._unroll(loop, clamp=self.total is not None)
         if self.total is not None:
