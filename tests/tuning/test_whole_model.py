@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import pytest
 from rich.console import Console
+from support import pretend_tuning as pretend
 from support.onnx_graphs import Graph
 
 import tensormill as tm
@@ -20,8 +21,10 @@ from tensormill.driver.tuned import is_default
 from tensormill.frontend.onnx import from_onnx
 from tensormill.meta_schedule.builder import BuilderResult, PyBuilder
 from tensormill.meta_schedule.runner import PyRunner, RunnerFuture, RunnerResult
+from tensormill.meta_schedule.sketch import Categorical
 from tensormill.meta_schedule.whole_model import Bench, KernelReport, TuningReport, tuner
 from tensormill.meta_schedule.whole_model.bench import _agrees
+from tensormill.meta_schedule.whole_model.near_default import StepwiseSearch
 from tensormill.runtime import model as runtime_model
 from tensormill.runtime.peaks import Peaks
 from tensormill.schedule.database import MemoryDatabase, TuningWarning, open_database
@@ -240,3 +243,18 @@ def test_a_terminal_gets_a_table_in_which_names_stay_text(monkeypatch):
         display.show(TuningReport("searching", 3, 42, kernels))
     for part in ("[bold]conv\\x07", "25.0%", "2000.0", "1000.0", " s left"):
         assert part in screen.getvalue()
+
+
+def test_steps_change_one_choice_and_the_next_kernel_starts_with_what_paid():
+    def seconds(name, named):
+        return 1.0 if name is None else 0.9 ** (named["c"] - 2) * 1.2 ** abs(named["a"] - 2)
+
+    sketch = pretend.Noted("rule", *(Categorical(name, range(5)) for name in "abc"))
+    sketch.seeds = lambda: [(2, 2, 2)]
+    strategy, runner = StepwiseSearch(), pretend.Runner(seconds)
+    for length, trials in ((16, 9), (32, 2)):
+        task = pretend.task([sketch], strategy, length=length).clone()
+        pretend.tune([task], runner, trials, confirm=False)
+    tried = [json.loads(each)[1] for each in runner.trials]
+    assert [sum(x != 2 for x in named.values()) for named in tried[1:9]] == [1] * 8
+    assert tried[10]["c"] > 2

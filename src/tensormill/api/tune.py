@@ -71,7 +71,8 @@ def tune_model(
 
     with passes_for(exact):
         graph = pytorch_graph(model, shapes or {}, example_inputs, dynamic_shapes, constants)
-        containers, feeds = dict[str, TensorSpec](), None
+        containers: Mapping[str, TensorSpec] = {}
+        feeds = None
         if graph is None:
             graph, containers, feeds = onnx_graph(model, shapes or {}, constants or {}, feeds_for)
         database = database_at(tuning, create=True)

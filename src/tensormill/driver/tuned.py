@@ -105,8 +105,9 @@ def record_for(name: str, func: PrimFunc, target: Target) -> TuningRecord | None
 
 
 def is_default(record: TuningRecord) -> bool:
-    """Then it stands for whatever the default rules make of the kernel today."""
-    return isinstance(record.origin, dict) and record.origin.get("sketch") == "default"
+    """Whether it is a search's baseline, which stands for what the default rules make today."""
+    origin = record.origin if isinstance(record.origin, dict) else {}
+    return origin.get("sketch") in ("default", "as written")
 
 
 def is_portable(record: TuningRecord) -> bool:

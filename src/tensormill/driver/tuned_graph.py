@@ -92,8 +92,9 @@ def labelled(mod: IRModule) -> IRModule:
 
     @rule
     def label(call: Call) -> Call | None:
-        found = KernelCall.match(call)
-        return found and call.replace(span=Span.join([call.span, Span(_label(found.name))]))
+        if (found := KernelCall.match(call)) is None:
+            return None
+        return call.replace(span=Span.join([call.span, Span(_label(found.name))]))
 
     return map_functions(mod, Function, lambda func: rewrite(func, [label]))
 

@@ -19,8 +19,7 @@ from tensormill.ir import GlobalVar, IRModule
 from tensormill.meta_schedule.arg_info import Sizes
 from tensormill.meta_schedule.budget import Budget
 from tensormill.meta_schedule.extracted_task import ExtractedTask, tasks_in
-from tensormill.meta_schedule.tune import opened_database as opened_database
-from tensormill.meta_schedule.tune import tune_tasks
+from tensormill.meta_schedule.tune import opened_database, tune_tasks
 from tensormill.meta_schedule.tune_context import TuneContext
 from tensormill.meta_schedule.utils import fork_seed
 from tensormill.meta_schedule.whole_model import Bench, ModelTuner, Search
@@ -34,7 +33,7 @@ from tensormill.schedule.database import Database, MemoryDatabase, TuningWarning
 from tensormill.schedule.database.base import require_structural
 from tensormill.target import Target
 
-Params = Mapping[str, Any] | None
+Params = Mapping[Any, Any] | None
 _USUAL_SPACE = "post-order-apply"
 
 
@@ -175,7 +174,7 @@ def _bound(mod: IRModule | Function, params: Params) -> IRModule:
     mod = IRModule({"main": mod}) if isinstance(mod, Function) else mod
     if not isinstance(mod, IRModule):
         raise InvalidTypeError(f"expected an IRModule or a graph, not a {type(mod).__name__}")
-    return transform.BindParams("main", dict(params))(mod) if params else mod
+    return transform.BindParams("main", params)(mod) if params else mod
 
 
 def _matching(names: Collection[str], parts: Sequence[str] | None) -> set[str]:

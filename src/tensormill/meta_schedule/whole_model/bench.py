@@ -24,7 +24,7 @@ from tensormill.tir import PrimFunc
 T = TypeVar("T")
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 7, 200
-_FORGETFUL = 0.2  # seconds: a run that long finds nothing of the last one in the caches
+_FORGETFUL = 0.03  # seconds: a run that long finds little of the last one in the caches
 _FIRST_GUESS = 0.25  # seconds to compile a kernel
 # Of an output's norm. Winograd's method and the order of a sum change the last few digits.
 _TOLERANCE, _COARSE_TOLERANCE = 1e-3, 3e-2
@@ -117,7 +117,8 @@ class Bench:
         return Variant(plan, fused, model, questions, asked.asked)
 
     def race_seconds(self, entrants: int, wanted: float) -> float:
-        return max(wanted, 2 * _FEWEST_ROUNDS * entrants * self.run_seconds)
+        runs = _FEWEST_ROUNDS * entrants * (1 + (self.run_seconds < _FORGETFUL))
+        return max(wanted, runs * self.run_seconds)
 
     def race_kernels(self, variants: Sequence[Variant], seconds: float) -> list[np.ndarray]:
         """For each variant, the seconds of each call (a column) in each round (a row)."""
@@ -160,7 +161,7 @@ def _agrees(actual: np.ndarray, expected: np.ndarray) -> bool:
     if expected.dtype.kind in "biu":
         wide = actual.astype("float64") - expected.astype("float64")
         is_step = expected.dtype.itemsize == 1 and expected.dtype.kind != "b"  # quantized
-        return np.count_nonzero(abs(wide) > 2 * is_step) <= _COARSE_TOLERANCE * expected.size
+        return int(np.count_nonzero(abs(wide) > 2 * is_step)) <= _COARSE_TOLERANCE * expected.size
     tolerance = _TOLERANCE if expected.dtype.itemsize >= 4 else _COARSE_TOLERANCE
     is_finite = np.isfinite(expected.astype("float64"))
     got, wanted = (x.astype("float64")[is_finite] for x in (actual, expected))

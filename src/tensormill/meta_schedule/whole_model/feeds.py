@@ -38,4 +38,4 @@ def feeds_at(inputs: Sequence[TensorSpec], sizes: Sizes) -> dict[str, Any]:
     }
     require_sizes((n for shape in shapes.values() for n in shape if isinstance(n, str)), sizes)
     sized = {name: tuple(sizes.get(n, n) for n in shape) for name, shape in shapes.items()}  # type: ignore[arg-type]
-    return made_up_inputs(inputs, sized)  # type: ignore[arg-type]
+    return made_up_inputs(inputs, sized)

@@ -26,7 +26,9 @@ class Plan(Database):
         self, mod: IRModule | PrimFunc, target: Any, workload_name: str = "main"
     ) -> TuningRecord | None:
         own = self.schedules.get(Workload(mod).key) if self.schedules else None
-        return own or (self.base and self.base.query_tuning_record(mod, target, workload_name))
+        if own or self.base is None:
+            return own
+        return self.base.query_tuning_record(mod, target, workload_name)
 
     def choices(self, target: Target) -> dict[str, Any]:
         return {**(self.base.choices(target) if self.base else {}), **self.answers}

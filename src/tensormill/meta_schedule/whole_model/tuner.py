@@ -14,8 +14,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tensormill.meta_schedule.budget import Budget
+from tensormill.meta_schedule.measure_callback import MeasureCallback
 from tensormill.meta_schedule.progress import Progress
 from tensormill.meta_schedule.runner.race import judge
+from tensormill.meta_schedule.task_scheduler import TaskScheduler
 from tensormill.meta_schedule.tune import tune_tasks
 from tensormill.meta_schedule.tune_context import TuneContext
 from tensormill.meta_schedule.utils import fork_seed
@@ -145,20 +147,29 @@ class ModelTuner:
             ).clone()
         rows = tuple(KernelReport(each.task.task_name, each.share) for each in subjects)
         self._tell(stage="searching", kernels=rows)
-        finals = _MOST_FINALISTS * bench.build_seconds(len(subjects), self.current)
-        reserve = min(finals, _FOR_FINALS * self._left) + self._seconds_to_end(_MOST_FINALISTS)
-        if not subjects or self._left <= reserve:
-            return
-        speedup = self.report.speedup
+        if subjects and (seconds := self._spare_seconds()) > 0:
+            self._run_trials(seconds if self.budget.is_timed else None)
+
+    def _spare_seconds(self) -> float:
+        """What is left beside the finals, which grow with the kernels that have a finalist."""
+        ahead = [x for x in self.report.kernels if x.best_seconds < x.default_seconds]
+        heats = _MOST_FINALISTS * self.bench.build_seconds(len(ahead), self.current)
+        most = _FOR_FINALS * self.budget.seconds
+        return self._left - min(heats, most) - self._seconds_to_end(_MOST_FINALISTS)
+
+    def _run_trials(self, seconds: float | None) -> None:
+        speedup, options = self.report.speedup, dict(self.search.options)
+        callbacks = MeasureCallback.create(options.pop("measure_callbacks", "default"))
         tune_tasks(
             tasks=list(self.subjects.values()),
-            task_weights=[each.weight for each in subjects],
-            max_trials_global=search.trials,
-            max_seconds=self._left - reserve if self.budget.is_timed else None,
+            task_weights=[each.weight for each in self.subjects],
+            max_trials_global=self.search.trials,
+            max_seconds=seconds,
+            measure_callbacks=[*callbacks, _StopWhen(lambda: self._spare_seconds() <= 0)],
             database=self.database,
             confirm=False,  # the model itself is the better judge
             on_progress=lambda progress: self._follow(progress, speedup),
-            **search.options,
+            **options,
         )
 
     def _follow(self, progress: Progress, speedup: float) -> None:
@@ -172,7 +183,7 @@ class ModelTuner:
 
     def _seconds_to_end(self, finalists: int) -> float:
         """The race of the kernels, the build of its winners, and the race of the models."""
-        races = (self.bench.race_seconds(n, 2 * self._race) for n in (finalists + 1, 3))
+        races = (self.bench.race_seconds(n, 3 * self._race) for n in (finalists + 1, 3))
         return sum(races) + self.bench.build_seconds(0, self.current)
 
     def _hold_finals(self, most: int) -> None:
@@ -198,7 +209,7 @@ class ModelTuner:
             self.current = bench.build(current.plan.with_schedules(winners), current) or current
 
     def _winners(self, variants: list[Variant]) -> dict[str, TuningRecord]:
-        tables = self.bench.race_kernels(variants, 2 * self._race)
+        tables = self.bench.race_kernels(variants, 3 * self._race)
         sites, winners = [each.sites_of_workloads() for each in variants], {}
         for key in (subject.key for subject in self.subjects):
             records = [each.plan.schedules.get(key) for each in variants]
@@ -213,7 +224,8 @@ class ModelTuner:
         self._tell(stage="timing the whole model")
         untuned, incumbent, current = self.bench.untuned, self.incumbent, self.current
         entrants = list({id(x.model): x for x in (untuned, incumbent, current)}.values())
-        seconds = min(max(self._left - 0.2, self._race), 3 * self._race)
+        longest = self._race * (8 if self.budget.is_timed else 3)
+        seconds = min(max(self._left - self.bench.race_seconds(1, 0.2), self._race), longest)
         laps = self.bench.race_models(entrants, seconds if len(entrants) > 1 else self._race)
         times = {id(each.model): own for each, own in zip(entrants, laps)}
         before, held, new = (times[id(each.model)] for each in (untuned, incumbent, current))
@@ -227,6 +239,15 @@ class ModelTuner:
         speedup, usual = _speedup(before, after), statistics.median(before)
         figures = {"tuned_kernels": kernels, "changed_decisions": decisions}
         self._tell(speedup, stage="done", before=usual, after=usual / speedup, **figures)
+
+
+class _StopWhen(MeasureCallback):
+    def __init__(self, is_time: Callable[[], bool]) -> None:
+        self._is_time = is_time
+
+    def apply(self, task_scheduler: TaskScheduler, *_: Any, **__: Any) -> None:
+        for at in range(len(task_scheduler.tasks_)) if self._is_time() else ():
+            task_scheduler.terminate_task(at)
 
 
 def _speedup(old: list[float], new: list[float]) -> float:
