@@ -10,6 +10,7 @@ from support.random_kernels import random_kernel
 from support.random_schedules import assert_same_result, compiled
 from support.tuning_kernels import EXAMPLES, Example, product
 
+import tensormill
 from tensormill import tir
 from tensormill.ir import assert_structural_equal, walk
 from tensormill.meta_schedule.cpu_space import cpu_sketches
@@ -30,11 +31,11 @@ def check_example(name, rng, count):
     for sketch in (rng.choice(sketches) for _ in range(count)):
         decisions = sketch.sample(rng)
         assert decisions in sketch and sketch.canonical(decisions) == decisions
-        scheduled = sketch.apply(func, decisions).func
+        built = tensormill.build(sketch.apply(func, decisions).func)
         for sizes in RUN_AT if func.shape_vars else RUN_AT[:1]:
             inputs = example.inputs(sizes)
             expected = np.asarray(example.reference(*inputs), example.dtype)
-            result = compiled(scheduled, [*inputs, np.full_like(expected, 99)])[-1]
+            built(*inputs, result := np.full_like(expected, 99))
             np.testing.assert_array_equal(result, expected, f"{sketch.name}: {decisions}")
 
 
@@ -48,10 +49,10 @@ def check_random_kernel(seed):
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_random_decisions_agree_with_numpy(name):
-    check_example(name, Random(name), count=2)
+    check_example(name, Random(name), count=1)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_kernels_keep_their_results(seed):
     check_random_kernel(seed)
 

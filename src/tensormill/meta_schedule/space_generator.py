@@ -97,7 +97,7 @@ class SpaceGenerator:
         func, rng = kernel_of(mod), Random(0)
         target = getattr(self._context, "target", None) or Target.current() or Target("llvm")
         drafts = self._drafts(func, target, getattr(self._context, "sizes", None) or {})
-        return [x.apply(func, next(iter(x.seeds()), None) or x.sample(rng)) for x in drafts]
+        return [x.apply(func, [*x.seeds(), x.sample(rng)][0]) for x in drafts]
 
     def _finished(self, drafts: Sequence[Sketch], target: Target) -> list[Sketch]:
         """The usual postprocessors are for sampled sketches: the others come out finished."""

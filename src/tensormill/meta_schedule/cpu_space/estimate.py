@@ -169,7 +169,7 @@ def estimate(nest: Nest, plan: Plan, runs: int, nearby: frozenset[int], cpu: Cpu
     useful = math.prod(tile.sides) * (tile.width if tile.reduces else 1)
     return Estimate(
         cycles, arithmetic, memory, shared + own, step / useful, sums, loads / sums,
-        tiles * math.prod(tile.sides) / results, *misses,
+        tiles * math.prod(tile.sides) / results, misses[0], misses[1],
         traffic.held[traffic.tile_level], traffic.held[traffic.task_level], runs, imbalance,
     )  # fmt: skip
 

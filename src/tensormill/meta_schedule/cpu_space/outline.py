@@ -108,7 +108,7 @@ def _in_order_of_axes(func: PrimFunc) -> Schedule:
     sch = Schedule(func)
     if any(axis.var.dtype is not INT64 for axis in walk(func, IterVar)):
         sch.widen_indices()  # a cast would hide an axis
-    realizes = {each.block.uid: each for each in walk(func, tir.BlockRealize)}
+    realizes = {each.block.uid: each for each in walk(sch.func, tir.BlockRealize)}
     for block in top_blocks(sch):
         loops = {sch.get(loop).loop_var: loop for loop in sch.get_loops(block)}
         values = realizes[sch.get(block).uid].iter_values

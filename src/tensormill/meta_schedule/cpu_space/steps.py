@@ -235,10 +235,10 @@ def _mark_copy(sch: Schedule, copy: BlockRV, under: LoopRV | None, lanes: int) -
             own = {axis: loop for axis, loop in own.items() if axis not in others}
     around = transpose_in_tiles(sch, stage, own, lanes) if len(own) > 1 else []
     if not around:
-        *around, last = own.values()
-        lanes = min(lanes, op.const_int(sch.get(last).extent) or lanes)
-        vectors, last = sch.split(last, [None, 1 << (lanes - 1).bit_length()])
-        sch.vectorize(last)
+        *around, columns = own.values()
+        lanes = min(lanes, op.const_int(sch.get(columns).extent) or lanes)
+        vectors, columns = sch.split(columns, [None, 1 << (lanes - 1).bit_length()])
+        sch.vectorize(columns)
         around.append(vectors)
     size = op.const_int(op.product(stage.store.buffer.shape))
     if under is None and (size is None or size >= _PARALLEL_COPY):
