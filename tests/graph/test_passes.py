@@ -34,7 +34,8 @@ def checked_kernels(g, *outputs, shape=IMAGE):
 
 
 def after_folding(proto):
-    return operator_names(transform.FoldScaleAxis()(transform.FoldConstant()(imported(proto))))
+    mod = transform.DecomposeInferenceNorms()(imported(proto))
+    return operator_names(transform.FoldScaleAxis()(transform.FoldConstant()(mod)))
 
 
 def test_a_batch_norm_folds_into_the_weights_and_one_bias():

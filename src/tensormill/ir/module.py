@@ -93,10 +93,8 @@ class IRModule(Printable):
 
     @staticmethod
     def from_expr(expr: Any, functions: Mapping[Any, BaseFunc] | None = None) -> IRModule:
-        """`expr` is a function, or has a method `as_function`."""
-        func = expr.as_function() if hasattr(expr, "as_function") else expr
-        name = func.attrs.get("global_symbol", "main") if isinstance(func, BaseFunc) else "main"
-        return IRModule({**(functions or {}), name: func})
+        name = expr.attrs.get("global_symbol", "main") if isinstance(expr, BaseFunc) else "main"
+        return IRModule({**(functions or {}), name: expr})
 
     def script(self, **options: Any) -> str:
         text = self._own_text()
@@ -157,6 +155,8 @@ class IRModule(Printable):
         return self._functions[name]
 
     def __setitem__(self, key: str | GlobalVar, func: BaseFunc) -> None:
+        if hasattr(func, "as_function"):  # an expression, which stands for a function of its inputs
+            func = func.as_function()
         if not isinstance(func, BaseFunc):
             raise InvalidTypeError(
                 f"{_name(key)!r} must be a function of the IR, not a {type(func).__name__}"

@@ -37,6 +37,7 @@ from tensormill.classic.relay.ty import (
     scalar_type,
 )
 from tensormill.ir import GlobalVar, Span
+from tensormill.ir import IRModule as Module
 
 globals().update(op.OPERATORS, **lacking.NAMES)
 

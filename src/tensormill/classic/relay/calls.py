@@ -70,7 +70,7 @@ def require_tensors(call: Call, operands: Sequence[Any]) -> None:
 
 def weight_shapes(call: Call, operands: Sequence[Any]) -> list[Any]:
     """For each operand but the first: the extents that the attributes call for, or None."""
-    infos = [getattr(operand, "struct_info", None) for operand in operands]
+    infos: list[Any] = [getattr(operand, "struct_info", None) for operand in operands]
     shapes = [list(x.shape) if getattr(x, "shape", None) is not None else None for x in infos]
     if not call.op.get_attr(WEIGHTS) or not shapes or shapes[0] is None:
         return []

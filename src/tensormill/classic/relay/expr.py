@@ -155,7 +155,14 @@ class Constant(Expr):
 def const(value: Any, dtype: str | None = None, span: Span | None = None) -> Constant:
     """Without `dtype`, 64-bit numbers and NumPy arrays become float32 and int32."""
     if dtype is None and not isinstance(value, Tensor):
-        dtype = {"float64": "float32", "int64": "int32"}.get(np.asarray(value).dtype.name)
+        dtype = {"float64": "float32", "int64": "int32"}.get(
+            (array := np.asarray(value)).dtype.name
+        )
+        if dtype == "int32" and (array != array.astype(dtype)).any():
+            hint = 'give dtype="int64"'
+            raise InvalidValueError(
+                "the constant is too large for int32", at=Span.of_caller(), hint=hint
+            )
     return Constant(relax.const(value, dtype).array, span=span)
 
 
@@ -196,7 +203,8 @@ class TupleGetItem(Expr):
     tuple_value: Expr
     index: int
 
-    __post_init__ = _note_line
+    def __post_init__(self) -> None:
+        _note_line(self)
 
 
 @node
@@ -207,7 +215,8 @@ class Let(Expr):
     value: Expr
     body: Expr
 
-    __post_init__ = _note_line
+    def __post_init__(self) -> None:
+        _note_line(self)
 
 
 @node
@@ -216,7 +225,8 @@ class If(Expr):
     true_branch: Expr
     false_branch: Expr
 
-    __post_init__ = _note_line
+    def __post_init__(self) -> None:
+        _note_line(self)
 
 
 @node

@@ -42,6 +42,7 @@ NAMES = {
     "quantize": _module("quantize", _QUANTIZED),
     "prelude": _module("prelude", _TUPLES),
     "adt": _module("adt", _TUPLES),
+    "ir_pass": _module("ir_pass", "use relay.transform and relay.analysis"),
     "vision": _VISION,
     "random": _module("random", "draw the numbers with NumPy, and pass them as an input"),
     **_names(
@@ -62,6 +63,25 @@ OPERATOR_MODULES = {
     "contrib": _module("op.contrib", OFFLOADING, "cutlass", "dnnl", "register", "tensorrt"),
     "strategy": _module("op.strategy", "give a compute to relay.op.register_compute", "generic"),
 }
+OPERATOR_HOOKS = _names(
+    "relay.op",
+    {
+        "use transform.ConvertLayout; the build also chooses layouts itself": (
+            "register_alter_op_layout register_convert_op_layout"
+        ),
+        _GRADIENTS: "register_gradient",
+        OFFLOADING: "register_external_compiler",
+    },
+)
+LAYERS = _names(
+    "relay.nn",
+    {
+        _BY_COMPUTE: "batch_to_space_nd correlation deformable_conv2d fifo_buffer "
+        "space_to_batch_nd sparse_dense sparse_transpose",
+        "use image.resize3d": "upsampling3d",
+    },
+)
+SAMPLERS = _names("relay.image", {_BY_COMPUTE: "affine_grid crop_and_resize dilation2d"})
 PASSES = _names(
     "relay.transform",
     {

@@ -40,7 +40,7 @@ def _attribute(value: Any) -> str:
     if isinstance(value, tuple):
         return f"[{', '.join(map(_attribute, value))}]"
     if isinstance(value, float):
-        return f"{value:g}f"
+        return f"{repr(value).removesuffix('.0')}f"
     return Printer().text(value) if isinstance(value, str) else str(value)
 
 

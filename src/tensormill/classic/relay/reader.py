@@ -120,7 +120,8 @@ class _Reader:
         if isinstance(value, relax.PrimValue | relax.ShapeExpr):
             numbers = value.value if isinstance(value, relax.PrimValue) else value.values
             return plain(numbers) if is_plain(numbers) else _NOT_PLAIN
-        if ty.is_data(self._dimensions.type_of(value.struct_info)) and getattr(value, "fields", 1):
+        is_empty = isinstance(value, relax.Tuple) and not value.fields
+        if ty.is_data(self._dimensions.type_of(value.struct_info)) and not is_empty:
             return self._leaf(value)
         if isinstance(value, relax.Tuple):
             numbers = tuple(map(self._operand, value.fields))

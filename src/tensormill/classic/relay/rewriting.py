@@ -42,9 +42,12 @@ def is_group(expr: Any) -> bool:
     return isinstance(expr, Function) and not expr.attrs.keys().isdisjoint(_GROUP_ATTRS)
 
 
-def outlined(result: Expr, inputs: Sequence[Expr], name: str, attrs: Mapping[str, Any]) -> Function:
+def outlined(result: Expr, inputs: Sequence[Any], name: str, attrs: Mapping[str, Any]) -> Function:
     """The part of a graph between `inputs` and `result`, as a function. `name` takes a number."""
-    params = [Var(name.format(at), each._checked_type_) for at, each in enumerate(inputs)]
+    params = tuple(
+        Var(name.format(at), getattr(each, "_checked_type_", None))
+        for at, each in enumerate(inputs)
+    )
     return Function(params, rewritten(result, done=dict(zip(inputs, params))), attrs=attrs)
 
 
@@ -56,7 +59,8 @@ def inlined(func: Function, args: Sequence[Expr]) -> Expr:
 
 def without_lets(func: Function, is_inlined: Callable[[Let], bool]) -> Function:
     """Put the value of each `Let` that `is_inlined` in the places of its variable."""
-    placement, done = Placement(func), {}
+    placement = Placement(func)
+    done: dict[Any, Any] = {}
     dropped = {var for var, let in placement.lets.items() if is_inlined(let)}
     for old in placement.order:
         if old in dropped:

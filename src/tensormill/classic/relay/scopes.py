@@ -37,15 +37,18 @@ class Placement:
 
     def __init__(self, root: Any, is_given: Any = lambda expr: False) -> None:
         self._is_given = is_given
-        self.lets: dict[Var, Let] = {}
+        self.lets: dict[Any, Let] = {}
         self._outer: dict[Scope, Scope] = {}
         self._depth: dict[Scope, int] = {None: 0}
-        self.order = list(children_first(root, self._needs))
+        needs: dict[int, Sequence[Any]] = {}
+        self.order: list[Any] = list(
+            children_first(root, lambda x: needs.setdefault(id(x), self._needs(x)))
+        )
         homes: dict[int, Scope] = {id(root): None}
         self._members: dict[Scope, list[Any]] = defaultdict(list)
         for expr in reversed(self.order):
             self._members[home := homes[id(expr)]].append(expr)
-            for position, part in enumerate(self._needs(expr)):
+            for position, part in enumerate(needs[id(expr)]):
                 scope = home
                 if isinstance(expr, Function) or (isinstance(expr, If) and position):
                     scope = expr, position

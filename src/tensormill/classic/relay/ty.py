@@ -60,7 +60,7 @@ class TensorType(Type):
     def concrete_shape(self) -> tuple[int, ...]:
         if is_dynamic(self):
             raise InvalidTypeError(f"{self} has no concrete shape, since an extent is open")
-        return tuple(map(int, self.shape))
+        return tuple(extent.value for extent in self.shape if isinstance(extent, tir.IntImm))
 
     def __repr__(self) -> str:
         return f"Tensor[({', '.join(map(str, self.shape))}), {self.dtype}]"

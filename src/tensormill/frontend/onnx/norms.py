@@ -15,11 +15,12 @@ from tensormill.frontend.onnx.layers import (
     widened,
 )
 from tensormill.frontend.onnx.node import Node, converts, rank_of, shape_of
-from tensormill.relax import Expr
+from tensormill.relax import Expr, TensorStructInfo
 from tensormill.relax import op as ops
 from tensormill.relax.op.nn import patches
 from tensormill.relax.op.nn.loss import NLLLoss
 from tensormill.relax.op.nn.normalization import (
+    BatchNorm,
     GroupNorm,
     InstanceNorm,
     LayerNorm,
@@ -72,6 +73,13 @@ def batch_norm(node: Node) -> list[Expr]:
     is_spatial = node.attr("spatial", 1)
     gives_statistics = any(node.proto.output[1:])
     is_training = node.attr("training_mode", 0) if node.opset >= 14 else gives_statistics
+    epsilon = node.attr("epsilon", 1e-5)
+    vector = TensorStructInfo(shape_of(x)[1:2], dtype_of(node[0]))
+    is_usual = x is node[0] and all(each.struct_info == vector for each in node.inputs[1:])
+    if is_usual and is_spatial and not is_training:
+        return [
+            node.builder.leaf(node.emit(BatchNorm(1, epsilon, training=False), *node.inputs)[0])
+        ]
 
     def spread(given: Expr) -> Expr:
         given = cast(node, given, dtype_of(x))
@@ -85,7 +93,7 @@ def batch_norm(node: Node) -> list[Expr]:
             moved = old * node.scalar(momentum, x) + new * node.scalar(1 - momentum, x)
             running.append(node.reshape(cast(node, moved, dtype_of(given)), shape_of(given)))
         mean, variance = found
-    factor = scale / ops.sqrt(variance + node.scalar(node.attr("epsilon", 1e-5), x))
+    factor = scale / ops.sqrt(variance + node.scalar(epsilon, x))
     result = cast(node, (x - mean) * factor + shift, dtype_of(node[0]))
     return [node.reshape(result, shape_of(node[0])) if rank_of(node[0]) == 1 else result, *running]
 

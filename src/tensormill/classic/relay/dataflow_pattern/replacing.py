@@ -84,7 +84,7 @@ def rewrite(callbacks: Any, expr: Any, mod: IRModule | None = None) -> Any:
         before = expr
         for callback in list(todo):
             if callback.require_type and isinstance(expr, e.Function):
-                expr = typed(IRModule.from_expr(expr, mod and mod.functions))["main"]
+                expr = typed(IRModule.from_expr(expr, mod.functions if mod else None))["main"]
             old, expr = expr, _rewritten_once(callback, expr)
             if callback.rewrite_once and expr is not old:
                 todo.remove(callback)
@@ -95,7 +95,8 @@ def rewrite(callbacks: Any, expr: Any, mod: IRModule | None = None) -> Any:
 
 
 def _rewritten_once(callback: DFPatternCallback, root: Any) -> Any:
-    matches, done = _matches(callback.pattern, root, overlaps=True), {}
+    matches = _matches(callback.pattern, root, overlaps=True)
+    done: dict[Any, Any] = {}
 
     def replaced(post: Any, pre: Any) -> Any:
         if pre not in matches:
@@ -115,7 +116,8 @@ def partition(
     check: Callable[[Any], bool] | None = None,
 ) -> Any:
     """Put a call of a new function, which has `attrs`, in the place of each match."""
-    root, done = e.Expr.coerce(expr), {}
+    root = e.Expr.coerce(expr)
+    done: dict[Any, Any] = {}
     matches = _matches(pattern, root, False, check)
     numbers = {result: number for number, result in enumerate(matches)}
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tensormill.base.aliases import lazy_names
-from tensormill.classic.relay.lacking import OPERATOR_MODULES
+from tensormill.classic.relay.lacking import OPERATOR_HOOKS, OPERATOR_MODULES
 from tensormill.classic.relay.op import annotation, image, index, nn, op, reduce, tensor, transform
 from tensormill.classic.relay.op.op import (
     OpPattern,
@@ -29,7 +29,7 @@ OPERATORS: dict[str, Any] = {
     for name, function in vars(family).items()
     if name[0] != "_" and getattr(function, "__module__", None) == family.__name__
 }
-globals().update(OPERATORS, **OPERATOR_MODULES)
+globals().update(OPERATORS, **OPERATOR_MODULES, **OPERATOR_HOOKS)
 __getattr__ = lazy_names(__name__)
 # TVM draws the lines between these elsewhere, so each offers every operator.
 for _family in (tensor, reduce, transform):

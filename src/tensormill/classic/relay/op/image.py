@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from tensormill import topi
+from tensormill.base.aliases import lazy_names
+from tensormill.classic.relay.lacking import SAMPLERS
 from tensormill.classic.relay.op.table import (
     Entry,
-    OpPattern,
     Tensor,
     computes,
     reads,
@@ -43,7 +44,7 @@ def _resize(rank: int) -> Entry:
 resize1d, resize2d, resize3d = map(_resize, (1, 2, 3))
 
 
-@computes("image.grid_sample", OpPattern.INJECTIVE)
+@computes("image.grid_sample")
 def grid_sample(
     data: Tensor,
     grid: Tensor,
@@ -54,3 +55,7 @@ def grid_sample(
 ) -> Any:
     """`grid` is (batch, 2, rows, columns), and holds x and then y."""
     return topi.image.grid_sample(data, grid, method, layout, padding_mode, align_corners)
+
+
+globals().update(SAMPLERS)
+__getattr__ = lazy_names(__name__)

@@ -40,7 +40,6 @@ TO_RELAX = "to_relax"  # (*operands, **attributes) -> a Relax expression
 WEIGHTS = "weights"
 
 # For a Relax operator: (its attributes, *its operands) -> a Relay expression, or else None.
-# The latest is asked first.
 READERS: dict[str, list[Entry]] = defaultdict(list)
 
 
@@ -209,12 +208,15 @@ def mirrors(
     return define
 
 
-def reads(*relax_names: str) -> Decorator:
-    """The operands that the function gets are Relay's; a shape or a scalar comes as numbers."""
+def reads(*relax_names: str, is_special: bool = False) -> Decorator:
+    """The operands that the function gets are Relay's; a shape or a scalar comes as numbers.
+
+    A special case is asked before the usual way.
+    """
 
     def register(reader: Entry) -> Entry:
         for name in relax_names:
-            READERS[name].insert(0, reader)
+            READERS[name].insert(0 if is_special else len(READERS[name]), reader)
         return reader
 
     return register

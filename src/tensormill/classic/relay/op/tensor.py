@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tensormill import topi
-from tensormill.classic.relay.expr import Call, Expr, const
+from tensormill.classic.relay.expr import Call, Constant, Expr, const
 from tensormill.classic.relay.op.table import (
     Entry,
     OpPattern,
@@ -13,6 +13,7 @@ from tensormill.classic.relay.op.table import (
     computes,
     dtype_of,
     extents_of,
+    is_call_of,
     listed,
     mirrors,
     number_in,
@@ -81,12 +82,26 @@ def copy(data: Tensor) -> Any:
 
 @translates("clip", ELEMWISE)
 def clip(a: Tensor, a_min: float, a_max: float) -> Any:
-    return ops.clip(a, a_min, a_max)
+    if a_min > a_max or dtype_of(a) != "float32":
+        return ops.clip(a, a_min, a_max)
+    # As the ONNX importer writes it, so that an imported model keeps its kernels.
+    return ops.minimum(ops.maximum(a, scalar_like(a, a_min)), scalar_like(a, a_max))
 
 
 @reads("relax.clip")
 def _(operator: Any, data: Expr, least: float, most: float) -> Any:
     return clip(data, least, most)
+
+
+@reads("relax.minimum", is_special=True)
+def _(operator: Any, data: Any, most: Expr) -> Any:
+    """The importers write a clip as a maximum and a minimum."""
+    if not is_call_of(data, "maximum"):
+        return None
+    bounds = [
+        x.array.item() for x in (data.args[1], most) if isinstance(x, Constant) and not x.array.ndim
+    ]
+    return clip(data.args[0], *bounds) if len(bounds) == 2 and bounds[0] <= bounds[1] else None
 
 
 @mirrors("cast", ELEMWISE, of="astype")

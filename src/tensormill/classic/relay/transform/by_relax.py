@@ -59,7 +59,8 @@ def ToMixedPrecision(mixed_precision_type: str = "float16", missing_op_mode: int
 
 def ConvertLayout(desired_layouts: Mapping[str, Sequence[str]]) -> Pass:
     """For example {"nn.conv2d": ["NHWC", "default"]}. The layouts spread to the neighbours."""
-    table, moves = {}, {}
+    table = {}
+    moves: dict[tuple[int, ...], tuple[str, str]] = {}  # the layouts that a transpose is between
     for name, (data, *rest) in desired_layouts.items():
         defaults = getattr(op.get(name), "defaults", {})
         usual = [

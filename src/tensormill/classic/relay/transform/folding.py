@@ -54,7 +54,7 @@ def _fold(expr: Any, old: Any) -> Any:
             if not is_dynamic(found := old.args[0].checked_type):
                 sizes = found.concrete_shape
                 value = sizes if is_call_of(expr, "shape_of") else np.prod(sizes)
-                return e.const(value, expr.attrs.dtype)
+                return e.const(value, old.checked_type.dtype)
         case e.Call(op=Op()) if _is_foldable(expr):
             try:
                 return _constant(evaluate(to_relax(IRModule.from_expr(expr))))
@@ -95,7 +95,8 @@ def EliminateCommonSubexpr(fskip: Callable[[e.Expr], bool] | None = None) -> Pas
 def _identity(expr: Any) -> Any:
     match expr:
         case e.Call(Op() as op, args, attrs) if not has_effect(expr):
-            return op, args, attrs and digest(attrs)
+            sizes = tuple(map(id, walk(attrs, tir.Var))) if attrs else ()  # a digest renames them
+            return op, args, attrs and digest(attrs), sizes
         case e.TupleGetItem(source, index):
             return source, index
         case e.Tuple(fields):

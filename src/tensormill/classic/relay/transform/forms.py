@@ -21,7 +21,8 @@ def ToANormalForm() -> Pass:
 
 
 def ToANormalFormExpr(expr: e.Expr) -> e.Expr:
-    placement, names = Placement(expr, lambda x: x is not expr and is_group(x)), {}
+    placement = Placement(expr, lambda x: x is not expr and is_group(x))
+    names: dict[Any, Any] = {}
     owners = {let.value: var for var, let in placement.lets.items()}
 
     def name(part: Any) -> Any:

@@ -46,7 +46,8 @@ def _pattern(expr: Any) -> Any:
 def _groups(order: list[Any], fuses: bool) -> dict[Any, list[Any]]:
     """The members of each group, by its result. An operator joins the group of all of its users."""
     patterns = {expr: _pattern(expr) for expr in order}
-    users, follows_anchor = defaultdict(list), set()
+    users = defaultdict(list)
+    follows_anchor: set[Any] = set()
     for expr in order:
         for part in parts(expr):
             users[part].append(expr)
@@ -55,7 +56,8 @@ def _groups(order: list[Any], fuses: bool) -> dict[Any, list[Any]]:
             follows_anchor.add(expr)
     results: dict[Any, Any] = {}
     heaviest: dict[Any, int] = {}  # of the patterns from each member to the result of its group
-    anchored, groups = set(), defaultdict(list)
+    anchored = set()
+    groups: dict[Any, list[Any]] = defaultdict(list)
     for expr in (x for x in reversed(order) if patterns[x] is not None):
         pattern, (result, *others) = patterns[expr], {results.get(user) for user in users[expr]}
         joins = fuses and result is not None and not others

@@ -32,10 +32,11 @@ def _for_inference(expr: Any, old: Any) -> Any:
     if is_call_of(expr, "nn.layer_norm", "nn.instance_norm"):
         return _norm(expr, old.checked_type)
     if isinstance(expr, e.TupleGetItem) and expr.index == 0:
-        if is_call_of(expr.tuple_value, "nn.dropout"):
-            return expr.tuple_value.args[0]
-        if is_call_of(expr.tuple_value, "nn.batch_norm"):
-            return _batch_norm(expr.tuple_value, old.checked_type)
+        call: Any = expr.tuple_value
+        if is_call_of(call, "nn.dropout"):
+            return call.args[0]
+        if is_call_of(call, "nn.batch_norm"):
+            return _batch_norm(call, old.checked_type)
     return None
 
 
@@ -110,6 +111,8 @@ def DynamicToStatic() -> Pass:
     """A reshape or a slice whose operands have become constants takes them as attributes."""
 
     def static(call: Any, old: Any) -> Any:
+        if isinstance(call, e.Function) and call is not old:
+            return call.replace(ret_type=None)  # more of it may be known now
         if not is_call_of(call, "dyn.reshape", "dyn.strided_slice"):
             return None
         bounds = [FoldConstantExpr(arg) for arg in call.args[1:]]

@@ -1,6 +1,7 @@
 """The layers of neural networks."""
 
 from tensormill.base.aliases import lazy_names
+from tensormill.classic.relay.lacking import LAYERS
 from tensormill.classic.relay.op.nn.layers import (
     batch_matmul,
     batch_norm,
@@ -23,7 +24,7 @@ from tensormill.classic.relay.op.nn.layers import (
     prelu,
     relu,
     softmax,
-)  # fmt: skip
+)
 from tensormill.classic.relay.op.nn.rearranging import (
     batch_flatten,
     depth_to_space,
@@ -32,7 +33,7 @@ from tensormill.classic.relay.op.nn.rearranging import (
     pad,
     space_to_depth,
     upsampling,
-)  # fmt: skip
+)
 from tensormill.classic.relay.op.nn.windows import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -58,6 +59,7 @@ from tensormill.classic.relay.op.nn.windows import (
     max_pool1d,
     max_pool2d,
     max_pool3d,
-)  # fmt: skip
+)
 
+globals().update(LAYERS)
 __getattr__ = lazy_names(__name__)

@@ -105,7 +105,7 @@ def bias_add(data: Tensor, bias: Tensor, axis: int = 1) -> Any:
     return data + (Reshape()(bias, [*extents_of(bias), *[1] * later]) if later else bias)
 
 
-@reads("relax.add")
+@reads("relax.add", is_special=True)
 def _(operator: Any, data: Any, other: Any) -> Any:
     if not is_call_of(data, *(f"nn.conv{n}d{x}" for n in (1, 2, 3) for x in ("", "_transpose"))):
         return None

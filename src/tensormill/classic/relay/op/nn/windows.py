@@ -24,6 +24,7 @@ from tensormill.relax import op as ops
 from tensormill.relax.op.manipulate import Reshape
 from tensormill.topi.layout import axes_of
 from tensormill.topi.nn.utils import get_pad_tuple
+from tensormill.topi.reduction import normalize_axes
 from tensormill.topi.utils import for_each_axis
 
 FUSABLE = OpPattern.OUT_ELEMWISE_FUSABLE
@@ -204,10 +205,11 @@ def _global_pool(kind: str, reduction: str, rank: int) -> Entry:
             raise InvalidValueError(f"the input must have the {len(usual)} axes {layout}")
         return getattr(ops, reduction)(data, sorted(axes_of(layout, usual)[2:]), True)
 
-    @reads(f"relax.{reduction}")
+    @reads(f"relax.{reduction}", is_special=True)
     def _(operator: Any, data: Expr) -> Any:
-        is_pool = operator.keepdims and operator.axis == (2, 3) and len(sizes_of(data)) == 4
-        return pool(data) if is_pool and rank == 2 else None
+        axes = sorted(normalize_axes(operator.axis, len(sizes_of(data))))
+        is_pool = rank == 2 and operator.keepdims and len(sizes_of(data)) == 4
+        return pool(data) if is_pool and axes == [2, 3] else None
 
     return pool
 
