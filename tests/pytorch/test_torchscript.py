@@ -40,6 +40,12 @@ def test_a_traced_module_keeps_its_names_and_its_results():
         np.testing.assert_allclose(module.get_output(index).numpy(), wanted.detach(), atol=1e-5)
 
 
+def test_a_scripted_module_is_imported_too():
+    mod, params = relay.frontend.from_pytorch(torch.jit.script(nn.Linear(2, 3)), [("x", (1, 2))])
+    assert sorted(params) == ["bias", "weight"]
+    assert relay.transform.InferType()(mod)["main"].ret_type.concrete_shape == (1, 3)
+
+
 def test_a_branch_on_data_is_refused_and_not_baked_in():
     def clipped(x):
         return x if bool(x.sum() > 0) else -x

@@ -26,11 +26,12 @@ def script_graph(script: Any, input_infos: Any, default_dtype: str, separator: s
             hint="torch.jit.trace makes one; compile_model takes a plain module",
         )
     examples = _examples(input_infos, default_dtype)
+    forward = _compiled_forward(script) if isinstance(script, torch.nn.Module) else script
 
     # PyTorch refuses to export the script itself.
     class Caller(torch.nn.Module):  # type: ignore[misc]
         def forward(self, *args: torch.Tensor) -> Any:
-            return script(*args)
+            return forward(*args)
 
     with torch.jit.optimized_execution(False):
         importer = ProgramImporter(export(Caller(), tuple(examples.values()), None))
@@ -40,6 +41,15 @@ def script_graph(script: Any, input_infos: Any, default_dtype: str, separator: s
     outputs = importer.outputs(may_change_inputs=True)
     is_single = importer.program.call_spec.out_spec.is_leaf()
     return importer.module(outputs, keeps_weights=True, unwraps=is_single)
+
+
+def _compiled_forward(script: Any) -> Any:
+    """The attribute `forward` remembers its Python source, which the tracer would call instead."""
+    if script._forward_hooks or script._forward_pre_hooks:
+        raise UnsupportedError(
+            "the TorchScript module has hooks", hint="trace a module that calls it, hooks and all"
+        )
+    return script._c._get_method("forward")
 
 
 def _examples(input_infos: Any, default_dtype: str) -> dict[str, torch.Tensor]:
