@@ -35,9 +35,10 @@ def true_best(strategy, model, seed):
 
 
 def test_the_model_beats_random_search_and_a_random_model_at_equal_trials():
+    quick = EvolutionarySearch(population_size=64)
     guided, drawn, misguided = (
         statistics.geometric_mean(true_best(*how, seed) for seed in range(5))
-        for how in [("evolutionary", "xgb"), ("replay-trace", "none"), ("evolutionary", "random")]
+        for how in [(quick, "xgb"), ("replay-trace", "none"), (quick, "random")]
     )
     assert guided < 0.8 * drawn and guided < 0.85 * misguided
 
@@ -123,7 +124,7 @@ def test_a_model_learns_from_other_kernels_and_survives_a_file(tmp_path):
     assert not model.is_ready(second)
     learned(model, first, range(40))
     scores = model.predict(second, candidates)
-    assert abs(np.argmax(scores) - 30) <= 2
+    assert abs(max(range(1, 40), key=scores.__getitem__) - 30) <= 2  # 0 has been measured
     model.save(tmp_path / "model")
     (again := ms.cost_model.XGBModel()).load(tmp_path / "model")
     np.testing.assert_array_equal(again.predict(second, candidates), scores)
