@@ -74,6 +74,19 @@ def test_an_executor_evaluates_functions_and_expressions(kind):
             bound(*args)
 
 
+def test_an_executor_keeps_the_kernels_of_an_imported_model():
+    builder, x = (
+        tvm.relax.BlockBuilder(),
+        tvm.relax.Var("x", tvm.relax.TensorStructInfo([2], "int32")),
+    )
+    with builder.function("main", [x]):
+        builder.emit_func_output(
+            builder.emit_te(lambda a: tvm.te.compute([2], lambda i: a[i] + 1), x)
+        )
+    evaluate = relay.create_executor("vm", relay.from_relax(builder.get())).evaluate()
+    assert evaluate([1, 5]).numpy().tolist() == [2, 6]
+
+
 def test_the_perceptron_computes_what_it_should_also_once_optimized():
     mod, params = testing.mlp.get_workload(2)
     x = np.random.default_rng(0).standard_normal((2, 1, 28, 28), "float32")

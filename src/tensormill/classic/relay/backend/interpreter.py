@@ -18,6 +18,7 @@ from tensormill.ir.printer import unused_name
 from tensormill.runtime import Device, Tensor, tensor
 from tensormill.runtime.vm import VirtualMachine
 from tensormill.target import Target
+from tensormill.tir import PrimFunc
 
 _KINDS = ("debug", "graph", "vm", "aot")
 
@@ -58,7 +59,8 @@ class Executor:
     def _compiled(self, func: Function) -> Callable[..., Any]:
         name = next((key for key in self.mod if self.mod[key] is func), None)
         name = name or unused_name("main", self.mod)
-        needed, pending = {name: func}, [func]
+        kernels = self.mod.functions_of(PrimFunc)  # an importer's, which opaque calls may name
+        needed, pending = {**kernels, name: func}, [func]
         while pending:
             for callee in all_global_vars(pending.pop()):
                 if callee.name_hint not in needed:
