@@ -92,7 +92,7 @@ def test_a_long_sum_is_shared_among_the_cores():
 
 def test_loops_need_not_be_in_the_order_of_the_axes():
     @T.prim_func
-    def func(A: T.Buffer((9, 12), "int32"), C: T.Buffer((9, 9), "int32")):
+    def main(A: T.Buffer((9, 12), "int32"), C: T.Buffer((9, 9), "int32")):
         for k, j, i in T.grid(12, 9, 9):
             with T.block("C"):
                 vi, vk, vj = T.axis.remap("SRS", [i, k, j])
@@ -101,6 +101,6 @@ def test_loops_need_not_be_in_the_order_of_the_axes():
                 C[vj, vi] = C[vj, vi] + A[vi, vk] * (A[vj, vk] + 1)
 
     a = np.random.default_rng(0).integers(-9, 9, (9, 12), "int32")
-    sketch = cpu_sketches(func, TARGET, {})[0]
-    result = compiled(sketch.apply(func, sketch.seeds()[0]).func, [a, np.zeros((9, 9), "int32")])
+    sketch = cpu_sketches(main, TARGET, {})[0]
+    result = compiled(sketch.apply(main, sketch.seeds()[0]).func, [a, np.zeros((9, 9), "int32")])
     np.testing.assert_array_equal(result[-1], (a + 1) @ a.T + 5)
