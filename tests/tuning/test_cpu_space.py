@@ -35,7 +35,7 @@ def check_example(name, rng, count):
         for sizes in RUN_AT if func.shape_vars else RUN_AT[:1]:
             inputs = example.inputs(sizes)
             expected = np.asarray(example.reference(*inputs), example.dtype)
-            built(*inputs, result := np.full_like(expected, 99))
+            built(*inputs, result := np.full(expected.shape, 99, example.dtype))
             np.testing.assert_array_equal(result, expected, f"{sketch.name}: {decisions}")
 
 
