@@ -94,7 +94,7 @@ def test_the_usual_rules_and_postprocessors_keep_the_result(kernel):
 
 @pytest.mark.parametrize("kernel", [distances, dilation])
 def test_the_prior_is_zero_just_where_the_device_is_too_small(kernel):
-    target = Target("opencl -max_num_threads=32 -max_shared_memory_per_block=256")
+    target = Target("opencl -max_num_threads=32 -max_shared_memory_per_block=128")
     func, rng = kernel(64, 64), Random(0)
     tiles, _ = gpu_sketches(func, target, {})
     drawn = [tiles.sample(rng) for _ in range(50)]

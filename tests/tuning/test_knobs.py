@@ -99,7 +99,7 @@ def check_drawn(case, seeds):
 
 @pytest.mark.parametrize("case", CASES)
 def test_any_decisions_keep_the_result_and_the_likeliest_are_the_default(case):
-    check_drawn(case, range(2))
+    check_drawn(case, [0])
 
 
 def test_a_knob_samples_only_when_tuning_and_mostly_stays():

@@ -59,7 +59,7 @@ class TransformedProduct(ScheduleRule):
         *points, filters = stage.store.buffer.shape
         dtype, channels = stage.store.buffer.dtype, stage.block.iter_vars[-1].dom.extent
         size = op.product(points) * (channels + filters) * dtype.itemsize
-        by_rows = runs_by_rows_of_tiles(op.const_int(points[_GRID - 1]), op.const_int(size))
+        by_rows = runs_by_rows_of_tiles(target, op.const_int(points[_GRID - 1]), op.const_int(size))
         by_rows, lanes = switch(sch, by_rows), target.vector_lanes(dtype)
         shared = [a for a in stage.block.iter_vars[: _GRID - 1] if by_rows and a in stage.spatial]
         product = Product(sch, block, target, len(shared))

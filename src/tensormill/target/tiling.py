@@ -156,9 +156,10 @@ def band_height(target: Target, band: Band) -> int:
     return min((-(-rows // count) for count in range(1, min(rows, 64) + 1)), key=cost)
 
 
-def runs_by_rows_of_tiles(tiles: int | None, transformed_bytes: int | None) -> bool:
+def runs_by_rows_of_tiles(target: Target, tiles: int | None, transformed_bytes: int | None) -> bool:
     """Whether to take Winograd's tiles a row at a time, and so read all the weights for each.
 
     That pays if a row has `tiles` enough, and the whole transformed image would leave the caches.
     """
-    return (tiles or USUAL_SIDE) >= 12 and (transformed_bytes or math.inf) > _SHARED_CACHE_BYTES
+    room = min(_SHARED_CACHE_BYTES, 4 * target.cache_bytes)  # a small second cache misses sooner
+    return (tiles or USUAL_SIDE) >= 12 and (transformed_bytes or math.inf) > room

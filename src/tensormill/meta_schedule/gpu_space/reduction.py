@@ -7,8 +7,9 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from tensormill.dlight.gpu.product import is_inlinable
 from tensormill.dlight.gpu.stages import schedule_stages
-from tensormill.dlight.inlining import inlined_schedule, top_blocks
+from tensormill.dlight.inlining import readers, staged_schedule, top_blocks
 from tensormill.dlight.product import epilogue_of
 from tensormill.ir import walk
 from tensormill.meta_schedule.sketch import Decisions, Sketch, size_at
@@ -55,10 +56,20 @@ class Reduction(NamedTuple):
 
 
 def heaviest_reduction(func: PrimFunc, sizes: Mapping[str, int]) -> Reduction | None:
-    sch = inlined_schedule(func)
+    sch = _with_operands_apart(func)
     stages = [Stage(sch.get(block)) for block in top_blocks(sch)] if sch else []
     found = (_described(at, stage, sizes) for at, stage in enumerate(stages))
     return max((x for x in found if x.reduced), key=lambda x: math.prod(x.extents), default=None)
+
+
+def _with_operands_apart(func: PrimFunc) -> Schedule | None:
+    """Inline all but what reductions read, such as padding: a fetch may yet compute that."""
+    if (sch := staged_schedule(func)) is not None:
+        for block in reversed(top_blocks(sch)):
+            is_operand = any(stage.is_reduction for stage, _ in readers(sch, block))
+            if is_inlinable(sch, block) and (not is_operand or Stage(sch.get(block)).is_copy):
+                sch.compute_inline(block)
+    return sch
 
 
 def _described(position: int, stage: Stage, sizes: Mapping[str, int]) -> Reduction:
@@ -68,7 +79,7 @@ def _described(position: int, stage: Stage, sizes: Mapping[str, int]) -> Reducti
     operands = {
         at: operand
         for at, load in enumerate(stage.loads)
-        if (operand := _operand(stage, load)) and not operand.axes >= {*spatial, *reduced}
+        if (operand := _operand(stage, load)) and operand.footprint(extents) < math.prod(extents)
     }
     itemsize = stage.store.buffer.dtype.itemsize
     return Reduction(position, extents, spatial, reduced, operands, itemsize)
@@ -101,7 +112,7 @@ class ReductionSketch(Sketch):
         self.reduction, self.target = reduction, target
 
     def apply(self, func: PrimFunc, decisions: Decisions) -> Schedule:
-        sch = inlined_schedule(func)
+        sch = _with_operands_apart(func)
         if sch is None:
             raise ScheduleError("the sketch {name} is for another kernel", name=self.name)
         stages = top_blocks(sch)

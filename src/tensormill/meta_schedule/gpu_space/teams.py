@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from tensormill.dlight.gpu.product import inline_all_but
 from tensormill.dlight.gpu.rows import Team, schedule_rows
 from tensormill.dlight.gpu.sizes import limits
 from tensormill.dlight.knobs import powers_of_two
@@ -43,5 +44,6 @@ class TeamSketch(ReductionSketch):
     def _schedule(
         self, sch: Schedule, block: BlockRV, store: BlockRV, chosen: Mapping[str, Any]
     ) -> None:
+        inline_all_but(sch, [block, store])
         team = Team(*self.canonical(self.decide(chosen)))
         schedule_rows(sch, [block], store, len(self.reduction.spatial), team, self.target)

@@ -15,6 +15,7 @@ from tensormill.dlight.gpu.product import inline_all_but
 from tensormill.dlight.gpu.sizes import WARP, limits
 from tensormill.dlight.inlining import loops_below
 from tensormill.dlight.knobs import powers_of_two
+from tensormill.dlight.product_plan import size_of
 from tensormill.meta_schedule.gpu_space.reduction import BUSY_THREADS, Reduction, ReductionSketch
 from tensormill.meta_schedule.schedule_rule.gpu import fetch_together
 from tensormill.meta_schedule.sketch import Categorical, Decisions, Features
@@ -24,7 +25,8 @@ from tensormill.schedule.structure import Stage
 from tensormill.target import Target
 
 _MOST_SUMS, _MOST_STEPS = 64, 128  # of a thread, and of a slice
-_MOST_UNROLLED = 512
+_MOST_UNROLLED = 256
+_MOST_UNROLLED_GUARDS = 16  # 64 of them between barriers take POCL many seconds to compile
 _SHARED_READ, _GLOBAL_READ, _BARRIER = 1, 8, 16  # in steps of the reduction
 _SEEDS, _DRAWS_FOR_SEEDS = 4, 200
 
@@ -144,9 +146,12 @@ class TileSketch(ReductionSketch):
         for fetch in fetches:
             sch.compute_at(fetch, slices[-1], preserve_unit_loops=True)
             fetch_together(sch, loops_below(sch, fetch, slices[-1]), int(used["threads"]))
-        is_short = chosen["unrolls"] and used["steps"] * used["sums"] <= _MOST_UNROLLED
-        for loop in [*steps, *sums] if is_short else sums:  # so that the sums stay in registers
-            sch.unroll(loop)
+        is_whole = used["filled"] == 1 and size_of(stage.axes) is not None
+        most = _MOST_UNROLLED if is_whole else _MOST_UNROLLED_GUARDS
+        if used["sums"] <= most:  # then they can stay in registers
+            is_short = chosen["unrolls"] and used["steps"] * used["sums"] <= most
+            for loop in [*(steps if is_short else ()), *sums, *loops_below(sch, store, thread)]:
+                sch.unroll(loop)
         sch.decompose_reduction(block, slices[0])
 
     def _shared(self, sch: Schedule, block: BlockRV, at: int) -> BlockRV:
