@@ -91,7 +91,7 @@ def test_no_cache_outlives_a_change_of_record(marked, tmp_path):
         database.commit_tuning_record(record_of(only_kernel(proto), factor))
         assert added(tm.compile_model(proto, tuning=path)) == factor
     default = record_of(only_kernel(proto), 8)
-    default.origin = tuned.DEFAULT_ORIGIN
+    default.origin = {"sketch": tuned.BY_DEFAULT_RULES}
     database.commit_tuning_record(default)
     assert added(tm.compile_model(proto, tuning=path)) == added(tm.compile_model(proto)) == 0
 

@@ -8,7 +8,13 @@ import pytest
 import tensormill as tm
 from tensormill import meta_schedule as ms
 from tensormill import te, tir
-from tensormill.schedule.database import TuningRecord, TuningWarning, Workload, open_database
+from tensormill.schedule.database import (
+    TuningRecord,
+    TuningWarning,
+    Workload,
+    journal,
+    open_database,
+)
 from tensormill.target import Target
 
 TARGET = Target("llvm")
@@ -37,6 +43,23 @@ def path(tmp_path):
     database.commit_tuning_record(split_by(2, 2.0))
     database.commit_tuning_record(split_by(4, 1.0))
     return tmp_path / "tuning.jsonl"
+
+
+def test_times_read_as_floats_and_as_tvms_constants(path):
+    records = open_database(path).get_all_tuning_records()
+    assert [(x, x.value) for each in records for x in each.run_secs] == [(2, 2), (1, 1)]
+
+
+def test_a_search_is_refused_a_read_only_database_at_once(path, monkeypatch):
+    def read_only(name, mode, **options):  # a file's mode would not stop root
+        if mode != "rb":
+            raise PermissionError(13, "Permission denied")
+        return open(name, mode, **options)
+
+    monkeypatch.setattr(journal, "open", read_only, raising=False)
+    assert factor_in(open_database(path)) == 4
+    with pytest.raises(tm.TVMError, match=r"cannot write .*Permission denied"):
+        open_database(path, create=True)
 
 
 def test_a_record_serves_a_kernel_with_other_names(path):

@@ -9,6 +9,7 @@ from tensormill import meta_schedule as ms
 from tensormill import te
 from tensormill.meta_schedule.sketch import Categorical, Sketch
 from tensormill.schedule import Schedule
+from tensormill.script import tir as T
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -48,6 +49,20 @@ def test_each_function_of_a_module_is_tuned_and_an_open_one_stays_right_at_any_s
         length = 13 if sch.func.shape_vars else 8
         tm.build(sch.mod)(x[:length], y[:length])
         np.testing.assert_array_equal(y[:length], x[:length] + 1)
+
+
+def test_loops_with_no_block_keep_their_default():
+    @T.prim_func
+    def sums(x: T.Buffer((9,), "int32")):
+        for i in range(8):
+            x[i + 1] = x[i + 1] + x[i]
+
+    states = []
+    options = {"database": "memory", "cost_model": "none", "on_progress": states.append}
+    database = ms.tune_tir(sums, TARGET, None, 4, task_name="scan", **options)
+    assert [(x.name, x.trials, x.failures) for x in states[-1].tasks] == [("scan", 1, 0)]
+    tm.build(ms.compile_tir(database, sums, TARGET).mod)(x := np.ones(9, "int32"))
+    np.testing.assert_array_equal(x, np.arange(1, 10))
 
 
 def test_an_open_dimension_needs_a_size():

@@ -152,6 +152,7 @@ def test_outputs_agree_only_within_rounding():
     assert _agrees(x * (1 + 1e-5), x)
     wrong = x * 1.01, np.full(4, np.nan, "float32"), x[:3]
     assert [_agrees(each, x) for each in wrong] == [False] * 3
+    assert not _agrees(np.array([1.0, 0.0]), np.array([1.0, -np.inf]))  # a mask
     assert not _agrees(np.array([3, 8]), np.array([3, 7]))
 
 

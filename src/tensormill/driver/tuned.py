@@ -12,13 +12,19 @@ from tensormill.base.errors import TVMError
 from tensormill.codegen import backend_for
 from tensormill.dlight.base import IS_SCHEDULED
 from tensormill.ir import IRModule
-from tensormill.schedule.database import Database, TuningRecord, TuningWarning, Workload
+from tensormill.schedule.database import (
+    Database,
+    TuningRecord,
+    TuningWarning,
+    Workload,
+    describe_machine,
+)
 from tensormill.target import Target
 from tensormill.tir import PrimFunc
 
 # Of a kernel that is scheduled before it has its final form: the key of its workload.
 TUNED_AS = "tuned_as"
-DEFAULT_ORIGIN = {"sketch": "default"}
+BY_DEFAULT_RULES, AS_WRITTEN = "default", "as written"  # the sketch of a search's baseline
 # A trace is data from a file, so its steps may be given anything.
 REPLAY_ERRORS = (TVMError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
@@ -82,11 +88,7 @@ def _why_nothing(database: Database, target: Target) -> str:
         )
     other = records[-1].target
     assert other is not None
-    return f"it is for {_described(other)}, and this is {_described(target)}"
-
-
-def _described(target: Target) -> str:
-    return f"`{target}`" if target.gpu else f"`{target}` with {target.cores} cores"
+    return f"it is for {describe_machine(other)}, and this is {describe_machine(target)}"
 
 
 def warn(text: str) -> None:
@@ -106,8 +108,7 @@ def record_for(name: str, func: PrimFunc, target: Target) -> TuningRecord | None
 
 def is_default(record: TuningRecord) -> bool:
     """Whether it is a search's baseline, which stands for what the default rules make today."""
-    origin = record.origin if isinstance(record.origin, dict) else {}
-    return origin.get("sketch") in ("default", "as written")
+    return record.notes.get("sketch") in (BY_DEFAULT_RULES, AS_WRITTEN)
 
 
 def is_portable(record: TuningRecord) -> bool:

@@ -9,7 +9,6 @@ from typing import Any
 from tensormill.meta_schedule.arg_info import ArgInfo
 from tensormill.meta_schedule.sketch import Decisions, Features, Sketch
 from tensormill.schedule import Schedule
-from tensormill.schedule.database import TuningRecord
 from tensormill.tir import PrimFunc
 
 
@@ -78,11 +77,6 @@ class SketchCandidate(MeasureCandidate):
 
     def __repr__(self) -> str:
         return f"<candidate {self.sketch.name!r} {self.sketch.named(self.decisions)}>"
-
-
-def origin_of(record: TuningRecord) -> dict[str, Any]:
-    """What the tuner noted of a record's candidate. One that a user gave may have nothing."""
-    return record.origin if isinstance(record.origin, dict) else {}
 
 
 def _frozen(value: Any) -> Any:

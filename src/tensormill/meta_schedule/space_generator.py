@@ -188,6 +188,8 @@ class PostOrderApply(SpaceGenerator):
         ]
 
     def _by_rules(self, func: PrimFunc, target: Target) -> list[Sketch]:
+        if all(block.name_hint != "root" for block in walk(func, Block)):
+            return []  # plain loops, in which a rule has no block to take
         rules = self._ready(self.sch_rules, ScheduleRule, target)
         follow = functools.partial(_apply_rules, rules, self.f_block_filter)
         return [

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from tensormill.base.errors import TVMError
+from tensormill.driver.tuned import AS_WRITTEN, BY_DEFAULT_RULES
 from tensormill.ir import substitute
 from tensormill.meta_schedule.builder import (
     Artifact,
@@ -16,7 +17,7 @@ from tensormill.meta_schedule.builder import (
     BuilderResult,
     DefaultSchedule,
 )
-from tensormill.meta_schedule.candidate import MeasureCandidate, SketchCandidate, origin_of
+from tensormill.meta_schedule.candidate import MeasureCandidate, SketchCandidate
 from tensormill.meta_schedule.cost_model import seconds_of
 from tensormill.meta_schedule.progress import State, TaskProgress
 from tensormill.meta_schedule.runner import RunnerResult
@@ -41,7 +42,7 @@ class Entrant:
 
     @property
     def digest(self) -> str | None:
-        return origin_of(self.record).get("digest")
+        return self.record.notes.get("digest")
 
     def is_like(self, other: Entrant | None) -> bool:
         return other is not None and (self is other or (self.digest or 0) == other.digest)
@@ -76,7 +77,7 @@ class TaskRecord:
                 self.chosen = Entrant(best)
                 self.chosen_seconds = best.seconds if self.ctx.has_sizes_of(best) else math.inf
         for record in self.ctx.trials_in(self.database):
-            is_default = origin_of(record).get("sketch") == self.baseline.sketch.name
+            is_default = record.notes.get("sketch") == self.baseline.sketch.name
             if not (is_default and record.error):  # whatever stopped the default may have passed
                 self._note(Entrant(record), is_default and self.ctx.try_default)
 
@@ -216,7 +217,7 @@ class _Baseline(Sketch):
     choices = ()
 
     def __init__(self, target: Target | None) -> None:
-        self.name, self.target = "as written" if target is None else "default", target
+        self.name, self.target = AS_WRITTEN if target is None else BY_DEFAULT_RULES, target
 
     def apply(self, func: PrimFunc, decisions: Decisions) -> Schedule:
         return Schedule(func) if self.target is None else DefaultSchedule(self.target).apply(func)

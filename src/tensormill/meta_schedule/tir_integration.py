@@ -41,6 +41,7 @@ def tune_tir(
     seed: int | None = None,
     module_equality: str = "structural",
     special_space: Mapping[str, Any] | None = None,
+    task_name: str | None = None,
     sizes: Sizes | None = None,
     max_seconds: float | None = None,
     early_stopping: int | None = PATIENCE,
@@ -50,7 +51,8 @@ def tune_tir(
     """Tune each PrimFunc of `mod`, as `tune_tasks` does.
 
     `special_space` gives a function, by its name, a space of its own; or None, to leave it out.
-    `sizes` has the values at which open dimensions are timed.
+    `task_name` is what reports call the only function. `sizes` has the values at which open
+    dimensions are timed.
     """
     kernels, special = as_module(mod).functions_of(PrimFunc), special_space or {}
     if not kernels:
@@ -68,7 +70,7 @@ def tune_tir(
             target=Target(target),
             space_generator=special.get(name, space),
             search_strategy=strategy,
-            task_name=name,
+            task_name=task_name if task_name and len(kernels) == 1 else name,
             rand_state=rand_state,
             num_threads=num_tuning_cores,
             sizes=sizes,

@@ -12,7 +12,7 @@ from typing import Any
 from tensormill.base.errors import InvalidValueError
 from tensormill.ir import IRModule
 from tensormill.meta_schedule.arg_info import Sizes
-from tensormill.meta_schedule.candidate import MeasureCandidate, origin_of
+from tensormill.meta_schedule.candidate import MeasureCandidate
 from tensormill.meta_schedule.cost_model import CostModel
 from tensormill.meta_schedule.mutator import Mutator
 from tensormill.meta_schedule.runner import KernelCall, RunnerResult
@@ -105,15 +105,15 @@ class TuneContext:
         return chances
 
     def has_sizes_of(self, record: TuningRecord) -> bool:
-        return origin_of(record).get("sizes", {}) == self.sizes
+        return record.notes.get("sizes", {}) == self.sizes
 
     def trials_in(self, database: Database) -> list[TuningRecord]:
         """What earlier runs measured at these sizes. Of one candidate, only the last word."""
         trials = {}
         for at, record in enumerate(database.records(self.workload, self.target)):
             if record.role == "trial" and self.has_sizes_of(record):
-                origin = origin_of(record)
-                name = (origin["sketch"], origin.get("decisions")) if "sketch" in origin else at
+                notes = record.notes
+                name = (notes["sketch"], notes.get("decisions")) if "sketch" in notes else at
                 trials[json.dumps(name)] = record
         return list(trials.values())
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tensormill.base.errors import InvalidTypeError, UnsupportedError
 from tensormill.classic.tuning import measuring
 from tensormill.classic.tuning.measuring import MeasureErrorNo, RPCRunner
-from tensormill.schedule.database import TuningRecord
+from tensormill.schedule.database import Seconds, TuningRecord
 
 __all__ = [
     "LocalBuilder",
@@ -29,16 +29,12 @@ class MeasureInput(NamedTuple):
     state: TuningRecord
 
 
-class _Seconds(float):
-    value = property(float)  # in TVM it is a FloatImm
-
-
 class MeasureResult:
     """A failure costs 1e10 seconds, as in TVM."""
 
     def __init__(self, record: TuningRecord) -> None:
         self.record, self.error_msg = record, record.error or ""
-        self.costs = list(map(_Seconds, record.run_secs or [1e10]))
+        self.costs = list(record.run_secs or [Seconds(1e10)])
         self.error_no = int(measuring.error_no_of(record))
         self.all_cost, self.timestamp = sum(record.run_secs or ()), record.origin["timestamp"]
 

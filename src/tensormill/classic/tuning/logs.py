@@ -58,7 +58,7 @@ def records_in(given: Any) -> list[TuningRecord]:
 
 def label_of(record: TuningRecord, door: str) -> Any:
     """What that API noted of the record's task, if it made the record."""
-    return record.origin.get(door) if isinstance(record.origin, dict) else None
+    return record.notes.get(door)
 
 
 def trials_among(records: Sequence[TuningRecord], door: str) -> list[TuningRecord]:

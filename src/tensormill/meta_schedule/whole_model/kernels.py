@@ -73,5 +73,4 @@ def finalists_of(
 
 
 def _code_of(record: TuningRecord) -> str:
-    origin = record.origin if isinstance(record.origin, dict) else {}
-    return origin.get("digest") or repr(content_of(record))
+    return record.notes.get("digest") or repr(content_of(record))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tensormill.driver.tuned import DEFAULT_ORIGIN, content_of, is_default
+from tensormill.driver.tuned import BY_DEFAULT_RULES, content_of, is_default
 from tensormill.ir import IRModule
 from tensormill.meta_schedule.builder import DefaultSchedule
 from tensormill.schedule.database import Database, TuningRecord, Workload
@@ -62,7 +62,7 @@ class Plan(Database):
 
 def _default(workload: Workload, target: Target) -> TuningRecord:
     trace = DefaultSchedule(target).apply(workload.func).trace
-    return TuningRecord(trace, workload, origin=DEFAULT_ORIGIN)
+    return TuningRecord(trace, workload, origin={"sketch": BY_DEFAULT_RULES})
 
 
 def _chosen(record: TuningRecord, target: Target) -> TuningRecord:

@@ -7,8 +7,10 @@ from tensormill.schedule.database.json_database import JSONDatabase, open_databa
 from tensormill.schedule.database.memory import MemoryDatabase
 from tensormill.schedule.database.records import (
     Role,
+    Seconds,
     TuningRecord,
     Workload,
+    describe_machine,
     kernel_of,
     machine_of,
 )

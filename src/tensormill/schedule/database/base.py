@@ -10,7 +10,7 @@ from typing import Any, Self
 from tensormill.base.errors import InvalidValueError, UnsupportedError, did_you_mean
 from tensormill.ir import IRModule
 from tensormill.schedule.database.journal import TuningWarning
-from tensormill.schedule.database.records import TuningRecord, Workload
+from tensormill.schedule.database.records import TuningRecord, Workload, describe_machine
 from tensormill.schedule.schedule import Schedule
 from tensormill.target import Target
 from tensormill.tir import PrimFunc
@@ -76,8 +76,8 @@ class Database:
         if wanted not in warned:
             warned.add(wanted)
             warnings.warn(
-                f"skipping tuning records for another target: they are for {_described(found)}, "
-                f"and this is {_described(wanted)}",
+                "skipping tuning records for another target: they are for "
+                f"{describe_machine(found)}, and this is {describe_machine(wanted)}",
                 TuningWarning,
                 stacklevel=3,
             )
@@ -179,7 +179,3 @@ def require_structural(module_equality: str) -> None:
             f"module_equality={module_equality!r} is not offered",
             hint='use "structural": a kernel holds no constant arrays here',
         )
-
-
-def _described(target: Target) -> str:
-    return f"`{target}`" if target.gpu else f"`{target}` with {target.cores} cores"

@@ -44,6 +44,10 @@ class Journal:
                 file.truncate(size)
                 raise
 
+    def require_writable(self) -> None:
+        with self._locked("ab", fcntl.LOCK_SH):
+            pass
+
     def read(self, take: Callable[[dict[str, Any]], None]) -> None:
         """Give each entry to `take`. What it or JSON refuses is skipped, with a warning."""
         with self._locked("rb", fcntl.LOCK_SH) as file:

@@ -94,10 +94,16 @@ class JSONDatabase(MemoryDatabase):
 
 
 def open_database(path: PathLike, create: bool = False) -> JSONDatabase:
-    """The database in the file `path`, or in a folder that was the `work_dir` of a search."""
-    if Path(path).is_dir():
-        return JSONDatabase(work_dir=path, allow_missing=create)
-    return JSONDatabase(path, path, allow_missing=create)
+    """The database in the file `path`, or in a folder that was the `work_dir` of a search.
+
+    `create` is for a search, which must learn that it cannot write before it spends its time.
+    """
+    files = (Path(path, _WORKLOADS), Path(path, _RECORDS)) if Path(path).is_dir() else (path, path)
+    database = JSONDatabase(*files, allow_missing=create)
+    if create:
+        database._workload_file.require_writable()
+        database._record_file.require_writable()
+    return database
 
 
 def _create(path: Path) -> None:

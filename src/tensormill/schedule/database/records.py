@@ -6,7 +6,7 @@ import hashlib
 import json
 import math
 import statistics
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal, get_args
 
@@ -41,6 +41,10 @@ def machine_of(target: Target) -> Hashable:
     """What two targets must share for a time on one to hold on the other."""
     processor = target.gpu or (target.triple, target.mcpu, target.features, target.cores)
     return target.kind.name, target.device_name, processor
+
+
+def describe_machine(target: Target) -> str:
+    return f"`{target}`" if target.gpu else f"`{target}` with {target.cores} cores"
 
 
 def target_as_json(target: Target) -> dict[str, Any]:
@@ -84,6 +88,10 @@ class Workload:
         return hash(self.key)
 
 
+class Seconds(float):
+    value = property(float)  # in TVM a time is a FloatImm
+
+
 class TuningRecord:
     """A trace for a workload, and the seconds that its runs took on `target`.
 
@@ -109,7 +117,7 @@ class TuningRecord:
         if role not in get_args(Role):
             raise InvalidValueError(f"a record's role is one of {get_args(Role)}, not {role!r}")
         self._trace, self.workload, self.args_info = trace, workload, args_info
-        self.run_secs = None if run_secs is None else [float(each) for each in run_secs]
+        self.run_secs = None if run_secs is None else list(map(Seconds, run_secs))
         if not all(0 <= each < math.inf for each in self.run_secs or ()):
             raise InvalidValueError(f"these are not times in seconds: {self.run_secs}")
         self.target = Target.canon_target(target)
@@ -129,6 +137,11 @@ class TuningRecord:
     def seconds(self) -> float:
         """The mean of its times, or infinity if it has none."""
         return statistics.fmean(self.run_secs) if self.run_secs else math.inf
+
+    @property
+    def notes(self) -> Mapping[str, Any]:
+        """What a search wrote in `origin`. A record that a user gave may have nothing."""
+        return self.origin if isinstance(self.origin, dict) else {}
 
     def is_for(self, target: Target | None) -> bool:
         """A record or a question that names no target stands for any."""
