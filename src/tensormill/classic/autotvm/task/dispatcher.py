@@ -77,7 +77,7 @@ class ApplyHistoryBest(DispatchContext):
     def _query_inside(self, target: Target, workload: Any) -> ConfigSpace | None:
         own = [each for each in self._records if workload_of(each) == workload]
         best = logs.fastest_for(own, target)
-        return best and config_of(best)
+        return None if best is None else config_of(best)
 
     def __enter__(self) -> Self:
         kernels = [x for x in self._records if "template" not in (logs.label_of(x, DOOR) or {})]

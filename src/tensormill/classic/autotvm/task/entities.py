@@ -191,7 +191,7 @@ def _merges(chains: list[list[int]]) -> Iterator[list[int]]:
             yield from ([chain[0], *rest] for rest in rests)
 
 
-def annotations(count: int, policy: str) -> list[AnnotateEntity]:
+def annotates(count: int, policy: str) -> list[AnnotateEntity]:
     if policy in ("bind_gpu", "bind_gpu_virtual", "locate_cache"):
         raise UnsupportedError(
             f"define_annotate has no policy {policy!r} here",

@@ -91,7 +91,7 @@ class ConfigSpace:
     def define_annotate(
         self, name: str, axes: Sequence[Any], policy: str, **options: Any
     ) -> list[VirtualAxis]:
-        self._define(name, lambda: entities.annotations(len(axes), policy))
+        self._define(name, lambda: entities.annotates(len(axes), policy))
         return [VirtualAxis(None) for _ in axes]
 
     def define_knob(self, name: str, candidate: Sequence[Any]) -> None:
