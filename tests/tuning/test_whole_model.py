@@ -51,7 +51,7 @@ class Unbuilt(PyBuilder):
 
 class EverFaster(PyRunner):
     def __init__(self):
-        self.calls, self.interrupts_at = [], None
+        self.calls, self.interrupts_at, self.fails_at = [], None, None
 
     def run(self, runner_inputs):
         return [RunnerFuture(f_result=partial(self._result, each)) for each in runner_inputs]
@@ -60,6 +60,8 @@ class EverFaster(PyRunner):
         if len(self.calls) == self.interrupts_at:
             raise KeyboardInterrupt
         self.calls.append(given.call)
+        if len(self.calls) - 1 == self.fails_at:
+            return RunnerResult(None, "timed out")
         return RunnerResult([1 / len(self.calls)], None)
 
 
@@ -132,6 +134,14 @@ def test_a_winner_that_loses_in_the_model_leaves_the_default(world, kernel, whol
     assert (report.after, report.tuned_kernels) == (report.before, 0)
     assert "nothing was faster" in str(report)
     assert is_default(choice_in(database))
+
+
+@pytest.mark.parametrize("whole", [0.8, 1.1])
+def test_trials_must_win_in_the_model_even_if_the_default_could_not_be_timed(world, whole):
+    world.runner.fails_at, world.whole = 0, whole
+    report, choice = tune(database := MemoryDatabase()), choice_in(database)
+    assert (choice.role, report.tuned_kernels) == ("chosen", whole < 1)
+    assert choice.seconds == pytest.approx(1 / 3) if whole < 1 else is_default(choice)
 
 
 def test_a_winner_that_changes_the_outputs_leaves_the_default(world, monkeypatch):

@@ -23,6 +23,7 @@ from tensormill.cli.common import (
 )
 
 _USUAL_SECONDS = 300.0
+_START_AND_EXIT = 1.5  # seconds of Python's own
 _INTERRUPTED = 130  # as a shell reports Ctrl-C
 
 
@@ -65,7 +66,7 @@ def tune(
         raise InvalidValueError(f"--plot takes an .svg file in a folder that exists, not {plot}")
     seconds = _USUAL_SECONDS if seconds is None and trials is None else seconds
     if seconds is not None and seconds > 0:  # loading the compiler counts too
-        seconds = max(seconds - (time.perf_counter() - started), seconds / 2)
+        seconds = max(seconds - (time.perf_counter() - started) - _START_AND_EXIT, seconds / 2)
     is_interrupted = False
     with TuningDisplay() as display:
         try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tensormill.driver.tuned import content_of, is_default
@@ -57,18 +56,18 @@ def _of_peak(call: KernelProfile, profile: Profile) -> float:
 
 def finalists_of(
     context: TuneContext, database: Database, held: TuningRecord | None
-) -> Mapping[float, TuningRecord]:
-    """The trials that beat the default, by their time as a part of its time, fastest first.
+) -> list[tuple[float, TuningRecord]]:
+    """The trials that beat the default, after their time as a part of its time, fastest first.
 
     Of those that came to the same code only one is given, and none for the code of `held`.
     """
     trials = sorted(context.trials_in(database), key=lambda each: each.seconds)
     default = next(filter(is_default, trials), None)
-    seen, finalists = {_code_of(each) for each in (default, held) if each}, {}
+    seen, finalists = {_code_of(each) for each in (default, held) if each}, []
     for trial in trials:
         if default and trial.seconds < default.seconds and _code_of(trial) not in seen:
             seen.add(_code_of(trial))
-            finalists[trial.seconds / default.seconds] = trial
+            finalists.append((trial.seconds / default.seconds, trial))
     return finalists
 
 

@@ -54,17 +54,21 @@ class Plan(Database):
         for workload in workloads:
             wanted, held = (x.tuned_record(workload, target) for x in (self, Plan(database)))
             if (wanted and content_of(wanted)) != (held and content_of(held)):
-                database.commit_tuning_record(_chosen(wanted or _default(workload, target), target))
+                choose(database, workload, target, wanted)
         for key in questions:
             if (answer := self.query_choice(key, target)) != database.query_choice(key, target):
                 database.commit_choice(key, target, answer)
 
 
+def choose(
+    database: Database, workload: Workload, target: Target, record: TuningRecord | None
+) -> None:
+    """Make `record` the one that a compile uses. None stands for the default."""
+    record = record or _default(workload, target)
+    found = record.trace_json, record.workload, record.run_secs, target, record.args_info
+    database.commit_tuning_record(TuningRecord(*found, role="chosen", origin=record.origin))
+
+
 def _default(workload: Workload, target: Target) -> TuningRecord:
     trace = DefaultSchedule(target).apply(workload.func).trace
     return TuningRecord(trace, workload, origin={"sketch": BY_DEFAULT_RULES})
-
-
-def _chosen(record: TuningRecord, target: Target) -> TuningRecord:
-    found = record.trace_json, record.workload, record.run_secs, target, record.args_info
-    return TuningRecord(*found, role="chosen", origin=record.origin)

@@ -25,7 +25,7 @@ from tensormill.meta_schedule.whole_model.bench import Bench, Variant
 from tensormill.meta_schedule.whole_model.decisions import settle_questions
 from tensormill.meta_schedule.whole_model.kernels import Subject, finalists_of, subjects_of
 from tensormill.meta_schedule.whole_model.near_default import DefaultRuleSpace, StepwiseSearch
-from tensormill.meta_schedule.whole_model.plan import Plan
+from tensormill.meta_schedule.whole_model.plan import Plan, choose
 from tensormill.meta_schedule.whole_model.report import KernelReport, TuningReport
 from tensormill.schedule.database import Database, MemoryDatabase, TuningRecord
 
@@ -160,12 +160,13 @@ class ModelTuner:
     def _run_trials(self, seconds: float | None) -> None:
         speedup, options = self.report.speedup, dict(self.search.options)
         callbacks = MeasureCallback.create(options.pop("measure_callbacks", "default"))
+        stop = _StopWhen(lambda: self._spare_seconds() <= 0)
         tune_tasks(
             tasks=list(self.subjects.values()),
             task_weights=[each.weight for each in self.subjects],
             max_trials_global=self.search.trials,
             max_seconds=seconds,
-            measure_callbacks=[*callbacks, _StopWhen(lambda: self._spare_seconds() <= 0)],
+            measure_callbacks=[_HoldDefault(), *callbacks, stop],
             database=self.database,
             confirm=False,  # the model itself is the better judge
             on_progress=lambda progress: self._follow(progress, speedup),
@@ -193,7 +194,7 @@ class ModelTuner:
         entries: list[list[tuple[float, str, TuningRecord]]] = [[] for _ in range(most)]
         for subject, context in self.subjects.items():
             held = current.plan.tuned_record(context.workload, self.target)
-            for heat, (part, x) in zip(entries, finalists_of(context, self.database, held).items()):
+            for heat, (part, x) in zip(entries, finalists_of(context, self.database, held)):
                 heat.append((subject.share * (1 - part), subject.key, x))
         variants = [current]
         for rank, heat in enumerate(filter(None, entries)):
@@ -239,6 +240,15 @@ class ModelTuner:
         speedup, usual = _speedup(before, after), statistics.median(before)
         figures = {"tuned_kernels": kernels, "changed_decisions": decisions}
         self._tell(speedup, stage="done", before=usual, after=usual / speedup, **figures)
+
+
+class _HoldDefault(MeasureCallback):
+    """Chooses a default that could not be timed, or else a compile would use an unchecked trial."""
+
+    def apply(self, task_scheduler: TaskScheduler, task_id: int, *_: Any, **__: Any) -> None:
+        task = task_scheduler.tasks_[task_id]
+        if all(each.error for each in task.database.records(task.workload, task.target)):
+            choose(task.database, task.workload, task.target, None)
 
 
 class _StopWhen(MeasureCallback):
