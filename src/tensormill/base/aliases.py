@@ -23,6 +23,11 @@ MODULES = {
     "_ffi": "base.registry",
     "auto_scheduler": "classic.auto_scheduler",
     "autotvm": "classic.autotvm",
+    "classic.auto_scheduler.compute_dag": "classic.auto_scheduler.workload_registry",
+    "classic.auto_scheduler.cost_model": "classic.auto_scheduler.search_policy",
+    "classic.auto_scheduler.dispatcher": "classic.auto_scheduler.measure_record",
+    "classic.auto_scheduler.relay_integration": "classic.auto_scheduler.task_scheduler",
+    "classic.autotvm.env": "classic.autotvm.task.dispatcher",
     "container": "runtime.container",
     "error": "base.errors",
     "ir.base": "ir",
@@ -76,6 +81,7 @@ MODULES = {
         for x in _OTHER_NETWORKS.split()
     },
     **{f"contrib.{x}": "classic.graph_executor" for x in ["graph_executor", "graph_runtime"]},
+    "contrib.util": "contrib.utils",
     "contrib.debugger": "classic.debugger",
     "classic.debugger.debug_runtime": "classic.debugger.debug_executor",
     "rpc": "classic.rpc",
@@ -117,6 +123,7 @@ NAMES: dict[str, dict[str, str]] = {
         "classic.relay.backend.interpreter": "create_executor",
         "classic.relay.build_module": "build build_config optimize",
     },
+    "classic.relay.testing": {"testing": "enabled_targets"},
     "classic.relay.transform": {"classic.relay.build_module": "build_config"},
     "classic.relay.build_module": {"classic.relay.backend.interpreter": "create_executor"},
     "ir": {

@@ -19,6 +19,7 @@ from tensormill.classic.relay.emitter import Emitter, Frame, UnknownResult, unty
 from tensormill.classic.relay.scopes import Placement
 from tensormill.ir import GlobalVar, IRModule, Op
 from tensormill.ir.node import set_slot
+from tensormill.ir.transform import PassContext
 from tensormill.relax.expr import is_pure
 from tensormill.relax.transform.dataflow import ConvertToDataflow
 
@@ -34,7 +35,8 @@ def to_relax(mod: IRModule, public: Collection[str] = ("main",)) -> IRModule:
         func = converter.global_function(name)
         is_public = name in public or name not in called
         result[name] = func.with_attr("global_symbol", name) if is_public else func
-    return ConvertToDataflow(min_size=1)(result)
+    with PassContext():  # the user's instruments watch Relay
+        return ConvertToDataflow(min_size=1)(result)
 
 
 def local_type(expr: e.Expr) -> ty.Type:

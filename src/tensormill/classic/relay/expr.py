@@ -255,6 +255,16 @@ class Function(BaseFunc, Expr):
         return printer.astext(mod, show_meta_data, annotate)
 
 
+def _with_fields(expr: Expr, *in_order: Any, virtual_device: Any = None, **named: Any) -> Any:
+    """`expr` with other values for some fields. None keeps a field as it is."""
+    given = dict(zip(type(expr).__match_args__, in_order)) | named
+    return expr.replace(**{key: value for key, value in given.items() if value is not None})
+
+
+CallWithFields = FunctionWithFields = IfWithFields = LetWithFields = _with_fields
+TupleWithFields = TupleGetItemWithFields = _with_fields
+
+
 class TupleWrapper:
     """A call that gives `size` tensors, which Python can index and unpack."""
 

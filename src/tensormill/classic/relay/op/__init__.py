@@ -21,6 +21,7 @@ from tensormill.classic.relay.op.op import (
     register_stateful,
     register_strategy,
 )
+from tensormill.ir import Op
 
 # Each public function that these modules make is an operator.
 OPERATORS: dict[str, Any] = {

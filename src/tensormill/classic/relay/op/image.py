@@ -9,9 +9,11 @@ from tensormill.base.aliases import lazy_names
 from tensormill.classic.relay.lacking import SAMPLERS
 from tensormill.classic.relay.op.table import (
     Entry,
+    Sizes,
     Tensor,
     computes,
     reads,
+    sizes_of,
     translates,
 )
 from tensormill.relax.op.image import RESIZES
@@ -21,7 +23,7 @@ def _resize(rank: int) -> Entry:
     @translates(f"image.resize{rank}d")
     def resize(
         data: Tensor,
-        size: Any,
+        size: Sizes,
         roi: Any = None,
         layout: str = "NC" + "DHW"[-rank:],
         method: str = "linear",
@@ -42,6 +44,22 @@ def _resize(rank: int) -> Entry:
 
 
 resize1d, resize2d, resize3d = map(_resize, (1, 2, 3))
+
+
+@reads("relax.image.resize_axes")
+def _(operator: Any, data: Any, size: Any) -> Any:
+    """It is Relay's if it changes just the spatial axes, by the ratios of their extents."""
+    old, rank = sizes_of(data)[2:], len(size)
+    if operator.axes != tuple(range(2, 2 + rank)) or rank not in RESIZES or len(old) != rank:
+        return None
+    scales = zip(old, size, operator.numerators, operator.denominators)
+    if operator.antialias or any(before in (None, after) for before, after in zip(old, size)):
+        return None
+    if any(before * up != after * down for before, after, up, down in scales):
+        return None
+    general = "axes", "numerators", "denominators", "antialias"
+    settings = {key: value for key, value in dict(operator).items() if key not in general}
+    return (resize1d, resize2d, resize3d)[rank - 1](data, size, **settings)
 
 
 @computes("image.grid_sample")

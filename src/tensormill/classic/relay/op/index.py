@@ -6,21 +6,24 @@ from typing import Any
 
 from tensormill import topi
 from tensormill.base.errors import InvalidValueError
-from tensormill.classic.relay.expr import Constant, Expr, const
+from tensormill.classic.relay.expr import Expr, const
 from tensormill.classic.relay.op import tensor
 from tensormill.classic.relay.op.table import (
+    STATIC,
     OpPattern,
     Tensor,
     Tensors,
     by_compute,
     computes,
     extents_of,
+    is_computed,
     is_plain,
     mirrors,
     number_in,
     reads,
     translates,
 )
+from tensormill.ir import Op
 from tensormill.relax import op as ops
 from tensormill.relax.instance import fields_of
 
@@ -61,7 +64,7 @@ def strided_slice(
 
     Bounds that are computed must have one element for each axis.
     """
-    if not any(isinstance(x, Expr) and not isinstance(x, Constant) for x in (begin, end, strides)):
+    if not any(map(is_computed, (begin, end, strides))):
         return _strided_slice(
             data, begin, end, [1] if strides is None else strides, axes, slice_mode
         )
@@ -72,6 +75,9 @@ def strided_slice(
     return _dynamic_slice(
         data, begin, end, strides if isinstance(strides, Expr) else const(strides)
     )
+
+
+Op.get("dyn.strided_slice").set_attr(STATIC, strided_slice)
 
 
 @reads("relax.strided_slice")

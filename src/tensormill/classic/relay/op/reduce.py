@@ -25,9 +25,9 @@ COMM_REDUCE, OPAQUE = OpPattern.COMM_REDUCE, OpPattern.OPAQUE
 
 
 def _reduced_axes(rank: int, axis: Any, exclude: bool) -> list[int]:
-    if axis is None:
+    if not axis:  # unlike NumPy, Relay takes an empty list for all the axes
         return list(range(rank))
-    named = normalize_axes(axis, rank) if len(axis) else ()
+    named = normalize_axes(axis, rank)
     return [at for at in range(rank) if (at in named) != bool(exclude)]
 
 
@@ -62,6 +62,7 @@ def _position(name: str) -> Entry:
         axes = _reduced_axes(data.ndim, axis, exclude)
         return getattr(topi, name)(data, axes, keepdims, select_last_index, "int32")
 
+    reads(f"relax.{name}")(lambda operator, data: tensor.cast(call(data, **operator), "int64"))
     return call
 
 

@@ -7,7 +7,9 @@ An entry is one function. Its signature is Relay's: the operands are the paramet
     @computes      it gets TE tensors, and gives the result; for what only TOPI has
     @mirrors       it is empty: Relax has this operator, and the entry serves both directions
 
-The decorator returns the function that users call. `@reads` gives any other way back from Relax.
+An attribute annotated `Sizes` may also be computed: the call is then one of `dyn.NAME`, whose
+operand it is. The decorator returns the function that users call. `@reads` gives any other way
+back from Relax.
 """
 
 from __future__ import annotations
@@ -22,7 +24,7 @@ from typing import Any, TypeAlias
 from tensormill import relax, te, tir
 from tensormill.base.errors import InvalidTypeError, located
 from tensormill.classic.relay.attrs import Attrs, plain
-from tensormill.classic.relay.expr import Call, Expr, Tuple, TupleWrapper
+from tensormill.classic.relay.expr import Call, Constant, Expr, Tuple, TupleWrapper
 from tensormill.ir import EMPTY_MAP, Op, Span
 from tensormill.relax.expr import DEFINITION
 from tensormill.relax.operator import Operator, define_op
@@ -30,6 +32,7 @@ from tensormill.relax.operator import Tensors as TensorList
 
 Tensor: TypeAlias = Any
 Tensors: TypeAlias = Any
+Sizes: TypeAlias = Any
 Entry = Callable[..., Any]
 Decorator = Callable[[Entry], Entry]
 
@@ -38,6 +41,7 @@ PATTERN = "TOpPattern"
 TO_RELAX = "to_relax"  # (*operands, **attributes) -> a Relax expression
 # (attrs, *the shapes of the operands, None if unknown) -> what those after the first must have.
 WEIGHTS = "weights"
+STATIC = "static"  # of `dyn.NAME`: (*operands, **attributes) -> a call, of NAME if it can be
 
 # For a Relax operator: (its attributes, *its operands) -> a Relay expression, or else None.
 READERS: dict[str, list[Entry]] = defaultdict(list)
@@ -116,6 +120,8 @@ def translates(
                     given = defaults | signature.bind(*args, **options).arguments
                 except TypeError as error:
                     raise InvalidTypeError(f"{name}({', '.join(kinds)}): {error}") from None
+                if dynamic and any(is_computed(given[x]) for x in kinds if kinds[x] == "Sizes"):
+                    return dynamic(**given)
                 values = [_operand(given.pop(key), kinds[key]) for key in operands]
                 entries = {key: plain(value) for key, value in given.items()}
                 attrs = Attrs(entries | tidy(entries) if tidy else entries) if entries else None
@@ -123,10 +129,36 @@ def translates(
             count = results(attrs) if results else 0
             return TupleWrapper(made, count) if count else made
 
+        dynamic = _dynamic(name, pattern, entry, call) if "Sizes" in kinds.values() else None
         call.__name__ = call.__qualname__ = name.rpartition(".")[2]
         return call
 
     return define
+
+
+def _dynamic(name: str, pattern: OpPattern, entry: Entry, static: Entry) -> Entry:
+    signature = inspect.signature(entry)
+    (key,) = (x.name for x in signature.parameters.values() if x.annotation == "Sizes")
+
+    def twin(**given: Any) -> Any:
+        return entry(**given | {key: sizes_in(given[key])})
+
+    params = signature.parameters.values()
+    as_operand = [x.replace(annotation="Tensor") if x.name == key else x for x in params]
+    vars(twin)["__signature__"] = signature.replace(parameters=as_operand)
+    call = translates(f"dyn.{name}", pattern)(twin)
+    Op.get(f"dyn.{name}").set_attr(STATIC, static)
+    return call
+
+
+def is_computed(value: Any) -> bool:
+    return isinstance(value, Expr) and not isinstance(value, Constant)
+
+
+def sizes_in(vector: relax.Expr) -> Any:
+    if isinstance(vector, relax.Constant):
+        return vector.array.tolist()
+    return relax.op.tensor_to_shape(vector)
 
 
 def _operand(value: Any, kind: str) -> Expr:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensormill import topi
+from tensormill import relax, topi
 from tensormill.classic.relay.expr import Call, Constant, Expr, const
 from tensormill.classic.relay.op.table import (
     Entry,
     OpPattern,
+    Sizes,
     Tensor,
     computes,
     dtype_of,
@@ -19,6 +20,7 @@ from tensormill.classic.relay.op.table import (
     number_in,
     reads,
     scalar_like,
+    sizes_in,
     translates,
 )
 from tensormill.relax import op as ops
@@ -128,17 +130,17 @@ reads("relax.where")(lambda operator, *operands: where(*operands))
 
 
 @translates("zeros", ELEMWISE, tidy=listed("shape"))
-def zeros(shape: Any, dtype: str) -> Any:
+def zeros(shape: Sizes, dtype: str) -> Any:
     return ops.zeros(shape, dtype)
 
 
 @translates("ones", ELEMWISE, tidy=listed("shape"))
-def ones(shape: Any, dtype: str) -> Any:
+def ones(shape: Sizes, dtype: str) -> Any:
     return ops.ones(shape, dtype)
 
 
 @translates("full", ELEMWISE, tidy=listed("shape"))
-def full(fill_value: Tensor, shape: Any = (), dtype: str = "") -> Any:
+def full(fill_value: Tensor, shape: Sizes = (), dtype: str = "") -> Any:
     return ops.full(shape, fill_value, dtype)
 
 
@@ -161,7 +163,13 @@ def full_like(data: Tensor, fill_value: Tensor) -> None: ...
 
 @translates("arange", OpPattern.OPAQUE)
 def _arange(start: Tensor, stop: Tensor, step: Tensor, dtype: str) -> Any:
-    return ops.arange(*(number_in(x, "each bound") for x in (start, stop, step)), dtype)
+    bounds = start, stop, step
+    if all(isinstance(x, relax.Constant) for x in bounds):
+        return ops.arange(*(number_in(x, "each bound") for x in bounds), dtype)
+    start, stop, step = (ops.astype(ops.reshape(x, [1]), dtype) for x in bounds)
+    count = ops.astype(ops.negative(ops.floor_divide(start - stop, step)), "int64")
+    each = ops.ones(sizes_in(ops.maximum(count, scalar_like(count, 0))), "int64")
+    return start + ops.astype(ops.cumsum(each, 0, exclusive=True), dtype) * step
 
 
 def arange(start: Any, stop: Any = None, step: Any = None, dtype: str = "float32") -> Call:

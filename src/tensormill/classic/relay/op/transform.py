@@ -8,17 +8,22 @@ from typing import Any
 from tensormill import relax, tir, topi
 from tensormill.base.errors import InvalidValueError
 from tensormill.classic.relay.attrs import Attrs
-from tensormill.classic.relay.expr import Call, Constant, Expr, Tuple, TupleWrapper
+from tensormill.classic.relay.expr import Call, Expr, Tuple, TupleWrapper
 from tensormill.classic.relay.op.table import (
+    STATIC,
     ByCompute,
     OpPattern,
+    Sizes,
     Tensor,
     Tensors,
     by_compute,
     extents_of,
+    is_computed,
     listed,
     mirrors,
     reads,
+    scalar_like,
+    sizes_in,
     translates,
 )
 from tensormill.ir import Op
@@ -74,20 +79,27 @@ def _reshape(data: Tensor, newshape: Any, allowzero: bool = False) -> Any:
 
 
 @translates("dyn.reshape")
-def _dynamic_reshape(data: Tensor, newshape: Tensor) -> Any:
+def _dynamic_reshape(data: Tensor, newshape: Tensor, allowzero: bool = False) -> Any:
     if isinstance(newshape, relax.Constant):
-        return Reshape()(data, _spelled_out(newshape.array.tolist(), extents_of(data)))
-    return Reshape()(data, ops.tensor_to_shape(newshape))
+        return Reshape()(data, _spelled_out(sizes_in(newshape), extents_of(data), allowzero))
+    if len(counts := extents_of(newshape)) != 1 or not (rank := tir.op.const_int(counts[0])):
+        raise InvalidValueError("a computed newshape must be a vector of known length")
+    sizes, old = ops.astype(newshape, "int64"), extents_of(data)
+    if not allowzero:
+        copied = ops.shape_to_tensor([*old, *[0] * rank][:rank])
+        sizes = ops.where(ops.equal(sizes, scalar_like(sizes, _COPY)), copied, sizes)
+    one = scalar_like(sizes, 1)
+    left = ops.floor_divide(ops.size(data), ops.maximum(ops.abs(ops.prod(sizes)), one))
+    return Reshape()(data, sizes_in(ops.where(ops.equal(sizes, -one), left, sizes)))
 
 
 def reshape(data: Expr, newshape: Any, allowzero: bool = False) -> Expr:
     """0 copies an extent, -1 takes what is left, -2 copies all the rest, -3 merges two, and -4
-    splits one into the next two. A `newshape` that is computed must hold plain extents."""
-    if isinstance(newshape, Expr) and not isinstance(newshape, Constant):
-        return _dynamic_reshape(data, newshape)
-    return _reshape(data, newshape, allowzero)
+    splits one into the next two. A `newshape` that is computed may hold only 0 and -1 of these."""
+    return (_dynamic_reshape if is_computed(newshape) else _reshape)(data, newshape, allowzero)
 
 
+Op.get("dyn.reshape").set_attr(STATIC, reshape)
 reads("relax.reshape")(lambda operator, data, shape: reshape(data, shape, 0 in shape))
 reads("relax.flatten")(lambda operator, data: reshape(data, -1))
 
@@ -127,7 +139,7 @@ def _(operator: Any, data: Expr) -> Any:
 def squeeze(data: Tensor, axis: Any = None) -> None: ...
 
 
-@mirrors("transpose", of="permute_dims")
+@mirrors("transpose", of="permute_dims", tidy=lambda given: {"axes": given["axes"] or None})
 def transpose(data: Tensor, axes: Any = None) -> None: ...
 
 
@@ -140,7 +152,7 @@ def layout_transform(data: Tensor, src_layout: str, dst_layout: str) -> Any:
 
 
 @translates("broadcast_to", OpPattern.BROADCAST, tidy=listed("shape"))
-def broadcast_to(data: Tensor, shape: Any) -> Any:
+def broadcast_to(data: Tensor, shape: Sizes) -> Any:
     return ops.broadcast_to(data, shape)
 
 

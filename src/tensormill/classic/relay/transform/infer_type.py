@@ -7,9 +7,9 @@ from typing import Any
 
 from tensormill.base.errors import InvalidTypeError
 from tensormill.classic.relay.converter import Converter
-from tensormill.classic.relay.expr import Expr, Function, Var
+from tensormill.classic.relay.expr import Call, Expr, Function, Var
 from tensormill.classic.relay.rewriting import Rule, is_group, rewritten
-from tensormill.ir import IRModule
+from tensormill.ir import IRModule, Op
 from tensormill.ir.node import set_slot
 from tensormill.ir.transform import Pass, PassContext, map_functions, pass_decorator
 
@@ -39,6 +39,8 @@ def typed(mod: IRModule) -> IRModule:
             return None if new.type_annotation else new.replace(type_annotation=types[old])
         if isinstance(new, Function) and new.ret_type is None:
             new = new.replace(ret_type=types[old].ret_type)
+        if isinstance(new, Call) and isinstance(new.op, Op):
+            set_slot(new, "type_args", tuple(types[arg] for arg in old.args))
         set_slot(new, "_checked_type", types[old])
         return new
 

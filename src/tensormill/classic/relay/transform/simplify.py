@@ -7,7 +7,7 @@ from typing import Any
 from tensormill.classic.relay import expr as e
 from tensormill.classic.relay import op
 from tensormill.classic.relay.op.op import LEGALIZE
-from tensormill.classic.relay.op.table import is_call_of
+from tensormill.classic.relay.op.table import STATIC, is_call_of
 from tensormill.classic.relay.transform.folding import FoldConstantExpr
 from tensormill.classic.relay.transform.infer_type import rule_pass
 from tensormill.classic.relay.ty import is_dynamic
@@ -108,17 +108,16 @@ def _one_transpose(call: Any, rank: int) -> Any:
 
 
 def DynamicToStatic() -> Pass:
-    """A reshape or a slice whose operands have become constants takes them as attributes."""
+    """A call whose sizes or bounds have become constants takes them as attributes."""
 
     def static(call: Any, old: Any) -> Any:
         if isinstance(call, e.Function) and call is not old:
             return call.replace(ret_type=None)  # more of it may be known now
-        if not is_call_of(call, "dyn.reshape", "dyn.strided_slice"):
+        if not (isinstance(call, e.Call) and isinstance(call.op, Op) and call.op.has_attr(STATIC)):
             return None
-        bounds = [FoldConstantExpr(arg) for arg in call.args[1:]]
-        if not all(isinstance(each, e.Constant) for each in bounds):
-            return None
-        return getattr(op, call.op.name.removeprefix("dyn."))(call.args[0], *bounds)
+        folded = zip(map(FoldConstantExpr, call.args), call.args)
+        args = [new if isinstance(new, e.Constant) else arg for new, arg in folded]
+        return call.op.get_attr(STATIC)(*args, **call.attrs or {})
 
     return rule_pass("DynamicToStatic", 2, static)
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from tensormill import topi
 from tensormill.base.errors import InvalidValueError
 from tensormill.classic.relay.expr import Constant, Expr, TupleWrapper, Var
@@ -21,7 +23,7 @@ from tensormill.classic.relay.op.table import (
     sizes_of,
     translates,
 )
-from tensormill.classic.relay.op.tensor import BROADCAST, ELEMWISE
+from tensormill.classic.relay.op.tensor import BROADCAST, ELEMWISE, cast
 from tensormill.classic.relay.op.transform import transpose
 from tensormill.relax import op as ops
 from tensormill.relax.op.manipulate import Reshape
@@ -88,8 +90,10 @@ def _(operator: Any, a: Any, b: Any) -> Any:
         return batch_matmul(a, b, out_dtype, transpose_b=False)
     if ranks[1] == 2 and isinstance(b, Constant):
         return dense(a, Constant(b.array.T.copy()), sizes_of(b)[1], out_dtype)
-    if ranks[1] == 2 and is_call_of(b, "transpose") and b.attrs.axes in (None, (1, 0)):
-        return dense(a, b.args[0], sizes_of(b)[1], out_dtype)
+    source = b.args[0] if is_call_of(b, "cast") else b
+    if ranks[1] == 2 and is_call_of(source, "transpose") and source.attrs.axes in (None, (1, 0)):
+        weight = source.args[0] if source is b else cast(source.args[0], b.attrs.dtype)
+        return dense(a, weight, sizes_of(b)[1], out_dtype)
     if ranks[1] == 2 and isinstance(b, Var):
         return dense(a, transpose(b, (1, 0)), sizes_of(b)[1], out_dtype)
     return matmul(a, b, None, out_dtype)
@@ -164,11 +168,18 @@ def dropout(data: Expr, rate: float = 0.5) -> Expr:
     return _dropout(data, rate)[0]
 
 
+def _short_epsilon(given: dict[str, Any]) -> dict[str, Any]:
+    """A float32 from a file or from a constant stands for the decimal that it prints as."""
+    single = np.float32(epsilon) if isinstance(epsilon := given["epsilon"], float) else None
+    return {"epsilon": float(str(single))} if single and float(single) == epsilon else {}
+
+
 @mirrors(
     "nn.batch_norm",
     FUSABLE,
     fixed={"training": False, "momentum": 0.1},
     weights=_per_channel,
+    tidy=_short_epsilon,
     results=lambda attrs: 3,
 )
 def batch_norm(

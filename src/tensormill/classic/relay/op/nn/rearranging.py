@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from tensormill import topi
+from tensormill import relax, topi
 from tensormill.base.errors import InvalidValueError
 from tensormill.classic.relay.attrs import plain
 from tensormill.classic.relay.expr import Expr, const
 from tensormill.classic.relay.op.table import (
     Tensor,
     computes,
+    dtype_of,
+    extents_of,
     is_plain,
     number_in,
     reads,
@@ -38,7 +40,13 @@ def _pad(data: Tensor, pad_value: Tensor, pad_width: Any, pad_mode: str) -> Any:
     if not all(isinstance(pair, tuple) and len(pair) == 2 for pair in pad_width):
         raise InvalidValueError("pad_width needs a pair (before, after) for each axis")
     counts = [count for pair in pad_width for count in pair]
-    return ops.nn.pad(data, counts, _PAD_MODES[pad_mode], number_in(pad_value, "pad_value"))
+    if isinstance(pad_value, relax.Constant):
+        return ops.nn.pad(data, counts, _PAD_MODES[pad_mode], number_in(pad_value, "pad_value"))
+    if extents_of(pad_value):
+        raise InvalidValueError("pad_value must be a scalar")
+    padded = ops.nn.pad(data, counts, _PAD_MODES[pad_mode])
+    is_inside = ops.nn.pad(ops.ones_like(data, "bool"), counts, _PAD_MODES[pad_mode])
+    return ops.where(is_inside, padded, ops.astype(pad_value, dtype_of(data)))
 
 
 def pad(data: Expr, pad_width: Any, pad_value: Any = 0, pad_mode: str = "constant") -> Expr:
