@@ -17,7 +17,7 @@ from tensormill import dlight, te, topi
 from tensormill.codegen import backend_for
 from tensormill.dlight.knobs import TunableSchedule, knob
 from tensormill.driver.linking import lower_for
-from tensormill.ir import structural_equal, substitute
+from tensormill.ir import digest, structural_equal, substitute
 from tensormill.meta_schedule.space_generator import sketches_of_default_rules
 from tensormill.schedule import Schedule, Trace
 from tensormill.target import Target
@@ -119,6 +119,13 @@ def test_the_trace_of_a_kernel_with_narrow_indices_replays(kind):
         func = te.create_prim_func([x, result], index_dtype_override="int32")
         (sketch,) = sketches_of_default_rules(func, Target(kind))
         assert not structural_equal(replayed(sketch, func, drawn(sketch, 0)), func)
+
+
+def test_no_width_of_partial_sums_is_refused_for_a_short_row():
+    x = te.placeholder((4, 64), "float32")
+    func = te.create_prim_func([x, topi.sum(x, 1)])
+    (sketch,) = sketches_of_default_rules(func, Target("llvm"))
+    assert len({digest(sketch.apply(func, each).func) for each in sketch}) > 1
 
 
 class Drawn(dlight.ScheduleRule):

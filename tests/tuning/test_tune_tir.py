@@ -51,7 +51,8 @@ def test_each_function_of_a_module_is_tuned_and_an_open_one_stays_right_at_any_s
         np.testing.assert_array_equal(y[:length], x[:length] + 1)
 
 
-def test_loops_with_no_block_keep_their_default():
+@pytest.mark.parametrize("target", ["llvm", pytest.param("opencl", marks=pytest.mark.gpu)])
+def test_loops_with_no_block_keep_their_default(target):
     @T.prim_func
     def sums(x: T.Buffer((9,), "int32")):
         for i in range(8):
@@ -59,10 +60,11 @@ def test_loops_with_no_block_keep_their_default():
 
     states = []
     options = {"database": "memory", "cost_model": "none", "on_progress": states.append}
-    database = ms.tune_tir(sums, TARGET, None, 4, task_name="scan", **options)
+    database = ms.tune_tir(sums, target, None, 4, task_name="scan", **options)
     assert [(x.name, x.trials, x.failures) for x in states[-1].tasks] == [("scan", 1, 0)]
-    tm.build(ms.compile_tir(database, sums, TARGET).mod)(x := np.ones(9, "int32"))
-    np.testing.assert_array_equal(x, np.arange(1, 10))
+    x = tm.nd.array(np.ones(9, "int32"), tm.device(target))
+    tm.build(ms.compile_tir(database, sums, target).mod, target=target)(x)
+    np.testing.assert_array_equal(x.numpy(), np.arange(1, 10))
 
 
 def test_an_open_dimension_needs_a_size():

@@ -197,6 +197,13 @@ def test_bad_arguments_are_refused_before_a_file_is_made(tmp_path, options, mess
     assert not list(tmp_path.iterdir())
 
 
+def test_a_bad_cluster_is_refused_before_anything_is_tried():
+    reports = []
+    with pytest.raises(tm.TVMError, match="a cluster is an address"):
+        tune(MemoryDatabase(), cluster=8786, progress=reports.append)
+    assert not reports
+
+
 def test_the_tuning_pipeline_gives_a_module_with_the_chosen_schedule(world, tmp_path):
     options = {"target": TARGET, "work_dir": tmp_path}
     mod = relax.get_pipeline("static_shape_tuning", total_trials=3, **options)(from_onnx(layer(4)))

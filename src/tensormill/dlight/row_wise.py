@@ -225,7 +225,7 @@ def _reduce_along(sch: Schedule, block: BlockRV, loops: Sequence[LoopRV], lanes:
         sch.decompose_reduction(block, loops[0])
         return
     *outer, across = loops
-    others = powers_of_two(lanes, min(size or 8 * lanes, 8 * lanes))
+    others = powers_of_two(lanes, min(size // 2, 8 * lanes) if size else 8 * lanes)
     widest = knob(sch, 4 * lanes if (size or 0) >= 32 * lanes else lanes, others)
     for width in dict.fromkeys((widest, lanes)):
         steps, lane = sch.split(across, [None, width])

@@ -113,6 +113,8 @@ class TaskRecord:
         match candidate:
             case SketchCandidate(sketch=sketch, decisions=decisions):
                 return BuilderInput(func, self.target, sketch=sketch, decisions=decisions)
+            case Entrant(record=record) if record.notes.get("sketch") == BY_DEFAULT_RULES:
+                return BuilderInput(func, self.target, sketch=DefaultSchedule(self.target))
             case Entrant(record=record):
                 return BuilderInput(record.workload.func, self.target, sketch=_Replay(record))
         return BuilderInput(candidate.sch.mod, self.target)

@@ -8,15 +8,17 @@ from typing import Any
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
 from tensormill.base.files import PathLike
+from tensormill.driver.tuned import BY_DEFAULT_RULES
 from tensormill.ir import IRModule
 from tensormill.meta_schedule.arg_info import Sizes, as_module
 from tensormill.meta_schedule.budget import PATIENCE
+from tensormill.meta_schedule.builder import DefaultSchedule
 from tensormill.meta_schedule.progress import Progress
 from tensormill.meta_schedule.tune import tune_tasks
 from tensormill.meta_schedule.tune_context import TuneContext
 from tensormill.meta_schedule.utils import fork_seed
 from tensormill.schedule import Schedule
-from tensormill.schedule.database import Database, Workload
+from tensormill.schedule.database import Database, Workload, kernel_of
 from tensormill.target import Target
 from tensormill.tir import PrimFunc
 
@@ -103,4 +105,9 @@ def compile_tir(database: Database, mod: IRModule | PrimFunc, target: Any) -> Sc
     """The schedule that the database has chosen for a kernel, or None if it has none."""
     if not isinstance(database, Database):
         raise InvalidTypeError(f"expected a Database, not a {type(database).__name__}")
-    return database.query_schedule(mod, Target(target))
+    target = Target(target)
+    if (record := database.query_tuning_record(mod, target)) is None:
+        return None
+    if record.notes.get("sketch") == BY_DEFAULT_RULES:
+        return DefaultSchedule(target).apply(kernel_of(mod))
+    return record.schedule(mod)

@@ -12,15 +12,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, Self
 
-from tensormill import dlight
 from tensormill.base.errors import InvalidValueError, UnsupportedError
 from tensormill.codegen import backend_for
+from tensormill.dlight.base import first_schedule
 from tensormill.ir import IRModule
 from tensormill.meta_schedule.arg_info import as_module, entry_name
 from tensormill.meta_schedule.processes import describe
 from tensormill.runtime import Module
 from tensormill.runtime.native_code import NativeCode
-from tensormill.schedule import Schedule, ScheduleError
+from tensormill.schedule import Schedule
 from tensormill.schedule.trace import Trace
 from tensormill.target import Target
 from tensormill.tir import PrimFunc
@@ -34,20 +34,15 @@ class Scheduler(Protocol):
 
 @dataclass(frozen=True)
 class DefaultSchedule:
-    """As the `sketch` of a `BuilderInput`, what the kernel gets when it is not tuned."""
+    """As the `sketch` of a `BuilderInput`, what the kernel gets when it is not tuned.
+
+    Its trace may not say all: on a GPU, loops that are not stages get threads by no primitive.
+    """
 
     target: Target
 
     def apply(self, func: PrimFunc, decisions: Any = None) -> Schedule:
-        for rule in (
-            () if func.attrs.get(dlight.base.IS_SCHEDULED) else backend_for(self.target).rules
-        ):
-            try:
-                if (sch := rule.apply(func, self.target, tunable=False)) is not None:
-                    return sch
-            except ScheduleError:
-                continue
-        return Schedule(func)
+        return first_schedule(func, backend_for(self.target).rules, self.target) or Schedule(func)
 
 
 class BuilderInput:

@@ -70,6 +70,10 @@ class ModelTuner:
 
     def run(self) -> TuningReport:
         """After Ctrl-C it checks and keeps what it has found, and then passes that on."""
+        if (cluster := self.search.options.get("cluster")) is not None:
+            from tensormill.meta_schedule.cluster import Cluster
+
+            Cluster(cluster).close()  # a wrong address is not to cost the time of the decisions
         self._resume()
         try:
             self._decide()
