@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import base64
 import hashlib
 import json
 import math
 import statistics
+import zlib
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, get_args
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
@@ -81,6 +83,19 @@ class Workload:
     def from_json(json_obj: Any) -> Workload:
         return Workload(load_json(json.dumps(json_obj)))
 
+    @cached_property
+    def packed(self) -> str:
+        """Its JSON, short enough to be repeated in each line of a log."""
+        return base64.b64encode(zlib.compress(json.dumps(self.as_json()).encode())).decode()
+
+    @staticmethod
+    @lru_cache(maxsize=256)
+    def from_packed(text: str) -> Workload:
+        try:
+            return Workload.from_json(json.loads(zlib.decompress(base64.b64decode(text))))
+        except zlib.error:
+            raise InvalidValueError("its kernel is damaged") from None
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Workload) and other.key == self.key
 
@@ -117,7 +132,9 @@ class TuningRecord:
         if role not in get_args(Role):
             raise InvalidValueError(f"a record's role is one of {get_args(Role)}, not {role!r}")
         self._trace, self.workload, self.args_info = trace, workload, args_info
-        self.run_secs = None if run_secs is None else list(map(Seconds, run_secs))
+        self.run_secs: list[float] | None = (
+            None if run_secs is None else list(map(Seconds, run_secs))
+        )
         if not all(0 <= each < math.inf for each in self.run_secs or ()):
             raise InvalidValueError(f"these are not times in seconds: {self.run_secs}")
         self.target = Target.canon_target(target)
