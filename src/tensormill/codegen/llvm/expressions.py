@@ -114,12 +114,10 @@ class ExpressionWriter(FunctionWriter):
     def _shuffle(self, shuffle: tir.Shuffle) -> Value:
         """Unless it takes two vectors of one type, lane by lane, which LLVM puts together."""
         first, *others = shuffle.vectors
-        if [first.dtype] == [each.dtype for each in others] and shuffle.dtype == first.dtype:
+        is_pair = [first.dtype] == [each.dtype for each in others] and shuffle.dtype == first.dtype
+        if is_pair and first.dtype.lanes > 1:
             a, b = map(self.value, shuffle.vectors)
-            picks = ", ".join(f"i32 {op.const_int(index)}" for index in shuffle.indices)
-            if first.dtype.lanes > 1:
-                mask = f"<{first.dtype.lanes} x i32> <{picks}>"
-                return self.compute(a.type, f"shufflevector {a}, {b}, {mask}")
+            return self.shuffle(a, b, [op.const_int(index) or 0 for index in shuffle.indices])
         places = [(v, lane) for v in shuffle.vectors for lane in range(v.dtype.lanes)]
         lanes = [
             self.lane(self.value(vector), lane) if vector.dtype.lanes > 1 else self.value(vector)
@@ -236,6 +234,8 @@ class ExpressionWriter(FunctionWriter):
             value = self.compute(stored, f"load {stored}, {address}, align {dtype.scalar.itemsize}")
         elif workarounds.is_mask_too_wide(self, load):
             value = workarounds.masked_load(self, load, address)
+        elif address.type == "ptr" and workarounds.spans_registers(self, load):
+            value = workarounds.load_by_registers(self, load, address)
         else:
             suffix, aligned, mask = self._masking(load, dtype, address)
             kind = "load" if address.type == "ptr" else "gather"

@@ -45,8 +45,7 @@ class Strided:
             w.compute(vector, f"load {vector}, {at}, align {scalar.itemsize}")
             for at in (self.first, second)
         )
-        picks = ", ".join(f"i32 {at + (at >= lanes)}" for at in range(0, 2 * lanes, 2))
-        return w.compute(vector, f"shufflevector {a}, {b}, <{lanes} x i32> <{picks}>")
+        return w.shuffle(a, b, [at + (at >= lanes) for at in range(0, 2 * lanes, 2)])
 
     def _at_once(self, kind: str, result: str, *stored: Value) -> Value:
         w, lanes = self.writer, self.dtype.lanes

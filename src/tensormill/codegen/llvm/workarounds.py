@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tensormill.base.dtype import DataType
-from tensormill.codegen.llvm.writer import Value, type_of
+from tensormill.codegen.llvm.writer import Value, suffix_of, type_of
 from tensormill.tir import BufferLoad, BufferStore
 
 if TYPE_CHECKING:
@@ -25,6 +25,30 @@ def is_mask_too_wide(w: ExpressionWriter, access: BufferLoad | BufferStore) -> b
     """WebAssembly's ends the process on a masked access of 32 or 64 lanes."""
     mask = access.predicate
     return w.module.architecture == "wasm32" and mask is not None and mask.dtype.lanes > 16
+
+
+def spans_registers(w: ExpressionWriter, load: BufferLoad) -> bool:
+    """x86's splits a masked load, and may read the whole of a part whose mask is all off."""
+    bits = load.dtype.itemsize * 8
+    return w.module.architecture == "x86_64" and 0 < w.module.vector_bits < bits
+
+
+def load_by_registers(w: ExpressionWriter, load: BufferLoad, address: Value) -> Value:
+    """Split here, such a part is folded away before the back end sees it."""
+    assert load.predicate is not None
+    mask, lanes, size = w.value(load.predicate), load.dtype.lanes, load.dtype.scalar.itemsize
+    step = w.module.vector_bits // (8 * size)
+    part_type = load.dtype.with_lanes(step)
+    zero = Value(type_of(part_type, in_memory=True), "zeroinitializer")
+    whole, off = Value(type_of(load.dtype, in_memory=True), "poison"), mask._replace(name=zero.name)
+    for start in range(0, lanes, step):
+        own = range(start, start + step)
+        at = Value(f"ptr align {size}", w.offset(address, start * size).name)
+        wanted = w.shuffle(mask, off, [min(lane, lanes) for lane in own])
+        part = w.call(zero.type, f"llvm.masked.load.{suffix_of(part_type)}.p0", at, wanted, zero)
+        spread = w.shuffle(part, part, [lane % step for lane in range(lanes)])
+        whole = w.shuffle(whole, spread, [lane + lanes * (lane in own) for lane in range(lanes)])
+    return whole
 
 
 def masked_load(w: ExpressionWriter, load: BufferLoad, address: Value) -> Value:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -76,6 +76,7 @@ class ModuleWriter:
     def __init__(self, target: Target) -> None:
         self.pointer_bits, self.has_threads = target.pointer_bits, target.has_threads
         self.architecture, self.has_strided_access = target.architecture, target.has_strided_access
+        self.vector_bits = target.vectors.bits
         self.definitions: list[str] = []
         self.defined: set[str] = set()
         self.declarations: dict[str, str] = {}
@@ -148,6 +149,12 @@ class FunctionWriter:
         for position, lane in enumerate(lanes):
             built = self.compute(built.type, f"insertelement {built}, {lane}, i32 {position}")
         return built
+
+    def shuffle(self, a: Value, b: Value, picks: Sequence[int]) -> Value:
+        """The lanes at these places of `a` followed by `b`."""
+        places = ", ".join(f"i32 {at}" for at in picks)
+        result = f"<{len(picks)} x {a.type[:-1].split()[-1]}>"
+        return self.compute(result, f"shufflevector {a}, {b}, <{len(picks)} x i32> <{places}>")
 
     def stack_slot(self, slot_type: str) -> Value:
         name = self.fresh()
