@@ -5,7 +5,10 @@ import tensormill as tm
 from tensormill import auto_scheduler, relay, te
 from tensormill.contrib import graph_executor
 
-pytestmark = pytest.mark.filterwarnings("error::tensormill.schedule.database.TuningWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("error::tensormill.schedule.database.TuningWarning"),
+    pytest.mark.usefixtures("warm_workers"),
+]
 
 RNG = np.random.default_rng(0)
 
@@ -18,7 +21,8 @@ def row_maxima(rows, columns):
 
 def options(trials, *callbacks):
     builder = auto_scheduler.LocalBuilder(n_parallel=1)
-    return auto_scheduler.TuningOptions(trials, builder=builder, measure_callbacks=callbacks)
+    parts = {"builder": builder, "runner": auto_scheduler.LocalRunner(min_repeat_ms=0)}
+    return auto_scheduler.TuningOptions(trials, measure_callbacks=callbacks, **parts)
 
 
 def test_a_search_resumes_from_its_log_and_the_best_is_right(tmp_path):
@@ -31,6 +35,10 @@ def test_a_search_resumes_from_its_log_and_the_best_is_right(tmp_path):
     inputs, results = auto_scheduler.RecordReader(log).read_lines()
     assert len({(x.state.origin["sketch"], str(x.state.origin["decisions"])) for x in inputs}) == 5
     assert all(0 < result.costs[0].value < 1 for result in results)
+
+    lines = auto_scheduler.measure_record
+    line = lines.dump_record_to_string(inputs[-1], results[-1])
+    assert lines.load_record_from_string(line)[1].costs == results[-1].costs
 
     auto_scheduler.measure_record.distill_record_file(log, best)
     given, _ = auto_scheduler.load_best_record(best, task.workload_key)
@@ -47,10 +55,13 @@ def test_a_scheduler_shares_its_trials_among_the_kernels_of_a_network(tmp_path):
     params, log = {"w": w, "v": v}, tmp_path / "net.json"
     tasks, weights = auto_scheduler.extract_tasks(mod["main"], params, "llvm")
     assert weights == [1, 1]
-    scheduler = auto_scheduler.TaskScheduler(tasks, weights)
+    latency = auto_scheduler.task_scheduler.LogEstimatedLatency(tmp_path / "latency.tsv")
+    scheduler = auto_scheduler.TaskScheduler(tasks, weights, callbacks=[latency])
     scheduler.tune(options(4, auto_scheduler.RecordToFile(log)))
     keys = [given.task.workload_key for given, _ in auto_scheduler.load_records(log)]
     assert len(keys) == scheduler.ct == 4 and set(keys) == {task.workload_key for task in tasks}
+
+    assert latency.log_file.read_text().endswith("Trials\t4\n")
 
     config = {"relay.backend.use_auto_scheduler": True}
     with auto_scheduler.ApplyHistoryBest(log), tm.transform.PassContext(3, config=config):

@@ -1,4 +1,7 @@
+import io
+import json
 import logging
+import pickle
 
 import numpy as np
 import pytest
@@ -9,7 +12,10 @@ from tensormill import autotvm, relay, te
 from tensormill.contrib import graph_executor
 from tensormill.schedule.database import TuningWarning
 
-pytestmark = pytest.mark.filterwarnings("error::tensormill.schedule.database.TuningWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("error::tensormill.schedule.database.TuningWarning"),
+    pytest.mark.usefixtures("warm_workers"),
+]
 
 RNG = np.random.default_rng(0)
 
@@ -46,6 +52,12 @@ def test_a_grid_search_logs_each_failure_and_applies_the_best(tmp_path, capsys):
     assert not tuner.has_next() and max(monitor.trial_scores()) == tuner.best_flops
     assert "(6/6)" in capsys.readouterr().out
 
+    lines = log.read_text().splitlines()
+    assert [autotvm.record.encode(*autotvm.record.decode(line)) for line in lines] == lines
+    assert len(lines) == 6 and autotvm.record.decode(lines[3])[0].config.index == 3
+    with pytest.raises(tm.TVMError, match="measured for it"):
+        autotvm.record.encode(records[0][0], records[1][1])
+
     autotvm.record.pick_best(log, best)
     ((given, _),) = autotvm.record.load_from_file(best)
     assert given.task.workload == ("test/scaled", ("TENSOR", (12,), "float32"), 3)
@@ -66,6 +78,52 @@ def test_a_tuner_repeats_nothing_of_its_history(kind):
         tuner.load_history(list(seen))
         tuner.tune(trials, quickly(), callbacks=[lambda _, *batch: seen.extend(zip(*batch))])
     assert sorted(given.config.index for given, _ in seen) == list(range(6))
+
+
+class Backwards(autotvm.tuner.Tuner):
+    """It ends when it has heard of a failure."""
+
+    index, has_failed = 4, False
+
+    def has_next(self):
+        return not self.has_failed
+
+    def next_batch(self, batch_size):
+        self.index -= 1
+        return [self.space.get(self.index)]
+
+    def update(self, inputs, results):
+        self.has_failed = results[0].error_no != 0
+
+
+@pytest.mark.parametrize(
+    "make", [Backwards, lambda task: autotvm.tuner.RandomTuner(task, range_idx=(2, 3))]
+)
+def test_a_tuner_may_name_its_configurations_and_log_to_any_file(make):
+    task = autotvm.task.create("test/scaled", args=(te.placeholder((8,)), 2), target="llvm")
+    tuner, log = make(pickle.loads(pickle.dumps(task))), io.StringIO()
+    tuner.tune(6, quickly(), callbacks=[autotvm.callback.log_to_file(log)])
+    log.seek(0)
+    assert sorted(x.config.index for x, _ in autotvm.record.load_from_buffer(log)) == [2, 3]
+    with pytest.raises(tm.TVMError, match="measure_option"):
+        tuner.tune(1, None)
+
+
+@pytest.mark.parametrize(
+    ("policy", "order"),
+    [("interleave", [0, 1, 3, 5, 2, 4, 6]), ("interleave_cuda", [0, 1, 3, 5, 6, 2, 4])],
+)
+def test_an_interleaved_order_lines_up_the_splits(policy, order):
+    space = ConfigSpace()
+    x, y, k = (space.define_split(name, 4, num_outputs=n) for name, n in zip("xyk", (3, 2, 2)))
+    space.define_reorder("order", x + y + k, policy=policy, spatial=[x, y], reduce=[k])
+    assert [each.perm for each in space.space_map["order"]] == [order]
+
+
+def test_numpys_numbers_fit_in_a_log():
+    space = ConfigSpace()
+    space.define_knob("size", 2 ** np.arange(3))
+    assert json.loads(json.dumps(space.get(np.int64(2)).to_json_dict()))["entity"][0][2] == 4
 
 
 @pytest.mark.parametrize(
@@ -104,7 +162,8 @@ def test_a_fallback_splits_within_limits_and_warns_once(caplog):
     config = FallbackConfigEntity()
     config.define_split("tile", 48, num_outputs=3)
     config.fallback_split("tile", [-1, 5, 8])
-    assert config["tile"].size == [-1, 3, 8]
+    config.define_split("tile", 48, num_outputs=3, max_factor=2)
+    assert config["tile"].size == [2, 3, 8]
     with caplog.at_level(logging.WARNING, "autotvm"):
         for _ in range(2):
             scaled(te.placeholder((7,)), 5)

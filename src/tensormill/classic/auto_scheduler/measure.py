@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from tensormill.base.errors import InvalidTypeError, UnsupportedError
 from tensormill.classic.tuning import measuring
 from tensormill.classic.tuning.measuring import MeasureErrorNo, RPCRunner
+from tensormill.meta_schedule.utils import require_count
 from tensormill.schedule.database import Seconds, TuningRecord
 
 __all__ = [
@@ -90,6 +91,9 @@ class TuningOptions:
 
     def __post_init__(self) -> None:
         measuring.require_parts(self.builder, self.runner)
+        require_count("num_measure_trials", self.num_measure_trials, least=0)
+        require_count("num_measures_per_round", self.num_measures_per_round)
+        self.builder = LocalBuilder() if self.builder == "local" else self.builder
         for each in self.measure_callbacks or ():
             if not isinstance(each, PythonBasedMeasureCallback):
                 raise InvalidTypeError(f"expected a callback such as RecordToFile, not {each!r}")

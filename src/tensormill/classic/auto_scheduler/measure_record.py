@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tensormill.base.errors import InvalidValueError
 from tensormill.base.files import PathLike
 from tensormill.classic.auto_scheduler.measure import (
     MeasureInput,
@@ -43,6 +44,16 @@ def _pair_of(record: TuningRecord) -> Pair:
 
 def load_records(filename: PathLike) -> Iterator[Pair]:
     return map(_pair_of, logs.trials_among(logs.records_in(filename), DOOR))
+
+
+def dump_record_to_string(inp: MeasureInput, res: MeasureResult) -> str:
+    return f"{logs.line_of(res.record)}\n"
+
+
+def load_record_from_string(record: str) -> Pair:
+    if (found := logs.record_in_line(record, DOOR)) is None:
+        raise InvalidValueError("this is no line of a log that RecordToFile wrote here")
+    return _pair_of(found)
 
 
 class RecordReader:

@@ -8,6 +8,7 @@ from typing import Any
 
 from tensormill.base.errors import InvalidTypeError
 from tensormill.base.files import PathLike
+from tensormill.classic.absent import absent
 from tensormill.classic.auto_scheduler.measure import MeasureInput, MeasureResult, TuningOptions
 from tensormill.classic.tuning.logs import records_in
 from tensormill.classic.tuning.search import Search
@@ -43,6 +44,8 @@ class XGBModel(RandomModel):
     def update_from_file(self, file_name: PathLike, n_lines: int | None = None) -> None:
         self.records += records_in(file_name)[:n_lines]
 
+    save = load = absent("XGBModel.save or load", "keep the log, and call update_from_file")
+
 
 @dataclass
 class PreloadMeasuredStates:
@@ -71,6 +74,11 @@ class SketchPolicy:
         if not all(isinstance(each, PreloadMeasuredStates) for each in preloads):
             raise InvalidTypeError("init_search_callbacks can hold only PreloadMeasuredStates")
         self.records = records_in([each.filename for each in preloads])
+
+
+def require_options(options: object) -> None:
+    if not isinstance(options, TuningOptions):
+        raise InvalidTypeError(f"tune takes a TuningOptions(...), not {options!r}")
 
 
 def search(

@@ -10,7 +10,12 @@ from tensormill import driver
 from tensormill.base.errors import InvalidValueError, UnsupportedError
 from tensormill.base.files import PathLike
 from tensormill.classic.auto_scheduler.measure import TuningOptions
-from tensormill.classic.auto_scheduler.search_policy import SketchPolicy, XGBModel, search
+from tensormill.classic.auto_scheduler.search_policy import (
+    SketchPolicy,
+    XGBModel,
+    require_options,
+    search,
+)
 from tensormill.classic.auto_scheduler.workload_registry import ComputeDAG, make_workload_key
 from tensormill.classic.tuning import logs
 from tensormill.meta_schedule.progress import Progress
@@ -92,6 +97,7 @@ class SearchTask:
         search_policy: SketchPolicy | None = None,
         adaptive_training: bool = False,
     ) -> None:
+        require_options(tuning_options)
         policy = search_policy or SketchPolicy(self, XGBModel())
         search([policy], [1], tuning_options, _show_trials if tuning_options.verbose else None)
 

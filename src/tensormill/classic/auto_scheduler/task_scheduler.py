@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensormill.base.errors import InvalidValueError, UnsupportedError
-from tensormill.base.files import PathLike
+from tensormill.base.files import PathLike, writing
 from tensormill.classic.auto_scheduler.measure import TuningOptions
 from tensormill.classic.auto_scheduler.search_policy import (
     PreloadMeasuredStates,
     RandomModel,
     SketchPolicy,
     XGBModel,
+    require_options,
     search,
 )
 from tensormill.classic.auto_scheduler.search_task import SearchTask
@@ -46,9 +47,37 @@ def extract_tasks(
     return tasks, [int(kernel.weight) for kernel in kernels]
 
 
-class PrintTableInfo:
+class TaskSchedulerCallback:
+    """Both are called once a task has had a round: which task is next is not known before."""
+
+    def pre_tune(self, task_scheduler: TaskScheduler, task_id: int) -> None:
+        pass
+
+    def post_tune(self, task_scheduler: TaskScheduler, task_id: int) -> None:
+        pass
+
+
+class PrintTableInfo(TaskSchedulerCallback):
     def post_tune(self, task_scheduler: TaskScheduler, task_id: int) -> None:
         print(task_scheduler.progress)
+
+
+class LogEstimatedLatency(TaskSchedulerCallback):
+    """Starts `log_file` anew, and adds a row of tab-separated values after each round."""
+
+    def __init__(self, log_file: PathLike) -> None:
+        self.log_file, self._rows = log_file, ""
+
+    def post_tune(self, task_scheduler: TaskScheduler, task_id: int) -> None:
+        assert task_scheduler.progress is not None
+        is_known = max(task_scheduler.best_costs) < 1e10
+        latency = f"{task_scheduler.cur_score * 1e3:.3f}" if is_known else "N/A"
+        self._rows += (
+            f"ElapsedTime(s)\t{task_scheduler.progress.elapsed:.0f}\t"
+            f"EstimatedLatency(ms)\t{latency}\tTrials\t{task_scheduler.ct}\n"
+        )
+        with writing(self.log_file) as file:
+            file.write(self._rows.encode())
 
 
 class TaskScheduler:
@@ -77,6 +106,8 @@ class TaskScheduler:
             raise InvalidValueError("a TaskScheduler needs at least one task")
         self.tasks, self.strategy = list(tasks), strategy
         self.task_weights = [1] * len(tasks) if task_weights is None else list(task_weights)
+        if len(self.task_weights) != len(tasks):
+            raise InvalidValueError(f"{len(tasks)} tasks need as many task_weights")
         self.load_log_file, self.callbacks = load_log_file, callbacks
         self.progress: Progress | None = None
         self.best_costs, self.ct = [1e10] * len(tasks), 0
@@ -93,6 +124,7 @@ class TaskScheduler:
         adaptive_training: bool = False,
         per_task_early_stopping: int | None = None,
     ) -> None:
+        require_options(tune_option)
         if isinstance(search_policy, str):
             search_policy = self._policies(search_policy)
         usual = [PrintTableInfo()] if tune_option.verbose else []
@@ -104,6 +136,7 @@ class TaskScheduler:
             self.best_costs = [min(task.best_seconds, 1e10) for task in progress.tasks]
             for at, (old, new) in enumerate(zip(before.tasks, progress.tasks)):
                 for each in callbacks if new.trials > max(old.trials, 1) else ():
+                    each.pre_tune(self, at)
                     each.post_tune(self, at)
 
         more = {"early_stopping": per_task_early_stopping} if per_task_early_stopping else {}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import statistics
 import sys
 import time
@@ -11,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from tensormill.base.errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from tensormill.base.errors import InvalidValueError
 from tensormill.classic.autotvm.measure import MeasureInput, MeasureResult
+from tensormill.classic.autotvm.record import require_json
 from tensormill.classic.tuning.search import Logger
 
 Callback = Callable[[Any, Sequence[MeasureInput], Sequence[MeasureResult]], object]
@@ -37,13 +37,9 @@ class _LogToFile(Logger):
 
 
 def log_to_file(file_out: Any, protocol: str = "json") -> Callback:
-    """`file_out` is a path, or a file that was opened by one."""
-    if protocol != "json":
-        raise UnsupportedError("a log is JSON, since reading a pickle would run code from it")
-    path = file_out if isinstance(file_out, str | os.PathLike) else getattr(file_out, "name", None)
-    if not isinstance(path, str | os.PathLike):
-        raise InvalidTypeError(f"a log needs a file with a path, not {file_out!r}")
-    return _LogToFile(path)
+    """`file_out` is a path or an open file."""
+    require_json(protocol)
+    return _LogToFile(file_out)
 
 
 def progress_bar(total: int, prefix: str = "", si_prefix: str = "G") -> Callback:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -39,6 +40,9 @@ class MeasureResult:
     all_cost: float
     timestamp: float
     record: TuningRecord = field(repr=False, compare=False)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.costs, self.error_no, self.all_cost, self.timestamp))
 
 
 def pair_of(record: TuningRecord, task: Task | None = None) -> tuple[MeasureInput, MeasureResult]:
@@ -80,4 +84,6 @@ def LocalRunner(
 
 def measure_option(builder: Any, runner: Any) -> dict[str, Any]:
     measuring.require_parts(builder, runner)
+    builder = LocalBuilder() if builder == "local" else builder
+    runner = LocalRunner() if runner == "local" else runner
     return {"builder": builder, "runner": runner}

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tensormill.base.errors import InvalidTypeError
+from tensormill.base.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from tensormill.classic.absent import absent
 from tensormill.classic.autotvm import callback
 from tensormill.classic.autotvm.measure import MeasureInput, MeasureResult, pair_of
@@ -13,16 +14,19 @@ from tensormill.classic.autotvm.task import ConfigEntity, Task
 from tensormill.classic.autotvm.task.dispatcher import DOOR, logger, workload_of
 from tensormill.classic.tuning.logs import records_in
 from tensormill.classic.tuning.search import Search
+from tensormill.meta_schedule.candidate import SketchCandidate
 from tensormill.meta_schedule.search_strategy import EvolutionarySearch, GridSearch, ReplayTrace
+from tensormill.meta_schedule.search_strategy.base import SketchSearch
+from tensormill.meta_schedule.utils import require_count
 from tensormill.schedule.database import TuningRecord
 
 DropletTuner = absent("autotvm.tuner.DropletTuner", "use XGBTuner")
 
 
 class Tuner:
-    """A second `tune` goes on from the first."""
+    """A second `tune` goes on from the first. A subclass defines `next_batch`, and may `update`."""
 
-    def __init__(self, task: Task, strategy: Any, cost_model: str = "none") -> None:
+    def __init__(self, task: Task, strategy: Any = None, cost_model: str = "none") -> None:
         if not isinstance(task, Task):
             raise InvalidTypeError(f"a tuner takes an AutoTVM task, not a {type(task).__name__}")
         self.task, self._strategy, self._cost_model = task, strategy, cost_model
@@ -40,6 +44,12 @@ class Tuner:
 
     def has_next(self) -> bool:
         return self._count < len(self.space)
+
+    def next_batch(self, batch_size: int) -> Sequence[ConfigEntity]:
+        raise NotImplementedError(f"{type(self).__name__} must define next_batch")
+
+    def update(self, inputs: Sequence[MeasureInput], results: Sequence[MeasureResult]) -> None:
+        """Hears of each batch that was measured."""
 
     def _label(self, record: TuningRecord) -> dict[str, Any]:
         config = self.task.config_of(record).to_json_dict()
@@ -59,6 +69,13 @@ class Tuner:
         si_prefix: str = "G",
     ) -> None:
         unit = callback.unit_of(si_prefix)
+        require_count("n_trial", n_trial, least=0)
+        if not isinstance(measure_option, dict) or measure_option.keys() != {"builder", "runner"}:
+            raise InvalidTypeError(
+                f"expected what autotvm.measure_option gives: {measure_option!r}"
+            )
+        if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
+            raise InvalidTypeError(f"callbacks is a list of functions, not {callbacks!r}")
 
         def report(records: list[TuningRecord]) -> None:
             inputs, results = zip(*(pair_of(each, self.task) for each in records))
@@ -67,11 +84,13 @@ class Tuner:
                 text = "No: %d\t%sFLOPS: %.2f/%.2f\tresult: %s\t%s"
                 speeds = flops / unit, self.best_flops / unit
                 logger.debug(text, self._count, si_prefix, *speeds, pair[1], pair[0].config)
+            self.update(list(inputs), list(results))
             for each in callbacks:
                 each(self, list(inputs), list(results))
 
+        asks = self._strategy is None or type(self).next_batch.__module__ != __name__
         self._search.run(
-            [self.task.context(self._strategy.clone())],
+            [self.task.context(_Asking(self) if asks else self._strategy.clone())],
             [1],
             report,
             callbacks,
@@ -91,17 +110,50 @@ class Tuner:
         return flops
 
 
-class GridSearchTuner(Tuner):
+class _Asking(SketchSearch):
+    """Takes its candidates from a tuner's `next_batch`."""
+
+    def __init__(self, tuner: Tuner) -> None:
+        self._tuner = tuner
+
+    def propose(self, count: int) -> list[SketchCandidate]:
+        (sketch,), tuner = self.sketches, self._tuner
+        configs = tuner.next_batch(count) if tuner.has_next() else ()
+        return [self._candidate(sketch, tuner.task.decisions_of(each)) for each in configs]
+
+
+class _IndexTuner(Tuner):
     """`range_idx` has the first index and the last."""
 
+    def __init__(self, task: Task, strategy: Any, range_idx: tuple[int, int] | None) -> None:
+        super().__init__(task, None if range_idx else strategy)
+        self._left: list[int] = []
+        if range_idx:
+            first, last = range_idx
+            if not 0 <= first <= last < self.space.range_length:
+                size = self.space.range_length
+                raise InvalidValueError(f"range_idx {range_idx} is not within a space of {size}")
+            self._left = list(filter(self.space.is_index_valid, range(first, last + 1)))
+
+    def has_next(self) -> bool:
+        return super().has_next() if self._strategy else bool(self._left)
+
+    def next_batch(self, batch_size: int) -> Sequence[ConfigEntity]:
+        if self._strategy:
+            raise UnsupportedError("without range_idx, this tuner gives its batches only to `tune`")
+        batch, self._left = self._left[:batch_size], self._left[batch_size:]
+        return list(map(self.space.get, batch))
+
+
+class GridSearchTuner(_IndexTuner):
     def __init__(self, task: Task, range_idx: tuple[int, int] | None = None) -> None:
-        grid = GridSearch(range_idx[0], range_idx[1] + 1) if range_idx else GridSearch()
-        super().__init__(task, grid)
+        super().__init__(task, GridSearch(), range_idx)
 
 
-class RandomTuner(Tuner):
-    def __init__(self, task: Task) -> None:
-        super().__init__(task, ReplayTrace())
+class RandomTuner(_IndexTuner):
+    def __init__(self, task: Task, range_idx: tuple[int, int] | None = None) -> None:
+        super().__init__(task, ReplayTrace(), range_idx)
+        random.shuffle(self._left)
 
 
 class GATuner(Tuner):

@@ -1,44 +1,54 @@
-"""A tuning log is a tuning database in one file, whose records also say what task they are of."""
+"""A tuning log is a tuning database in one file. Each line is a record that stands alone: it has
+its kernel, and says what task it is of."""
 
 from __future__ import annotations
 
 import json
 import os
-import tempfile
 import warnings
 from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tensormill.base.errors import InvalidTypeError
+from tensormill.base.errors import FileError, InvalidTypeError
 from tensormill.base.files import PathLike, writing
-from tensormill.schedule.database import (
-    JSONDatabase,
-    MemoryDatabase,
-    TuningRecord,
-    TuningWarning,
-    open_database,
-)
+from tensormill.schedule.database import MemoryDatabase, TuningRecord, TuningWarning, open_database
+from tensormill.schedule.database.json_database import journal_at, records_in_text, whole_entry
 from tensormill.target import Target
 
 
 class Log:
-    """Appends to a file, which scripts may delete or replace between two searches."""
+    """Appends to a path or an open file. Scripts may delete the path between two searches."""
 
-    def __init__(self, path: PathLike) -> None:
-        self.path = Path(path)
-        self._database: JSONDatabase | None = None
-        self._left_as: object = None
+    def __init__(self, place: Any) -> None:
+        if not isinstance(place, str | os.PathLike) and not hasattr(place, "write"):
+            raise InvalidTypeError(f"a log is a path or an open file, not {place!r}")
+        self.place = place
+
+    def open(self) -> None:
+        """A search must learn that it cannot write, before it spends its time."""
+        if not hasattr(self.place, "write"):
+            if Path(self.place).is_dir():
+                raise FileError(f"cannot write the log {self.place}: it is a folder")
+            open_database(self.place, create=True)
 
     def append(self, records: Iterable[TuningRecord]) -> None:
-        if self._database is None or self._state() != self._left_as:
-            self._database = open_database(self.path, create=True)
         for record in records:
-            self._database.commit_tuning_record(record)
-        self._left_as = self._state()
+            if hasattr(self.place, "write"):
+                print(line_of(record), file=self.place, flush=True)
+            else:
+                journal_at(self.place).append(whole_entry(record))
 
-    def _state(self) -> object:
-        return self.path.exists() and (self.path.stat().st_mtime_ns, self.path.stat().st_size)
+
+def line_of(record: TuningRecord) -> str:
+    return journal_at("").line_of(whole_entry(record))
+
+
+def record_in_line(line: str | bytes, door: str) -> TuningRecord | None:
+    """None if that API did not write it."""
+    if not isinstance(line, str | bytes):
+        raise InvalidTypeError(f"expected a line of a tuning log, not {line!r}")
+    return next(iter(trials_among(records_in_text(line, "the text"), door)), None)
 
 
 def records_in(given: Any) -> list[TuningRecord]:
@@ -47,8 +57,8 @@ def records_in(given: Any) -> list[TuningRecord]:
         return []
     if isinstance(given, str | bytes | os.PathLike):
         return open_database(os.fsdecode(given)).get_all_tuning_records()
-    if hasattr(given, "read") and hasattr(given, "name"):
-        return records_in(given.name)
+    if hasattr(given, "read"):
+        return records_in_text(given.read(), str(getattr(given, "name", "the text")))
     if isinstance(given, tuple) and len(given) == 2 and hasattr(given[1], "record"):
         return [given[1].record]
     if not isinstance(given, Iterable):
@@ -99,10 +109,9 @@ def fastest_of_each(records: Iterable[TuningRecord]) -> list[TuningRecord]:
 def keep_fastest(in_file: PathLike, out_file: PathLike) -> None:
     """Leave in `out_file` the best record of each task that either file has."""
     sources = [in_file, out_file] if Path(out_file).exists() else [in_file]
-    with tempfile.TemporaryDirectory() as folder:
-        Log(pruned := Path(folder, "log")).append(fastest_of_each(records_in(sources)))
-        with writing(out_file) as file:
-            file.write(pruned.read_bytes())
+    lines = [f"{line_of(each)}\n" for each in fastest_of_each(records_in(sources))]
+    with writing(out_file) as file:
+        file.write("".join(lines).encode())
 
 
 def database_of(records: Iterable[TuningRecord]) -> MemoryDatabase:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import time
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tensormill.classic.tuning.logs import Log
+from tensormill.meta_schedule.builder import LocalBuilder
 from tensormill.meta_schedule.measure_callback import MeasureCallback
+from tensormill.meta_schedule.processes.nursery import Nursery
 from tensormill.meta_schedule.tune import tune_tasks
 from tensormill.meta_schedule.tune_context import TuneContext
 from tensormill.schedule.database import MemoryDatabase, TuningRecord
@@ -54,6 +57,9 @@ class Search(MemoryDatabase):
                 report(batch)
 
         self._logs = [each.log for each in callbacks if isinstance(each, Logger)]
+        for log in self._logs:
+            log.open()
+        _keep_workers_ready(options["builder"])
         try:
             tune_tasks(
                 tasks=tasks,
@@ -66,11 +72,17 @@ class Search(MemoryDatabase):
             flush()
 
 
+def _keep_workers_ready(builder: Any) -> None:
+    """Scripts tune task after task with one builder. While it lives, a search starts at once."""
+    if isinstance(builder, LocalBuilder):
+        weakref.finalize(builder, Nursery.hold().release)
+
+
 class Logger:
     """The base of the callbacks that write a log."""
 
-    def __init__(self, path: Any) -> None:
-        self.log = Log(path)
+    def __init__(self, place: Any) -> None:
+        self.log = Log(place)
 
 
 class _After(MeasureCallback):

@@ -30,9 +30,12 @@ class Journal:
     format: str
     version: int
 
+    def line_of(self, entry: dict[str, Any]) -> str:
+        return json.dumps({self.format: self.version, **entry}, separators=(",", ":"))
+
     def append(self, entry: dict[str, Any]) -> None:
         """The line is in the file when this returns. If it raises, no part of the line is."""
-        text = json.dumps({self.format: self.version, **entry}, separators=(",", ":"))
+        text = self.line_of(entry)
         with self._locked("a+b", fcntl.LOCK_EX) as file:
             size = os.fstat(file.fileno()).st_size
             is_cut_off = size and os.pread(file.fileno(), 1, size - 1) != b"\n"
@@ -49,9 +52,13 @@ class Journal:
             pass
 
     def read(self, take: Callable[[dict[str, Any]], None]) -> None:
-        """Give each entry to `take`. What it or JSON refuses is skipped, with a warning."""
         with self._locked("rb", fcntl.LOCK_SH) as file:
-            lines = file.read().split(b"\n")
+            content = file.read()
+        self.parse(content, take)
+
+    def parse(self, content: bytes, take: Callable[[dict[str, Any]], None]) -> None:
+        """Give each entry to `take`. What it or JSON refuses is skipped, with a warning."""
+        lines = content.split(b"\n")
         written = [line for line in lines if line.strip()]
         if written and not any(self._starts_as_ours(x) or _is_of_tvm(x) for x in written):
             raise FileError(f"{self.path} is not a file of the format {self.format}")

@@ -20,7 +20,34 @@ FORMAT, FORMAT_VERSION = "tensormill-tuning", 1
 _WORKLOADS, _RECORDS = "database_workload.json", "database_tuning_record.json"
 
 
-class JSONDatabase(MemoryDatabase):
+class _Reader(MemoryDatabase):
+    def __init__(self, module_equality: str = "structural") -> None:
+        super().__init__(module_equality)
+        self._stored: dict[str, Workload] = {}  # by the name that the files give it
+
+    def _take(self, entry: dict[str, Any]) -> None:
+        match entry["kind"]:
+            case "workload":
+                workload = Workload.from_json(entry["ir"])
+                self._stored[entry["workload"]] = super().commit_workload(workload.func)
+            case "record" if "packed_ir" not in entry and entry["workload"] not in self._stored:
+                raise InvalidValueError("its kernel is missing from the database")
+            case "record":
+                if _imports_code(entry["trace"]):
+                    raise InvalidValueError("its trace would link code from the database")
+                target = entry["target"] and _target(json.dumps(entry["target"]))
+                packed = entry.get("packed_ir")
+                kernel = Workload.from_packed(packed) if packed else self._stored[entry["workload"]]
+                record = TuningRecord.from_json({**entry, "target": target}, kernel)
+                super().commit_tuning_record(record)
+            case "choice":
+                target = _target(json.dumps(entry["target"]))
+                super().commit_choice(entry["key"], target, entry["value"])
+            case kind:
+                raise InvalidValueError(f"{kind!r} is not a kind of line")
+
+
+class JSONDatabase(_Reader):
     """Kernels in one file and records in another, or both in one. Each commit adds a line.
 
     It knows what the files held when it was opened, and what it has committed since.
@@ -43,35 +70,12 @@ class JSONDatabase(MemoryDatabase):
             raise InvalidValueError("a JSONDatabase needs `work_dir`, or the paths of both files")
         self.path_workload, self.path_tuning_record = str(path_workload), str(path_tuning_record)
         self._workload_file, self._record_file = (
-            Journal(Path(path).absolute(), FORMAT, FORMAT_VERSION)
-            for path in (path_workload, path_tuning_record)
+            journal_at(Path(path).absolute()) for path in (path_workload, path_tuning_record)
         )
-        self._stored: dict[str, Workload] = {}  # by the name that the files give it
         for journal in dict.fromkeys((self._workload_file, self._record_file)):
             if allow_missing and not journal.path.exists():
                 _create(journal.path)
             journal.read(self._take)
-
-    def _take(self, entry: dict[str, Any]) -> None:
-        match entry["kind"]:
-            case "workload":
-                workload = Workload.from_json(entry["ir"])
-                self._stored[entry["workload"]] = super().commit_workload(workload.func)
-            case "record" if entry["workload"] not in self._stored:
-                raise InvalidValueError("its kernel is missing from the database")
-            case "record":
-                if _imports_code(entry["trace"]):
-                    raise InvalidValueError("its trace would link code from the database")
-                target = entry["target"] and _target(json.dumps(entry["target"]))
-                record = TuningRecord.from_json(
-                    {**entry, "target": target}, self._stored[entry["workload"]]
-                )
-                super().commit_tuning_record(record)
-            case "choice":
-                target = _target(json.dumps(entry["target"]))
-                super().commit_choice(entry["key"], target, entry["value"])
-            case kind:
-                raise InvalidValueError(f"{kind!r} is not a kind of line")
 
     def commit_workload(self, mod: IRModule | PrimFunc) -> Workload:
         workload = super().commit_workload(mod)
@@ -104,6 +108,22 @@ def open_database(path: PathLike, create: bool = False) -> JSONDatabase:
         database._workload_file.require_writable()
         database._record_file.require_writable()
     return database
+
+
+def whole_entry(record: TuningRecord) -> dict[str, Any]:
+    """For a line that needs no other, since it carries its kernel."""
+    return {"kind": "record", **record.as_json(), "packed_ir": record.workload.packed}
+
+
+def journal_at(path: PathLike) -> Journal:
+    return Journal(Path(path), FORMAT, FORMAT_VERSION)
+
+
+def records_in_text(text: str | bytes, source: str) -> list[TuningRecord]:
+    """Those in the lines of a database. A warning calls them `source`."""
+    reader = _Reader()
+    journal_at(source).parse(text.encode() if isinstance(text, str) else text, reader._take)
+    return reader.get_all_tuning_records()
 
 
 def _create(path: Path) -> None:

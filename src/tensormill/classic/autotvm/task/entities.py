@@ -161,6 +161,8 @@ def reorders(
         return found
 
     everything, (start, stop) = list(range(len(axes))), interval
+    chains, reductions = list(map(places, spatial)), list(map(places, reduce))
+    outers, lasts = [chain[:-1] for chain in chains], [chain[-1:] for chain in chains]
     makers: dict[str, Callable[[], Any]] = {
         "identity": lambda: [everything],
         "all": lambda: itertools.permutations(everything),
@@ -169,26 +171,16 @@ def reorders(
             for middle in itertools.permutations(everything[start:stop])
         ),
         "candidate": lambda: map(places, candidate),
-        "interleave": lambda: _interleaved(list(map(places, spatial)), list(map(places, reduce))),
+        "interleave": lambda: [_woven(outers) + _woven([*lasts, *reductions])],
+        "interleave_cuda": lambda: [_woven(outers) + _woven(reductions) + _woven(lasts)],
     }
     return [ReorderEntity(list(order)) for order in _of(makers, policy)()]
 
 
-def _interleaved(spatial: list[list[int]], reduce: list[list[int]]) -> Iterator[list[int]]:
-    """Each list is the loops of one split axis. Its innermost loop stays with the other lists'."""
-    lasts = [chain[-1:] for chain in spatial]
-    for outer in _merges([*(chain[:-1] for chain in spatial), *reduce]):
-        yield from ([*outer, *inner] for inner in _merges(lasts))
-
-
-def _merges(chains: list[list[int]]) -> Iterator[list[int]]:
-    """Every order in which each chain keeps its own."""
-    if not any(chains):
-        yield []
-    for at, chain in enumerate(chains):
-        if chain:
-            rests = _merges([*chains[:at], chain[1:], *chains[at + 1 :]])
-            yield from ([chain[0], *rest] for rest in rests)
+def _woven(chains: list[list[int]]) -> list[int]:
+    """Each chain is the loops of a split axis. They line up at their innermost loops."""
+    ranked = [(at - len(chain), loop) for chain in chains for at, loop in enumerate(chain)]
+    return [loop for _, loop in sorted(ranked, key=lambda pair: pair[0])]
 
 
 def annotates(count: int, policy: str) -> list[AnnotateEntity]:
@@ -197,13 +189,10 @@ def annotates(count: int, policy: str) -> list[AnnotateEntity]:
             f"define_annotate has no policy {policy!r} here",
             hint="call bind or compute_at in the template, as a define_knob says",
         )
-    words = {
-        "unroll": ["unroll"],
-        "try_unroll": ["none", "unroll"],
-        "try_vec": ["none", "vec"],
-        "try_unroll_vec": ["none", "unroll", "vec"],
-    }
-    every = itertools.product(_of(words, policy), repeat=count)
+    words = {"try": "none", "none": "none", "unroll": "unroll", "vec": "vec"}
+    if not set(policy.split("_")) <= words.keys():
+        raise InvalidValueError(f'a policy joins {", ".join(words)}, as "try_vec" does: {policy!r}')
+    every = itertools.product([words[each] for each in policy.split("_")], repeat=count)
     return [AnnotateEntity(list(anns)) for anns in every if anns.count("vec") <= 1]
 
 

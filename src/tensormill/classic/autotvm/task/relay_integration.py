@@ -10,7 +10,7 @@ from tensormill.classic.autotvm.task.space import ConfigEntity, ConfigSpace
 from tensormill.classic.autotvm.task.task import Task
 from tensormill.classic.tuning.networks import has_reduction, kernels_of
 from tensormill.meta_schedule.extracted_task import ExtractedTask
-from tensormill.meta_schedule.sketch import Sketch
+from tensormill.meta_schedule.sketch import Decisions, Sketch
 from tensormill.meta_schedule.space_generator import sketches_of_default_rules
 from tensormill.meta_schedule.tune_context import TuneContext
 from tensormill.schedule.database import TuningRecord, Workload
@@ -53,6 +53,9 @@ class KernelTask(Task):
         usual = next(iter(self._sketch.seeds()), None) or self._sketch.decide({})
         decisions = record.origin["decisions"] or usual
         return space.get(space.knob2point([[*c].index(x) for c, x in zip(choices, decisions)]))
+
+    def decisions_of(self, config: ConfigEntity) -> Decisions:
+        return tuple(each.val for each in config.values.values())
 
 
 def extract_from_program(

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 import operator
+import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from typing import Any, get_args
+
+import numpy as np
 
 from tensormill.base.errors import InvalidValueError, did_you_mean, located
 from tensormill.classic.autotvm.task import entities
@@ -50,11 +53,20 @@ class VirtualAxis:
 
 
 class Knob(list[Any]):
-    """The values of one knob."""
+    """The values of one knob. For a split, `product` is the length of the axis."""
+
+    product: int | None = None
 
     @property
     def entities(self) -> list[Any]:
         return self
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's numbers and arrays do not fit in a log."""
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    return type(value)(map(_plain, value)) if type(value) in (list, tuple) else value
 
 
 class ConfigSpace:
@@ -80,6 +92,8 @@ class ConfigSpace:
                 hint='give a number in its place, or policy="candidate"',
             )
         self._define(name, lambda: entities.splits(length or 1, policy, **options))
+        if name in self.space_map:
+            self.space_map[name].product = length
         return [VirtualAxis(None) for _ in self[name].size]
 
     def define_reorder(
@@ -95,7 +109,7 @@ class ConfigSpace:
         return [VirtualAxis(None) for _ in axes]
 
     def define_knob(self, name: str, candidate: Sequence[Any]) -> None:
-        self._define(name, lambda: list(map(OtherOptionEntity, candidate)))
+        self._define(name, lambda: [OtherOptionEntity(_plain(each)) for each in candidate])
 
     def _define(self, name: str, listed: Callable[[], Sequence[Entity]]) -> None:
         with located(f"the knob {name!r}"):
@@ -143,9 +157,20 @@ class ConfigSpace:
         return self._filter is None or bool(self._filter(self.values_at(self.point2knob(index))))
 
     def get(self, index: int) -> ConfigEntity:
-        if index not in range(self.range_length) or not self.is_index_valid(index):
+        if not 0 <= index < self.range_length or not self.is_index_valid(index):
             raise InvalidValueError(f"the space has no configuration number {index}")
-        return ConfigEntity(index, self.values_at(self.point2knob(index)))
+        return ConfigEntity(int(index), self.values_at(self.point2knob(index)))
+
+    def get_rand_index(self) -> int:
+        return self.sample_ints(1)[0]
+
+    def sample_ints(self, m: int) -> list[int]:
+        """The indices of `m` different configurations."""
+        every = range(self.range_length)
+        valid = every if self._filter is None else list(filter(self.is_index_valid, every))
+        if m > len(valid):
+            raise InvalidValueError(f"the space has only {len(valid)} configurations, not {m}")
+        return random.sample(valid, m)
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.values:
@@ -175,15 +200,22 @@ class FallbackConfigEntity(ConfigSpace):
 
     is_fallback = True
 
+    def _define(self, name: str, listed: Callable[[], Sequence[Entity]]) -> None:
+        """What the template has set by hand stays."""
+        before = dict(self.values)
+        super()._define(name, listed)
+        self.values |= before
+
     def fallback_split(self, name: str, constraints: Sequence[int]) -> None:
         """From the innermost loop out, the longest that divides and keeps to its limit (or -1)."""
-        size = self[name].size
-        rest = max(math.prod(each.size[1:]) for each in self.space_map[name])
+        count, rest = len(self[name].size), self.space_map[name].product
+        if rest is None or len(constraints) != count:
+            raise InvalidValueError(f"{name!r} needs a constant length, and {count} constraints")
         lengths = []
-        for limit in reversed(constraints[1 : len(size)]):
+        for limit in reversed(constraints[1:]):
             lengths.append(max(d for d in divisors(rest) if limit == -1 or d <= limit))
             rest //= lengths[-1]
-        self[name] = SplitEntity([-1, *reversed(lengths)])
+        self[name] = SplitEntity([rest, *reversed(lengths)])
 
 
 class ConfigEntity(ConfigSpace):

@@ -70,6 +70,7 @@ class Task:
     def __init__(self, name: str, args: Any, target: Any = None) -> None:
         self.name, self.args, self.kwargs = name, serialize_args(args), {}  # type: ignore[var-annotated]
         self.target = Target.canon_target(target)
+        self.target_host = self.target and self.target.host
 
     @property
     def workload(self) -> tuple[Any, ...]:
@@ -85,6 +86,9 @@ class Task:
         space = self.config_space
         return space.get(space.knob2point(record.origin["decisions"]))
 
+    def decisions_of(self, config: ConfigEntity) -> Decisions:
+        return tuple(self.config_space.point2knob(config.index))
+
     def __repr__(self) -> str:
         return f"Task(func_name={self.name}, args={self.args}, workload={self.workload})"
 
@@ -96,6 +100,10 @@ class TemplateTask(Task):
         with target:
             self._plain = te.create_prim_func(self.instantiate(self.config_space)[1])
         self.flop = self.config_space.flop or estimate_tir_flops(self._plain)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As in TVM, whoever loads it must have registered the template."""
+        return create, (self.name, self.args, self.target)
 
     def instantiate(self, config: ConfigSpace) -> tuple[Any, list[Any]]:
         return _instantiate(self.func, self.args, config)
@@ -113,8 +121,10 @@ class TemplateTask(Task):
 
 
 def create(task_name: str, args: Sequence[Any], target: Any, target_host: Any = None) -> Task:
+    if not isinstance(task_name, str):
+        raise InvalidTypeError(f"create takes the name of a template, not {task_name!r}")
     if task_name not in _templates:
-        hint = did_you_mean(str(task_name), _templates) or "register it with @autotvm.template"
+        hint = did_you_mean(task_name, _templates) or "register it with @autotvm.template"
         raise InvalidValueError(f"there is no template {task_name!r}", hint=hint)
     return TemplateTask(task_name, args, Target(target, target_host))
 
