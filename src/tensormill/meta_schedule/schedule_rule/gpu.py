@@ -34,7 +34,7 @@ class AutoBind(ScheduleRule):
         most = most if self.max_threads_per_block == -1 else min(most, self.max_threads_per_block)
         extents = self.thread_extents or (32, 64, 128, 256, 512, 1024)
         bind_results(
-            sch, block, self.max_threadblocks, lambda n: _one_of(sch, extents, min(n, most))
+            sch, block, self.max_threadblocks, lambda n: _one_of(sch, extents, int(min(n, most)))
         )
         return [sch]
 
