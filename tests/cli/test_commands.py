@@ -42,6 +42,14 @@ def test_version_and_help(command):
     assert all(name in out for name in ("compile", "run", "bench", "profile", "demo"))
 
 
+@pytest.mark.filterwarnings("always")
+def test_a_warning_is_one_plain_line(command, tmp_path):
+    (tmp_path / "empty.tuning").touch()
+    status, _, err = command("compile m.onnx --tuning empty.tuning -o m.mill")
+    assert status == 0
+    assert err == "warning: nothing in the tuning database applies: it has no schedule\n"
+
+
 def test_demo_checks_and_times_its_network(command):
     status, out, err = command("demo")
     assert (status, err) == (0, "")

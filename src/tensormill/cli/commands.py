@@ -6,6 +6,7 @@ import shutil
 import statistics
 import sys
 import time
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -49,10 +50,17 @@ _DEMO_TOLERANCE = 1e-4
 
 def main() -> None:
     try:
-        app(prog_name="tensormill")
+        with warnings.catch_warnings():
+            warnings.showwarning = _say_warning
+            app(prog_name="tensormill")
     except (TVMError, MemoryError) as error:
         say(f"error: {error or 'out of memory'}", to=sys.stderr)
         sys.exit(1)
+
+
+def _say_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    """Without the line of our source that Python would show."""
+    say(f"warning: {message}", to=sys.stderr)
 
 
 def _say_arrays(arrays: Mapping[str, np.ndarray], indent: str = "") -> None:

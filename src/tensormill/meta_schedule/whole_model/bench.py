@@ -164,8 +164,8 @@ def _agrees(actual: np.ndarray, expected: np.ndarray) -> bool:
         return int(np.count_nonzero(abs(wide) > 2 * is_step)) <= _COARSE_TOLERANCE * expected.size
     tolerance = _TOLERANCE if expected.dtype.itemsize >= 4 else _COARSE_TOLERANCE
     is_finite = np.isfinite(expected.astype("float64"))
-    others = (x[~is_finite].astype("float64") for x in (actual, expected))
-    if not np.array_equal(*others, equal_nan=True):
+    got, wanted = actual.astype("float64"), expected.astype("float64")
+    if not np.array_equal(got[~is_finite], wanted[~is_finite], equal_nan=True):
         return False
-    got, wanted = (x.astype("float64")[is_finite] for x in (actual, expected))
+    got, wanted = got[is_finite], wanted[is_finite]
     return bool(np.linalg.norm(got - wanted) <= tolerance * np.linalg.norm(wanted))
