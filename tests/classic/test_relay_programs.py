@@ -1,5 +1,7 @@
 """Idioms of old Relay programs, compiled where they compute something."""
 
+import importlib
+
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
@@ -112,3 +114,12 @@ def test_a_temporary_rule_holds_only_inside_its_block():
     with TempOpAttr("nn.relu", "FTVMLegalize", lambda attrs, args, types: relay.abs(*args)):
         assert list_op_freqs(transform.Legalize()(mod)) == {"abs": 1}
     assert list_op_freqs(transform.Legalize()(mod)) == {"nn.relu": 1}
+
+
+@pytest.mark.parametrize(
+    "path", ["contrib.ndk", "contrib.relay_viz.terminal", "driver.tvmc", "relay.testing.densenet"]
+)
+def test_an_absent_module_imports_and_refuses_to_be_used(path):
+    function = importlib.import_module(f"tensormill.{path}").load
+    with pytest.raises(tm.TVMError, match=f"does not offer {path}.load"):
+        function()

@@ -17,8 +17,6 @@ from typing import Any
 
 from tensormill.base.errors import TVMError, did_you_mean
 
-_OTHER_NETWORKS = "darknet dcgan densenet dqn inception_v3 lstm resnet_3d tf yolo_detection"
-
 MODULES = {
     "_ffi": "base.registry",
     "auto_scheduler": "classic.auto_scheduler",
@@ -76,10 +74,9 @@ MODULES = {
     "classic.relay.backend.compile_engine": "classic.relay.backend.te_compiler",
     "classic.relay.backend.executor_factory": "classic.graph_executor.factory",
     **{f"classic.relay.frontend.{x}": "classic.relay.frontend" for x in ["onnx", "pytorch"]},
-    **{
-        f"classic.relay.testing.{x}": "classic.relay.testing.others"
-        for x in _OTHER_NETWORKS.split()
-    },
+    **{f"contrib.{x}": f"classic.tools.{x}" for x in ["ndk", "relay_viz", "tar", "xcode"]},
+    "driver.tvmc": "classic.tools.tvmc",
+    "parser": "classic.tools.parser",
     **{f"contrib.{x}": "classic.graph_executor" for x in ["graph_executor", "graph_runtime"]},
     "contrib.util": "contrib.utils",
     "contrib.debugger": "classic.debugger",

@@ -5,7 +5,9 @@ Old programs import much that they never use, so such a name fails only when it 
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, NoReturn
 
 from tensormill.base.errors import UnsupportedError
@@ -19,3 +21,17 @@ def absent(name: str, instead: str) -> Callable[..., NoReturn]:
 
     refuse.__name__, refuse.__doc__ = name.rpartition(".")[2], f"Not offered: {instead}."
     return refuse
+
+
+def absent_module(path: str, name: str, instead: str, *submodules: str) -> ModuleType:
+    """What `import path` gives for TVM's module `name`. Every name in it is absent."""
+
+    def missing(attribute: str) -> Any:
+        if attribute.startswith("__"):
+            raise AttributeError(attribute)
+        return absent(f"{name}.{attribute}", instead)
+
+    module = sys.modules[path] = ModuleType(path)
+    inner = {x: absent_module(f"{path}.{x}", f"{name}.{x}", instead) for x in submodules}
+    vars(module).update(inner, __getattr__=missing, __path__=[])
+    return module

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import sys
 from types import ModuleType
 from typing import Any
 
-from tensormill.classic.absent import absent
+from tensormill.classic.absent import absent, absent_module
 
 _QUANTIZED = "quantize the ONNX model with onnxruntime.quantization, and import that"
 _TUPLES = "use tensors and tuples, with If and recursion"
@@ -25,15 +24,7 @@ def _names(prefix: str, table: dict[str, str]) -> dict[str, Any]:
 
 
 def _module(path: str, instead: str, *submodules: str) -> ModuleType:
-    def missing(name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return absent(f"relay.{path}.{name}", instead)
-
-    module = sys.modules[f"{__package__}.{path}"] = ModuleType(f"{__package__}.{path}")
-    inner = {name: _module(f"{path}.{name}", instead) for name in submodules}
-    vars(module).update(inner, __getattr__=missing, __path__=[])
-    return module
+    return absent_module(f"{__package__}.{path}", f"relay.{path}", instead, *submodules)
 
 
 _VISION = _module("vision", _BY_COMPUTE)
@@ -73,6 +64,12 @@ OPERATOR_HOOKS = _names(
         OFFLOADING: "register_external_compiler",
     },
 )
+_FROM_ONNX = (
+    "relay.testing has mlp, resnet, mobilenet, vgg and squeezenet; "
+    "import any other network with relay.frontend.from_onnx"
+)
+_NETWORKS = "darknet dcgan densenet dqn inception_v3 lstm resnet_3d synthetic tf yolo_detection"
+NETWORKS = {name: _module(f"testing.{name}", _FROM_ONNX) for name in _NETWORKS.split()}
 LAYERS = _names(
     "relay.nn",
     {

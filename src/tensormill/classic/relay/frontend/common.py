@@ -35,5 +35,5 @@ def infer_value(input_val: Expr, params: Mapping[str, Any], mod: IRModule | None
     inputs = free_vars(input_val)
     if missing := [var.name_hint for var in inputs if var.name_hint not in params]:
         raise InvalidValueError(f"the value depends on {', '.join(missing)}, which params lacks")
-    func = create_executor(mod=mod).evaluate(Function(inputs, input_val))
+    func = create_executor(mod=mod).evaluate(Function(tuple(inputs), input_val))
     return func(*(params[var.name_hint] for var in inputs))

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensormill.base.aliases import lazy_names
 from tensormill.classic.absent import absent
-from tensormill.classic.relay import transform
+from tensormill.classic.relay import lacking, transform
 from tensormill.classic.relay.analysis import post_order_visit
 from tensormill.classic.relay.expr import Call, Expr, Function
 from tensormill.classic.relay.testing.init import create_workload
@@ -17,6 +17,7 @@ from tensormill.ir import IRModule, Op
 from tensormill.ir.transform import Pass, require_pass
 from tensormill.runtime import Tensor, tensor
 
+globals().update(lacking.NETWORKS)
 __getattr__ = lazy_names(__name__)
 
 check_grad = absent("relay.testing.check_grad", "differentiate with PyTorch, and import the result")

@@ -39,7 +39,7 @@ def typed(mod: IRModule) -> IRModule:
             return None if new.type_annotation else new.replace(type_annotation=types[old])
         if isinstance(new, Function) and new.ret_type is None:
             new = new.replace(ret_type=types[old].ret_type)
-        if isinstance(new, Call) and isinstance(new.op, Op):
+        if isinstance(old, Call) and isinstance(old.op, Op):
             set_slot(new, "type_args", tuple(types[arg] for arg in old.args))
         set_slot(new, "_checked_type", types[old])
         return new

@@ -117,7 +117,7 @@ def DynamicToStatic() -> Pass:
             return None
         folded = zip(map(FoldConstantExpr, call.args), call.args)
         args = [new if isinstance(new, e.Constant) else arg for new, arg in folded]
-        return call.op.get_attr(STATIC)(*args, **call.attrs or {})
+        return call.op.get_attr(STATIC)(*args, **(call.attrs.entries if call.attrs else {}))
 
     return rule_pass("DynamicToStatic", 2, static)
 
