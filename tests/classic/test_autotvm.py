@@ -156,6 +156,10 @@ def test_orders_annotations_and_filters_multiply_and_survive_json():
     assert (config["tile"].size, config["order"].perm) == ([-1, 2], [2, 0, 1])
     with pytest.raises(tm.TVMError, match="did you mean 'tile'"):
         config["tiles"]
+    with pytest.raises(tm.TVMError, match="did you mean 'num_outputs'"):
+        space.define_split("other", 4, num_output=2)
+    with pytest.raises(tm.TVMError, match="needs a list of values"):
+        space.define_knob("other", 4)
 
 
 def test_a_fallback_splits_within_limits_and_warns_once(caplog):

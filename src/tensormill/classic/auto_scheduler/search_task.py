@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -99,7 +100,7 @@ class SearchTask:
     ) -> None:
         require_options(tuning_options)
         policy = search_policy or SketchPolicy(self, XGBModel())
-        search([policy], [1], tuning_options, _show_trials if tuning_options.verbose else None)
+        search([policy], [1], tuning_options, _trial_printer() if tuning_options.verbose else None)
 
     def apply_best(
         self,
@@ -129,7 +130,13 @@ class SearchTask:
         return best
 
 
-def _show_trials(progress: Progress) -> None:
-    if progress.trials:
-        best = progress.tasks[0].best_seconds * 1e3
-        print(f"{progress.elapsed:6.1f} s, {progress.trials} trials: the best takes {best:.4g} ms")
+def _trial_printer() -> Callable[[Progress], None]:
+    shown = 0
+
+    def show(progress: Progress) -> None:
+        nonlocal shown
+        if progress.trials > shown:
+            shown, best = progress.trials, progress.tasks[0].best_seconds * 1e3
+            print(f"{progress.elapsed:6.1f} s, {shown} trials: the best takes {best:.4g} ms")
+
+    return show

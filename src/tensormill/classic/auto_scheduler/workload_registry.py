@@ -9,6 +9,7 @@ from typing import Any
 
 from tensormill import te
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
+from tensormill.classic.absent import absent
 from tensormill.classic.te_schedule import prescheduled
 from tensormill.classic.tuning.arguments import deserialize_args, serialize_args
 from tensormill.schedule.database import TuningRecord, Workload
@@ -75,6 +76,12 @@ class ComputeDAG:
     @cached_property
     def flop_ct(self) -> float:
         return estimate_tir_flops(self.func)
+
+    get_init_state = absent(
+        "the states of a ComputeDAG",
+        "schedule its tensors with te.create_schedule, or its func with tir.Schedule",
+    )
+    init_state = property(get_init_state)
 
     def workload_key(self) -> str:
         return json.dumps([Workload(self.func).key[:32], *serialize_args(self.tensors)])

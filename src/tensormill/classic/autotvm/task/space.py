@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import operator
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from typing import Any, get_args
 
 import numpy as np
 
-from tensormill.base.errors import InvalidValueError, did_you_mean, located
+from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean, located
 from tensormill.classic.autotvm.task import entities
 from tensormill.classic.autotvm.task.entities import (
     AnnotateEntity,
@@ -35,6 +35,8 @@ __all__ = [
     "SplitEntity",
 ]
 
+_SPLIT_OPTIONS = {"num_outputs", "max_factor", "no_tail", "candidate", "filter"}
+
 
 @dataclass(eq=False)
 class VirtualAxis:
@@ -49,6 +51,8 @@ class VirtualAxis:
             return extent
         if isinstance(extent, IterVar | PrimExpr):
             return VirtualAxis(None if isinstance(extent, IterVar) else op.const_int(extent))
+        if not hasattr(extent, "__index__"):
+            raise InvalidTypeError(f"expected an axis or its length, not {given!r}")
         return VirtualAxis(operator.index(extent))
 
 
@@ -86,6 +90,9 @@ class ConfigSpace:
         self, name: str, axis: Any, policy: str = "factors", **options: Any
     ) -> list[VirtualAxis]:
         length = VirtualAxis.of(axis).length
+        for word in options.keys() - _SPLIT_OPTIONS:
+            hint = did_you_mean(word, _SPLIT_OPTIONS)
+            raise InvalidTypeError(f"define_split has no option {word!r}", hint=hint)
         if length is None and policy != "candidate":
             raise InvalidValueError(
                 f"the knob {name!r} splits an axis whose length is not a constant",
@@ -109,6 +116,8 @@ class ConfigSpace:
         return [VirtualAxis(None) for _ in axes]
 
     def define_knob(self, name: str, candidate: Sequence[Any]) -> None:
+        if not isinstance(candidate, Iterable):
+            raise InvalidTypeError(f"the knob {name!r} needs a list of values, not {candidate!r}")
         self._define(name, lambda: [OtherOptionEntity(_plain(each)) for each in candidate])
 
     def _define(self, name: str, listed: Callable[[], Sequence[Entity]]) -> None:
