@@ -31,7 +31,7 @@ def test_a_traced_module_keeps_its_names_and_its_results():
     infos = [("input0", image.shape), ("ids", ((2,), "int64"))]
     mod, params = relay.frontend.from_pytorch(script, infos)
     assert set(params) == set(network.state_dict()) - {"stem.1.num_batches_tracked"}
-    assert "nn.conv2d" in str(mod)
+    assert {"nn.conv2d", "nn.batch_norm"} < relay.analysis.list_op_freqs(mod).keys()
     module = tvm.contrib.graph_executor.GraphModule(
         relay.build(mod, "llvm", params=params)["default"](tvm.cpu())
     )

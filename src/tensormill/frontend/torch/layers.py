@@ -13,6 +13,7 @@ from tensormill.frontend.torch.elementwise import add, multiply
 from tensormill.frontend.torch.node import Node, converts, dtype_of, rank_of, shape_of
 from tensormill.relax import Expr
 from tensormill.relax import op as ops
+from tensormill.relax.op.nn.normalization import BatchNorm
 from tensormill.tir import op
 from tensormill.tir.arith import Analyzer
 
@@ -166,6 +167,8 @@ def batch_norm(node: Node, x: Expr, *args: Any) -> list[Expr]:
         for at in (1, 2)
         if node.uses(1) or node.uses(2)
     ]
+    if all(each is not None and dtype_of(each) == dtype_of(x) for each in vectors):
+        return [node.emit(BatchNorm(1, epsilon, training=False)(x, *vectors))[0], *nothing]
     return [_normalized(node, x, *vectors, epsilon=epsilon), *nothing]
 
 
