@@ -18,7 +18,7 @@ from tensormill.meta_schedule.tune import tune_tasks
 from tensormill.meta_schedule.tune_context import TuneContext
 from tensormill.meta_schedule.utils import fork_seed
 from tensormill.schedule import Schedule
-from tensormill.schedule.database import Database, Workload, kernel_of
+from tensormill.schedule.database import Database, TuningRecord, Workload, kernel_of
 from tensormill.target import Target
 from tensormill.tir import PrimFunc
 
@@ -105,9 +105,12 @@ def compile_tir(database: Database, mod: IRModule | PrimFunc, target: Any) -> Sc
     """The schedule that the database has chosen for a kernel, or None if it has none."""
     if not isinstance(database, Database):
         raise InvalidTypeError(f"expected a Database, not a {type(database).__name__}")
-    target = Target(target)
-    if (record := database.query_tuning_record(mod, target)) is None:
-        return None
-    if record.notes.get("sketch") == BY_DEFAULT_RULES:
-        return DefaultSchedule(target).apply(kernel_of(mod))
+    record = database.query_tuning_record(mod, Target(target))
+    return None if record is None else schedule_of(record, mod)
+
+
+def schedule_of(record: TuningRecord, mod: IRModule | PrimFunc) -> Schedule:
+    """A record of the default stands for what the default rules make today."""
+    if record.notes.get("sketch") == BY_DEFAULT_RULES and record.target is not None:
+        return DefaultSchedule(record.target).apply(kernel_of(mod))
     return record.schedule(mod)

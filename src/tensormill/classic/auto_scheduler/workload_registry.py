@@ -12,6 +12,7 @@ from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_
 from tensormill.classic.absent import absent
 from tensormill.classic.te_schedule import prescheduled
 from tensormill.classic.tuning.arguments import deserialize_args, serialize_args
+from tensormill.meta_schedule.tir_integration import schedule_of
 from tensormill.schedule.database import TuningRecord, Workload
 from tensormill.tir import PrimFunc
 from tensormill.tir.analysis import estimate_tir_flops
@@ -90,7 +91,7 @@ class ComputeDAG:
         self, state: TuningRecord, layout_rewrite: Any = None
     ) -> tuple[Any, list[te.Tensor]]:
         """A schedule and its arguments, for `lower` and `build`."""
-        return prescheduled(state.schedule(self.func).func, self.tensors), self.tensors
+        return prescheduled(schedule_of(state, self.func).func, self.tensors), self.tensors
 
     def print_python_code_from_state(self, state: TuningRecord) -> str:
         """Steps of a `tir.Schedule`."""
