@@ -184,7 +184,7 @@ NAMES: dict[str, dict[str, str]] = {
     "target": {
         "classic.generic_func": "GenericFunc generic_func get_native_generic_func "
         "override_native_generic_func",
-        "target.shorthands": "adreno bifrost cuda intel_graphics mali rocm",
+        "target.shorthands": "adreno bifrost create cuda intel_graphics mali rocm",
     },
     "target.codegen": {
         "driver.builder": "build_module",

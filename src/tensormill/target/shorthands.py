@@ -22,3 +22,4 @@ adreno = partial(_described, "opencl -device=adreno")
 bifrost = partial(_described, "opencl -device=bifrost")
 intel_graphics = partial(_described, "opencl -device=intel_graphics")
 mali = partial(_described, "opencl -device=mali")
+create = Target  # its older name
