@@ -1,5 +1,6 @@
 import importlib.util
 import os
+from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -21,6 +22,16 @@ def private_cache(tmp_path_factory):
     """No test reads or fills the user's own compile cache."""
     os.environ["TENSORMILL_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
     os.environ.pop("TENSORMILL_NUM_THREADS", None)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    seen = Counter()
+    for item in items:
+        if item.get_closest_marker("thinned"):
+            if seen[item.function] % 3:
+                item.add_marker("slow")
+            seen[item.function] += 1
 
 
 @pytest.hookimpl(wrapper=True)

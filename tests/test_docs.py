@@ -27,6 +27,7 @@ def marked(page):
 @pytest.mark.parametrize(
     "page", list(map(marked, filter(examples, PAGES))), ids=lambda page: page.name
 )
+@pytest.mark.programs
 def test_the_examples_run(page, tmp_path):
     import onnx
 

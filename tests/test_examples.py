@@ -16,5 +16,6 @@ def case(path):
 
 
 @pytest.mark.parametrize("example", [case(path) for path in EXAMPLES])
+@pytest.mark.programs
 def test_the_example_runs(example, tmp_path):
     subprocess.run([sys.executable, example], cwd=tmp_path, check=True)

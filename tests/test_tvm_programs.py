@@ -24,6 +24,7 @@ def python(*arguments, cwd=None):
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.programs
 def test_the_program_passes(program):
     result = python("-m", "tensormill.as_tvm", program)
     assert result.returncode == 0, result.stderr

@@ -65,6 +65,7 @@ def interpreted(func, original):
 
 @pytest.mark.parametrize("target", [AVX2, AVX512, NEON])
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.thinned
 def test_scheduled_and_vectorized_kernels_keep_their_result(case, target):
     for _, func in fused_kernels(model_of(*CASES[case]), target):
         expected, tiled = interpreted(func, func), scheduled(func, target)

@@ -117,6 +117,7 @@ ATTENTIONS = {
 
 
 @pytest.mark.parametrize("name", ATTENTIONS)
+@pytest.mark.thinned
 def test_attention_becomes_what_is_tiled(name):
     arrays, options, symbolic = ATTENTIONS[name]
     mod = module_of(lambda *x: op.nn.attention(*x, **options), arrays, symbolic)

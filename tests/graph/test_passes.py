@@ -204,6 +204,7 @@ def test_a_chain_longer_than_the_stack_is_deep_compiles():
         lambda g, y: g.Where(g.Less(y, 0.0), g.Neg(y), y),
     ],
 )
+@pytest.mark.thinned
 def test_stacked_diamonds_do_not_grow_exponentially(diamond):
     g, y = image_graph((5, 5))
     for _ in range(40):

@@ -7,5 +7,6 @@ IS_X86 = platform.machine() == "x86_64"
 
 
 @pytest.mark.parametrize("seed", range(40))
+@pytest.mark.thinned
 def test_a_random_graph_agrees_with_onnxruntime(seed):
     check_random_graph(seed, "llvm -mcpu=nehalem" if seed % 4 == 0 and IS_X86 else "llvm")

@@ -6,21 +6,25 @@ from support.random_relax import check_build, check_parameters, check_passes, ch
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.thinned
 def test_passes_keep_a_module_well_formed_and_keep_its_results(seed):
     check_passes(seed)
 
 
 @pytest.mark.parametrize("seed", range(16, 24))
+@pytest.mark.thinned
 def test_binding_and_lifting_parameters_keeps_the_results(seed):
     check_parameters(seed)
 
 
 @pytest.mark.parametrize("seed", range(24, 32))
+@pytest.mark.thinned
 def test_every_stage_parses_back(seed):
     check_script(seed)
 
 
 @pytest.mark.parametrize("seed", range(32, 38))
+@pytest.mark.thinned
 def test_a_module_builds_from_any_stage(seed):
     check_build(seed)
 

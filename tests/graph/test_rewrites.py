@@ -182,6 +182,7 @@ def run(mod, *arrays):
 
 @pytest.mark.parametrize("lower", [transform.LegalizeOps, relax.get_pipeline])
 @pytest.mark.parametrize("batch", [1, "n"])
+@pytest.mark.thinned
 def test_a_block_that_was_lowered_to_kernels_gets_its_fast_forms_back(lower, batch):
     g = Graph()
     x = g.input("x", (batch, 3, 28, 26))

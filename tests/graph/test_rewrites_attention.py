@@ -44,6 +44,7 @@ def test_the_scale_may_stand_anywhere(scale):
 
 @pytest.mark.parametrize("shape", [(2, 1, 1, 21), (37, 21), (2, 3, 37, 21), (21,), (37, 1)])
 @pytest.mark.parametrize("kind", ["additive", "boolean"])
+@pytest.mark.thinned
 def test_a_mask_joins_the_kernel(shape, kind):
     g, feeds = operands()
     is_seen = g.normal(*shape) > -0.5

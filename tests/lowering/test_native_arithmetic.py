@@ -29,6 +29,7 @@ def assert_agrees(formulas, inputs, lanes, rtol=0.0):
 
 @pytest.mark.parametrize("lanes", [1, 3])
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.thinned
 def test_operations_and_casts_agree_with_the_interpreter(dtype, lanes):
     inputs = [np.append(array, array[:1]) for array in edge_pairs(dtype)]
     assert_agrees(formulas_for(dtype), inputs, lanes)

@@ -47,6 +47,7 @@ def assert_outcome(name, run):
 
 
 @pytest.mark.parametrize("name", share(EVALUATED_SHARE))
+@pytest.mark.thinned
 def test_the_imported_graph_means_what_onnx_says(name):
     assert_outcome(name, conformance.evaluated_outputs)
 

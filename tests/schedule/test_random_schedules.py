@@ -9,6 +9,7 @@ from tensormill.schedule import Schedule, Trace
 
 
 @pytest.mark.parametrize("first", range(0, 160, 20))
+@pytest.mark.thinned
 def test_random_steps_are_refused_or_keep_the_result(first):
     _, errors = check_seeds(range(first, first + 20))
     for error in errors.values():

@@ -39,6 +39,7 @@ def function_of(build, *params, name="main", **options):
 
 
 @pytest.mark.parametrize("seed", range(10))
+@pytest.mark.thinned
 def test_every_stage_of_a_random_graph(seed):
     mod = from_onnx(RandomGraph(seed, most_steps=7).proto)
     assert "check_well_formed" not in assert_round_trip(mod)

@@ -71,6 +71,7 @@ def kill_with_children(process):
                 each.kill()
 
 
+@pytest.mark.programs
 def test_tuning_outlives_one_worker_and_reports_the_loss_of_all(running, tmp_path):
     victim, survivor = running.workers
     func, target, orphans = product(), Target("llvm"), []

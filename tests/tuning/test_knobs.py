@@ -98,6 +98,7 @@ def check_drawn(case, seeds):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.thinned
 def test_any_decisions_keep_the_result_and_the_likeliest_are_the_default(case):
     check_drawn(case, [0])
 
