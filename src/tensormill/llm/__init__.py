@@ -1,0 +1,1 @@
+"""Language models of the Llama family. Running a saved or cached one imports no compiler."""
