@@ -58,6 +58,7 @@ from tensormill.frontend.nn.op.calls import (
     tensor_ir_inplace_op,
     tensor_ir_op,
 )
+from tensormill.frontend.nn.op.decoding import cached_attention, rotary_angles, rotary_embedding
 from tensormill.frontend.nn.op.layers import (
     conv1d,
     conv1d_transpose,

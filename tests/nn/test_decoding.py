@@ -1,0 +1,72 @@
+"""Rotary embedding, and attention over a cache that is written in place."""
+
+import numpy as np
+import pytest
+
+import tensormill as tm
+from tensormill import relax
+from tensormill.base.errors import TVMError
+from tensormill.frontend import nn
+
+
+class Layer(nn.Module):
+    def __init__(self, depth, window):
+        self.frequencies, self.window = 1e4 ** -(np.arange(0, depth, 2) / depth), window
+
+    def many(self, q, k, v, cache, position):
+        angles = nn.rotary_angles(position, q.shape[0], self.frequencies)
+        q, k = (nn.rotary_embedding(x, *angles) for x in (q, k))
+        return nn.cached_attention(q, k, v, cache, position, window=self.window)
+
+    one = many
+
+
+def exported(heads, shared, depth, window=None):
+    def spec(rows):
+        q, k = (nn.spec.Tensor([rows, n, depth], "float32") for n in (heads, shared))
+        cache = nn.spec.Tensor([2, shared, "capacity", depth], "float32")
+        return {"q": q, "k": k, "v": k, "cache": cache, "position": int}
+
+    return Layer(depth, window).export_tvm({"one": spec(1), "many": spec("n")})[0]
+
+
+def expected(q, k, v, window):
+    rows, heads, depth = q.shape
+    angles = np.arange(rows)[:, None, None] * Layer(depth, None).frequencies
+    turned = (
+        (x[..., : depth // 2] + 1j * x[..., depth // 2 :]) * np.exp(1j * angles) for x in (q, k)
+    )
+    q, k = (np.concatenate([x.real, x.imag], -1) for x in turned)
+    k, v = (np.repeat(x, heads // x.shape[1], 1) for x in (k, v))
+    age = np.arange(rows)[:, None] - np.arange(rows)
+    scores = np.einsum("qhd,khd->hqk", q, k) / np.sqrt(depth)
+    weights = np.where((age >= 0) & (age < (window or rows)), np.exp(scores), 0)
+    return np.einsum("hqk,khd->qhd", weights / weights.sum(-1, keepdims=True), v)
+
+
+def check_in_chunks(heads, shared, depth, window, chunks, target="llvm", device=None):
+    device = device or tm.cpu()
+    vm = relax.VirtualMachine(relax.build(exported(heads, shared, depth, window), target), device)
+    rng, total = np.random.default_rng(0), sum(chunks)
+    q, k, v = (rng.standard_normal((total, n, depth), "float32") for n in (heads, shared, shared))
+    cache = tm.runtime.tensor(np.full((2, shared, total + 3, depth), np.nan, "float32"), device)
+    wanted, position = expected(q, k, v, window), 0
+    for count in chunks:
+        rows = slice(position, position + count)
+        new = (tm.runtime.tensor(x[rows], device) for x in (q, k, v))
+        got = vm["one" if count == 1 else "many"](*new, cache, tm.runtime.ShapeTuple([position]))
+        np.testing.assert_allclose(got.numpy(), wanted[rows], atol=1e-4)
+        position += count
+    np.testing.assert_array_equal(cache.numpy()[1, :, :total], v.transpose(1, 0, 2))
+    assert np.isnan(cache.numpy()[:, :, total:]).all()
+    return vm
+
+
+@pytest.mark.parametrize(("heads", "shared", "depth", "window"), [(6, 2, 64, None), (2, 2, 12, 21)])
+def test_chunks_give_what_one_pass_gives(heads, shared, depth, window):
+    vm = check_in_chunks(heads, shared, depth, window, [1, 1, 5, 1, 70, 1, 33, 1, 200, 1])
+    q, k = (np.zeros((2, n, depth), "float32") for n in (heads, shared))
+    cache = tm.runtime.tensor(np.zeros((2, shared, 5, depth), "float32"))
+    for position in (4, -1, 2**63 - 1):
+        with pytest.raises(TVMError, match=f"cache of 5 rows cannot take 2 at position {position}"):
+            vm["many"](q, k, k, cache, tm.runtime.ShapeTuple([position]))
