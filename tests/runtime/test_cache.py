@@ -4,6 +4,7 @@ import pytest
 from support.onnx_graphs import Graph
 
 import tensormill as tm
+from tensormill.base import cache_folder
 from tensormill.driver import cache, kernels
 from tensormill.ir.instrument import PassTimingInstrument
 from tensormill.ir.transform import PassContext
@@ -59,7 +60,7 @@ def test_whatever_changes_the_code_changes_the_key(compiled, monkeypatch):
     assert_compiles_right(*layers(), shapes={"x": (3, 8)})
     with PassContext(disabled_pass=["tir.FuseMultiplyAdd"]):
         assert_compiles_right(*layers())
-    monkeypatch.setattr(cache, "_compiler_digest", lambda: "edited")
+    monkeypatch.setattr(cache_folder, "compiler_digest", lambda: "edited")
     assert_compiles_right(*layers())
     assert len(set(compiled)) == 5
 
@@ -103,7 +104,7 @@ def test_a_cache_that_cannot_be_written_only_warns(folder):
 def test_old_models_make_room(folder, monkeypatch):
     assert_compiles_right(*layers(0))
     (first,) = folder.glob("models/*")
-    monkeypatch.setattr(cache, "_CAPACITY", first.stat().st_size * 3 // 2)
+    monkeypatch.setattr(cache.MODELS, "capacity", first.stat().st_size * 3 // 2)
     assert_compiles_right(*layers(1))
     (kept,) = folder.glob("models/*")
     assert kept != first

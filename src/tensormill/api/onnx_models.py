@@ -70,14 +70,14 @@ class _Job:
     def run(self, progress: Progress | None = None) -> Model:
         with consulting(self.target) as tuning:
             key = self._key(tuning.fingerprint(self.target) if tuning else ())
-            if key and (path := cache.find_model(key)):
+            if key and (path := cache.MODELS.find(key)):
                 with suppress(FileError):
                     return read_model(path, self.threads)
             mod, inputs, outputs = import_model(self.source, self.shapes, self.constants)
             model = build_model(mod, self.target, self.threads, progress)
         model = model.with_containers(inputs, outputs)
         if key and (tuning is None or tuning.is_cacheable):
-            cache.write_model(key, model.save)
+            cache.MODELS.write(key, model.save)
         return model
 
     def _key(self, tuning: object) -> str | None:

@@ -5,13 +5,17 @@ An entry that is damaged is a miss, and one that cannot be written is left out.
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import os
 import warnings
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+import llvmlite
 import platformdirs
 
 from tensormill.base.errors import FileError
@@ -20,6 +24,43 @@ from tensormill.base.files import writing
 
 def root() -> Path:
     return Path(os.environ.get("TENSORMILL_CACHE_DIR") or platformdirs.user_cache_dir("tensormill"))
+
+
+@functools.cache
+def compiler_digest() -> str:
+    """Part of every key, so that an edit of the compiler never meets stale code."""
+    digest = hashlib.sha256(llvmlite.__version__.encode())
+    package = Path(__file__).parent.parent
+    for source in sorted([*package.rglob("*.py"), *package.rglob("*.ll")]):
+        digest.update(f"{source.relative_to(package)}\0".encode() + source.read_bytes())
+    return digest.hexdigest()
+
+
+@dataclass
+class Shelf:
+    """A folder of `.mill` files. Those used longest ago make room, and the newest always stays."""
+
+    name: str
+    capacity: int  # bytes
+
+    def find(self, key: str) -> Path | None:
+        path = self._path(key)
+        with suppress(OSError):
+            os.utime(path)
+        return path if os.path.isfile(path) else None
+
+    def write(self, key: str, save: Callable[[Path], None]) -> None:
+        newest, room = self._path(key), self.capacity
+        store(newest, save)
+        with suppress(OSError):  # another process may be trimming too
+            entries = [(path.stat(), path) for path in newest.parent.glob("*.mill")]
+            for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
+                room -= status.st_size
+                if room < 0 and path != newest:
+                    path.unlink()
+
+    def _path(self, key: str) -> Path:
+        return root() / self.name / f"{key}.mill"
 
 
 def read_kernel(name: str) -> bytes | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import gc
 import itertools
 import math
 import mmap
@@ -61,6 +62,13 @@ def evict_llvm() -> None:
     for first, last, details in re.findall(_LLVM_MAPPING, mappings):
         if all(re.search(field + rb": +0 kB", details) for field in (b"Anonymous", b"Swap")):
             advise(int(first, 16), int(last, 16) - int(first, 16), mmap.MADV_DONTNEED)
+
+
+def return_freed_memory() -> None:
+    """Give the system what a compile has left behind, which glibc would keep for reuse."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 @functools.cache

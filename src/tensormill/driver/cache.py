@@ -6,13 +6,7 @@ left out. A key covers everything that the entry depends on, the compiler's own 
 
 from __future__ import annotations
 
-import functools
 import hashlib
-import os
-from collections.abc import Callable
-from contextlib import suppress
-from importlib import metadata
-from pathlib import Path
 
 from tensormill.base import cache_folder
 from tensormill.driver.generators import generator_for
@@ -20,7 +14,7 @@ from tensormill.ir.transform import PassContext
 from tensormill.target import Target
 from tensormill.target.kinds import BUILT_IN
 
-_CAPACITY = 4 << 30  # bytes of whole models; those used longest ago go first
+MODELS = cache_folder.Shelf("models", capacity=4 << 30)
 
 
 def is_usable(target: Target) -> bool:
@@ -30,33 +24,6 @@ def is_usable(target: Target) -> bool:
 
 
 def key(target: Target, *content: object) -> str:
-    parts = _compiler_digest(), repr(target), target.cores, PassContext.current().options, content
+    options = PassContext.current().options
+    parts = cache_folder.compiler_digest(), repr(target), target.cores, options, content
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
-
-
-@functools.cache
-def _compiler_digest() -> str:
-    digest = hashlib.sha256(metadata.version("llvmlite").encode())
-    package = Path(__file__).parent.parent
-    for source in sorted([*package.rglob("*.py"), *package.rglob("*.ll")]):
-        digest.update(f"{source.relative_to(package)}\0".encode() + source.read_bytes())
-    return digest.hexdigest()
-
-
-def find_model(name: str) -> Path | None:
-    path = cache_folder.root() / "models" / f"{name}.mill"
-    with suppress(OSError):
-        os.utime(path)
-    return path if os.path.isfile(path) else None
-
-
-def write_model(name: str, save: Callable[[Path], None]) -> None:
-    folder = cache_folder.root() / "models"
-    cache_folder.store(folder / f"{name}.mill", save)
-    with suppress(OSError):  # another process may be trimming too
-        room = _CAPACITY
-        entries = [(path.stat(), path) for path in folder.glob("*.mill")]
-        for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
-            room -= status.st_size
-            if room < 0:
-                path.unlink()

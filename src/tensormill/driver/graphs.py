@@ -76,7 +76,11 @@ def build(
 
 
 def build_graphs(
-    mod: IRModule, target: Target, tir_pipeline: str | Pass | None, threads: int | None
+    mod: IRModule,
+    target: Target,
+    tir_pipeline: str | Pass | None,
+    threads: int | None,
+    progress: Progress | None = None,
 ) -> tuple[Module, HostProgram]:
     with target:
         mod = prepared(mod)
@@ -89,7 +93,7 @@ def build_graphs(
         kernels = with_callees(fused, host.description["kernels"])
         if callable(tir_pipeline):
             kernels, library = tir_pipeline(kernels), tir_pipeline(library)
-    module = _module(host, kernels, target, threads, None, library)
+    module = _module(host, kernels, target, threads, progress, library)
     module.imports += fused.attrs.get(EXTERNAL_MODULES) or mod.attrs.get(EXTERNAL_MODULES, ())
     return module, host
 

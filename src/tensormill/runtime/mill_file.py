@@ -7,7 +7,7 @@ import mmap
 import struct
 import zlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -23,6 +23,7 @@ _SECTION_ALIGNMENT = 64
 # large ones, looking up a few rows would make all of an embedding table resident.
 _PIECE = 64 << 10
 _MISMATCH = "a checksum does not match"
+_UNREADABLE = "its manifest cannot be read"
 
 
 def write(path: PathLike, manifest: dict[str, Any], sections: Sequence[bytes | np.ndarray]) -> None:
@@ -37,18 +38,22 @@ def write(path: PathLike, manifest: dict[str, Any], sections: Sequence[bytes | n
                 file.write(piece.data)
 
 
+def is_mill_file(path: PathLike) -> bool:
+    with reading(path) as file:
+        return MAGIC.startswith(file.read(len(MAGIC)))
+
+
+def read_manifest(path: PathLike) -> dict[str, Any]:
+    with reading(path) as file:
+        return _manifest(_mapped(file, path), path)[0]
+
+
 def read(path: PathLike) -> tuple[dict[str, Any], list[np.ndarray]]:
     """The manifest, and the sections as bytes that are mapped, not copied. All are checked."""
     with reading(path) as file:
-        if not MAGIC.startswith(file.read(len(MAGIC))):
-            raise FileError(
-                f"{path} is not a .mill file", hint="a model is compiled with compile_model"
-            )
-        content = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
-        text, sections = _manifest_text(content, path), []
-        position = _HEADER.size + len(text)
+        content, sections = _mapped(file, path), []
+        manifest, position = _manifest(content, path)
         try:
-            manifest = json.loads(text)
             for entry in manifest["sections"]:
                 position += -position % _SECTION_ALIGNMENT
                 sections.append(_part(content, position, entry["size"], path))
@@ -56,11 +61,20 @@ def read(path: PathLike) -> tuple[dict[str, Any], list[np.ndarray]]:
                     raise damaged(path, _MISMATCH)
                 position += entry["size"]
         except (ValueError, KeyError, TypeError) as error:
-            raise damaged(path, "its manifest cannot be read") from error
+            raise damaged(path, _UNREADABLE) from error
     return manifest, sections
 
 
-def _manifest_text(content: np.ndarray, path: PathLike) -> bytes:
+def _mapped(file: BinaryIO, path: PathLike) -> np.ndarray:
+    if not MAGIC.startswith(file.read(len(MAGIC))):
+        raise FileError(
+            f"{path} is not a .mill file", hint="a model is compiled with compile_model"
+        )
+    return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+
+
+def _manifest(content: np.ndarray, path: PathLike) -> tuple[dict[str, Any], int]:
+    """The manifest, and where it ends."""
     _, version, crc32, length = _HEADER.unpack(_part(content, 0, _HEADER.size, path).data)
     if version != FORMAT_VERSION:
         raise FileError(
@@ -70,7 +84,10 @@ def _manifest_text(content: np.ndarray, path: PathLike) -> bytes:
     text = _part(content, _HEADER.size, length, path).tobytes()
     if zlib.crc32(text) != crc32:
         raise damaged(path, _MISMATCH)
-    return text
+    try:
+        return dict(json.loads(text)), _HEADER.size + length
+    except (ValueError, TypeError) as error:
+        raise damaged(path, _UNREADABLE) from error
 
 
 def _part(content: np.ndarray, start: int, size: int, path: PathLike) -> np.ndarray:

@@ -33,6 +33,8 @@ from tensormill.runtime.watching import Clock
 if TYPE_CHECKING:
     from tensormill.deploy.export import Exported
 
+LANGUAGE_MODEL = "language_model"  # the key of the manifest that only such a model has
+
 
 class Model:
     """What `compile_model` and `load_model` return. Several threads may run it at once."""
@@ -122,13 +124,8 @@ class Model:
 
     def save(self, path: PathLike) -> None:
         """Write a `.mill` file, which `load_model` opens without the compiler."""
-        code = self._module.code
-        manifest = {
-            **code.manifest(),
-            "inputs": [asdict(spec) for spec in self.inputs],
-            "outputs": [asdict(spec) for spec in self.outputs],
-        }
-        mill_file.write(path, manifest, [self._module.constants, code.support, *code.objects])
+        sides = {"inputs": self.inputs, "outputs": self.outputs}
+        write_module(path, self._module, {key: list(map(asdict, x)) for key, x in sides.items()})
 
     def export_library(
         self, path: PathLike, *, prefix: str | None = None, cc: str | None = None
@@ -158,6 +155,31 @@ def load_model(path: PathLike, threads: int | None = None) -> Model:
 
 def read_model(path: PathLike, threads: int | None) -> Model:
     """`load_model`, for a model that may be meant for another machine."""
+    module, manifest = read_module(path, threads)
+    if LANGUAGE_MODEL in manifest:
+        raise FileError(
+            f"{path} is a language model",
+            hint="run it with `tensormill generate`, or open it with load_llm",
+        )
+    try:
+        inputs, outputs = (
+            [TensorSpec(**{**s, "shape": tuple(s["shape"])}) for s in manifest[side]]
+            for side in ("inputs", "outputs")
+        )
+    except (LookupError, TypeError) as error:
+        raise mill_file.damaged(path, "its manifest is incomplete") from error
+    return Model(module, inputs, outputs)
+
+
+def write_module(path: PathLike, module: Module, interface: Mapping[str, Any]) -> None:
+    """Write a `.mill` file, whose manifest also has the keys of `interface`."""
+    code = module.code
+    sections = [module.constants, code.support, *code.objects]
+    mill_file.write(path, {**code.manifest(), **interface}, sections)
+
+
+def read_module(path: PathLike, threads: int | None) -> tuple[Module, dict[str, Any]]:
+    """The code and the weights of a `.mill` file, and its manifest."""
     manifest, sections = mill_file.read(path)
     if manifest.get("abi_version") != ABI_VERSION:
         raise FileError(f"{path} needs another release of tensormill", hint="upgrade tensormill")
@@ -165,10 +187,6 @@ def read_model(path: PathLike, threads: int | None) -> Model:
         constants, support, *objects = sections
         images = tuple(image.tobytes() for image in objects)
         code = NativeCode.from_manifest(manifest, support.tobytes(), images)
-        inputs, outputs = (
-            [TensorSpec(**{**s, "shape": tuple(s["shape"])}) for s in manifest[side]]
-            for side in ("inputs", "outputs")
-        )
     except (ValueError, LookupError, TypeError) as error:
         raise mill_file.damaged(path, "its manifest is incomplete") from error
-    return Model(Module(code, constants, threads), inputs, outputs)
+    return Module(code, constants, threads), manifest
