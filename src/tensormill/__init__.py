@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tensormill.driver.builder import build
     from tensormill.driver.pipeline import lower
     from tensormill.ir import IRModule
+    from tensormill.llm import load_llm
     from tensormill.runtime import Model, load_model
 
 aliases.install()

@@ -108,6 +108,7 @@ NAMES: dict[str, dict[str, str]] = {
         "classic.te_schedule": "create_schedule decl_tensor_intrin scan",
         "driver": "build compile lower",
         "ir": "IRModule",
+        "llm": "load_llm",
         "tir.conversion": "convert",
         "tir.op": "all any call_extern call_packed const decl_buffer exp if_then_else log sqrt",
         "te": "comm_reducer compute extern max min placeholder reduce_axis size_var sum "
@@ -130,6 +131,11 @@ NAMES: dict[str, dict[str, str]] = {
         "runtime.container": "Array Map",
         "tir.expr": "PrimExpr",
         "tir.ranges": "Range",
+    },
+    "llm": {
+        "llm.language_model": "Conversation LanguageModel",
+        "llm.options": "Options",
+        "llm.stream": "Answer ContextLengthWarning Stream",
     },
     "lowering": {
         "classic.te_schedule": "StorageFlatten",

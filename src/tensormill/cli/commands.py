@@ -13,8 +13,6 @@ from typing import Annotated, Any
 
 import numpy as np
 import typer
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from tensormill.api.locate import locate
 from tensormill.base.errors import InvalidValueError, TVMError
@@ -24,14 +22,19 @@ from tensormill.cli.common import (
     ConstantOptions,
     ModelName,
     OptionalInputs,
+    Quantize,
     ShapeOptions,
     TargetName,
     Threads,
     Tuning,
     is_compiled,
+    progress_bar,
     say,
 )
+from tensormill.cli.generate import generate
 from tensormill.cli.tune import tune
+from tensormill.llm import load_llm
+from tensormill.llm.opening import is_language_model
 from tensormill.runtime import Model, load_model
 from tensormill.runtime.feeds import made_up_inputs
 from tensormill.runtime.model import read_model
@@ -48,7 +51,7 @@ Seconds = Annotated[float, typer.Option("--seconds", min=0, help="How long to me
 _DEMO_TOLERANCE = 1e-4
 
 
-def main() -> None:
+def run_command() -> None:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _say_warning
@@ -93,7 +96,14 @@ def _options(
 
 @app.command("compile")
 def compile_command(
-    model: ModelName,
+    model: Annotated[
+        str,
+        typer.Argument(
+            metavar="MODEL",
+            help="An .onnx, .pt2 or .mill file, hf:OWNER/REPO/PATH, "
+            "or a language model's Hugging Face name or folder.",
+        ),
+    ],
     output: Annotated[
         Path,
         typer.Option(
@@ -106,6 +116,7 @@ def compile_command(
     shape: ShapeOptions = None,
     constant: ConstantOptions = None,
     tuning: Tuning = None,
+    quantize: Quantize = None,
     prefix: Annotated[
         str | None, typer.Option(help="How a library's C names start: net, for libnet.so.")
     ] = None,
@@ -113,6 +124,20 @@ def compile_command(
 ) -> None:
     """Compile a model, and save it as a .mill file, or as a library with its C header."""
     is_library = output.suffix.lower() != ".mill"
+    if is_language_model(model):
+        others = {
+            "shape": shape,
+            "constant": constant,
+            "tuning": tuning,
+            "prefix": prefix,
+            "cc": cc,
+        }
+        for name in filter(others.get, others):
+            raise InvalidValueError(f"--{name} does not apply to a language model")
+        if is_library:
+            raise InvalidValueError(f"a language model is saved as a .mill file, not as {output}")
+        _compile_language_model(model, output, target, quantize)
+        return
     if is_library and output.suffix and (target or "").partition(" ")[0] != "c":
         # This comes before the wait for the compiler.
         from tensormill.deploy.export import require_library_name
@@ -128,6 +153,18 @@ def compile_command(
         compiled.save(output)
         say(f"wrote {output} in {time.perf_counter() - started:.1f} s")
     _say_signature(compiled, indent="  ")
+
+
+def _compile_language_model(
+    name: str, output: Path, target: str | None, quantize: str | None
+) -> None:
+    started = time.perf_counter()
+    with progress_bar("opening the model") as progress:
+        model = load_llm(name, target, quantize=quantize, progress=progress)
+    model.save(output)
+    say(f"wrote {output} in {time.perf_counter() - started:.1f} s")
+    size = output.stat().st_size / 1e6
+    say(f"  {size:,.0f} MB, with a context length of {model.context_length:,} tokens")
 
 
 @app.command("inspect")
@@ -220,6 +257,7 @@ def profile(
         say(measured.table(width=shutil.get_terminal_size((140, 0)).columns))
 
 
+app.command()(generate)
 app.command()(tune)
 
 
@@ -301,21 +339,7 @@ def _compile(
 ) -> Model:
     from tensormill.api.compile import compile_model
 
-    console = Console(stderr=True)
-    columns = (
-        TextColumn("{task.description}"),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-    )
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task("optimising the graph", total=None)
-
-        def advance(done: int, total: int) -> None:
-            bar.update(task, description="compiling kernels", completed=done, total=total)
-
+    with progress_bar("optimising the graph") as progress:
         return compile_model(
             model,
             target or "llvm",
@@ -323,7 +347,7 @@ def _compile(
             threads,
             constants=constants,
             tuning=tuning,
-            progress=advance,
+            progress=progress,
         )
 
 

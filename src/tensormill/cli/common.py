@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -40,6 +43,9 @@ OptionalInputs = Annotated[
     Path | None,
     typer.Option("--input", "-i", help="An .npz file of inputs. Without it they are made up."),
 ]
+Quantize = Annotated[
+    str | None, typer.Option("--quantize", metavar="q8|q4", help="Keep weights in 8 or 4 bits.")
+]
 Tuning = Annotated[
     Path | None, typer.Option("--tuning", help="A database that `tensormill tune` has written.")
 ]
@@ -52,6 +58,28 @@ def printable(text: str) -> str:
 
 def say(text: str, to: Any = None) -> None:
     print(printable(text), file=to)
+
+
+@contextmanager
+def progress_bar(first_step: str) -> Iterator[Callable[[int, int], None] | None]:
+    """The `progress` of a compile, which draws on stderr if that is a terminal."""
+    if not (sys.stderr and sys.stderr.isatty()):
+        yield None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn("{task.description}"),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+    )
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(first_step, total=None)
+        yield lambda done, total: bar.update(
+            task, description="compiling kernels", completed=done, total=total
+        )
 
 
 def is_compiled(name: str) -> bool:

@@ -21,10 +21,10 @@ from tensormill.cli.common import (
     is_compiled,
     say,
 )
+from tensormill.cli.interrupts import INTERRUPTED
 
 _USUAL_SECONDS = 300.0
 _START_AND_EXIT = 1.5  # seconds of Python's own
-_INTERRUPTED = 130  # as a shell reports Ctrl-C
 
 
 def tune(
@@ -95,5 +95,5 @@ def tune(
                 file.write(plot_as_svg(report.history).encode())
     if is_interrupted:
         say(f"interrupted: the same command goes on from what {tuning} holds", to=sys.stderr)
-        raise typer.Exit(_INTERRUPTED)
+        raise typer.Exit(INTERRUPTED)
     say(f"compile it with the same options and --tuning {tuning}")

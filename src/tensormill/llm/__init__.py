@@ -1,1 +1,46 @@
 """Language models of the Llama family. Running a saved or cached one imports no compiler."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from tensormill.base.aliases import lazy_names
+from tensormill.base.errors import TVMError
+
+if TYPE_CHECKING:
+    from tensormill.base.files import PathLike
+    from tensormill.llm.language_model import Conversation, LanguageModel
+    from tensormill.llm.options import Options
+    from tensormill.llm.stream import Answer, ContextLengthWarning, Stream
+    from tensormill.target import Target
+
+__getattr__ = lazy_names(__name__)
+
+
+def load_llm(
+    model: PathLike,
+    target: str | Target | None = None,
+    *,
+    quantize: str | None = None,
+    threads: int | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> LanguageModel:
+    """Open a language model: a name on the Hugging Face hub, a folder, or a `.mill` file.
+
+    The first two are compiled once, and then come from the cache. `quantize` is "q8" or "q4".
+    `progress` is told how many kernels are ready, and how many there are.
+    """
+    for package in ("tokenizers", "jinja2"):
+        try:
+            importlib.import_module(package)
+        except ImportError:
+            raise TVMError(
+                f"language models need the llm extra, and {package} is missing",
+                hint="pip install 'tensormill[llm]'",
+            ) from None
+    from tensormill.llm.language_model import LanguageModel
+    from tensormill.llm.opening import open_model
+
+    return LanguageModel(open_model(model, quantize, target, threads, progress))
