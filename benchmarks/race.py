@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,6 +40,23 @@ def started(loaders: dict[str, Loader], cache: Path | None = None) -> Iterator[d
         }
 
 
+def rotations(names: Iterable[str], rounds: int) -> Iterator[list[str]]:
+    """The order of each round."""
+    order = list(names)
+    for _ in range(rounds):
+        yield order
+        order = [*order[1:], order[0]]
+
+
+def take_turns(trials: dict[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:
+    """For trials that measure themselves: what each has given in each round."""
+    results: dict[str, list[float]] = {name: [] for name in trials}
+    for order in rotations(trials, rounds):
+        for name in order:
+            results[name].append(trials[name]())
+    return results
+
+
 def race(
     workers: dict[str, Worker],
     feeds: Feeds,
@@ -48,18 +65,17 @@ def race(
     tolerance: float = TOLERANCE,
 ) -> Race:
     """Time the engines in rotating order. All must agree with the second in every round."""
-    ours, reference, *_ = order = list(workers)
-    times: dict[str, list[float]] = {name: [] for name in order}
+    ours, reference, *_ = workers
+    times: dict[str, list[float]] = {name: [] for name in workers}
     worst_error = 0.0
     for worker in workers.values():
         worker.call(run_once, feeds)
-    for _ in range(rounds):
+    for order in rotations(workers, rounds):
         outputs = {}
         for name in order:
             runs, outputs[name] = workers[name].call(run_for, feeds, seconds)
             times[name].append(statistics.median(runs))
         worst_error = max(worst_error, require_agreement(outputs, reference, tolerance)[ours])
-        order.append(order.pop(0))
     return Race(times, worst_error)
 
 

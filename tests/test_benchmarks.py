@@ -1,17 +1,21 @@
+import itertools
 import os
 import re
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
+from support import talkers
 
 import tensormill as tm
-from benchmarks import engines, library, report
+from benchmarks import engines, library, llm, perplexity, report
 from benchmarks.__main__ import parse
-from benchmarks.race import Race, race, require_agreement, started
+from benchmarks.race import Race, race, require_agreement, started, take_turns
 from benchmarks.sections import DEFAULT, Settings
 from benchmarks.worker import Worker, peak_bytes
+from tensormill.llm import language_model
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="engines are stopped by signals")
 
@@ -72,6 +76,46 @@ def test_a_c_program_races_against_python(tmp_path, capsys):
     assert re.fullmatch(
         r"\| square( \| [\d.]+ ms){2} \| .*× \| 0 MB \| \d+ KB \|\n", capsys.readouterr().out
     )
+
+
+def test_trials_take_turns_at_going_first():
+    clock = itertools.count().__next__
+    assert take_turns({"a": clock, "b": clock}, 3) == {"a": [0, 3, 4], "b": [1, 2, 5]}
+
+
+@pytest.mark.parametrize(
+    ("task", "calls"),
+    [
+        (llm.Task(generated=3), [(0, 1), (1, 1), (2, 1)]),
+        (llm.Task(read=9), [(0, 9)]),
+        (llm.Task(context=7, generated=2), [(7, 1), (8, 1)]),
+    ],
+)
+def test_a_timed_task_does_all_of_its_work_each_time(task, calls, monkeypatch):
+    seen = []
+
+    class Watched(talkers.Talker):
+        def feed(self, tokens):
+            seen.append((len(self.tokens), len(tokens)))
+            return super().feed(tokens)
+
+    monkeypatch.setattr(language_model, "Decoder", Watched)
+    monkeypatch.setattr(llm, "time", SimpleNamespace(perf_counter=seen.__len__))
+    model = language_model.LanguageModel(talkers.talking(talkers.text_files()))
+    for _ in range(2):
+        assert seen[-llm.seconds_for(model, task) :] == calls
+
+
+@pytest.mark.parametrize("one_at_a_time", [False, True])
+def test_perplexity_scores_what_follows_the_middle_of_each_whole_window(one_at_a_time):
+    chances = np.array([[0.9, 0.1], [0.3, 0.7]])  # of each token, after each
+    logits = np.log(chances) + 1000
+    decoder = SimpleNamespace(
+        rewind=lambda _: None, feed=lambda ids: logits[ids[-1]], score=lambda ids: logits[ids]
+    )
+    tokens = [0, 0, 0, 0, 1, 1, *[0, 0, 0, 1, 0, 0], *[1, 0, 1, 0, 1]]
+    expected = (0.1 * 0.7 * 0.3 * 0.9) ** (-1 / 4)
+    assert perplexity.perplexity(decoder, tokens, 6, one_at_a_time) == pytest.approx(expected)
 
 
 def test_peak_memory_is_the_workers_own():
