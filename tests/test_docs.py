@@ -30,10 +30,13 @@ def marked(page):
 @pytest.mark.programs
 def test_the_examples_run(page, tmp_path):
     import onnx
+    from support.talkers import write_talking_checkpoint
 
     from tensormill.cli.demo_network import demo_network
 
     onnx.save(demo_network(), tmp_path / "model.onnx")
+    # A folder goes before a name on the hub, and a tiny model is quick to compile.
+    write_talking_checkpoint(tmp_path / "HuggingFaceTB" / "SmolLM2-135M-Instruct")
     (tmp_path / "page.py").write_text("\n".join(examples(page)))
     subprocess.run([sys.executable, "page.py"], cwd=tmp_path, check=True)
 

@@ -112,7 +112,11 @@ def test_a_hub_name_is_downloaded(command, monkeypatch, tmp_path):
     [
         ("compile absent.onnx -o x.mill", "cannot read absent.onnx: No such file"),
         ("compile in.npz -o x.mill", "in.npz is not an ONNX model"),
-        ("compile . -o x.mill", "Is a directory"),
+        ("compile . -o x.mill", "it has no config.json"),
+        ("compile . -o x.so", "a language model is saved as a .mill file"),
+        ("compile . -o x.mill --shape x=1", "--shape does not apply to a language model"),
+        ("compile m.onnx -o x.mill --quantize q3", "q3"),
+        ("bench . --seconds 0", "Is a directory"),
         ("compile m.onnx -o m.onnx", "ends in .mill"),
         ("compile m.onnx -o absent/x.mill", "cannot write absent/x.mill"),
         ("compile m.onnx -o x.mill --shape x=big", "cannot understand --shape"),

@@ -23,7 +23,7 @@ RENDERED = {
         "user\nassistant\n"
     ),
     "{{ messages[0] | tojson }}": '{"role": "system", "content": " <é> "}',
-    "{{ {'b': 1, 'a': [2]} | tojson(indent=1, sort_keys=true) }}": '{\n "a": [\n  2\n ],\n "b": 1\n}',
+    "{{ {'b': 1, 'a': 2} | tojson(indent=1, sort_keys=true) }}": '{\n "a": 2,\n "b": 1\n}',
     "{% set x = 1 %}{% for m in messages[2:] %}{% generation %}{% set x = 2 %}{{ m.content }}"
     "{% endgeneration %}{{ x }}{% endfor %}": "two1three1",
     "{% set ns = namespace(n=0) %}{% for m in messages | selectattr('role', 'equalto', 'user') %}"

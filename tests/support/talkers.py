@@ -9,6 +9,8 @@ import numpy as np
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 from tokenizers.trainers import BpeTrainer
 
+from support.checkpoints import write_checkpoint
+
 SPECIAL = ["<unk>", "<s>", "</s>", "<turn>"]
 BOS, EOS, TURN = 1, 2, 3
 TEMPLATE = (
@@ -53,6 +55,14 @@ def text_files(kind="bytes", template=TEMPLATE, **others):
     contents = {"tokenizer_config": config} | others
     files = {f"{stem}.json": json.dumps(content) for stem, content in contents.items()}
     return {"tokenizer.json": tokenizer_json(kind)} | files
+
+
+def write_talking_checkpoint(folder):
+    """A real model, with random weights."""
+    write_checkpoint(folder, vocab_size=330, num_hidden_layers=1)
+    for name, text in text_files().items():
+        (folder / name).write_text(text)
+    return folder
 
 
 class Talker:

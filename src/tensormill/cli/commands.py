@@ -146,7 +146,8 @@ def compile_command(
     if not is_library and (prefix or cc):
         raise InvalidValueError("--prefix and --cc apply to a library, and not to a .mill file")
     started = time.perf_counter()
-    compiled = _open(model, target, parse_shapes(shape or ()), constant, tuning, None, read_model)
+    shapes = parse_shapes(shape or ())
+    compiled = _open(model, target, shapes, constant, tuning, None, read_model, quantize)
     if is_library:
         say(str(compiled.export_library(output, prefix=prefix, cc=cc)))
     else:
@@ -303,15 +304,18 @@ def _open(
     tuning: Path | None,
     threads: int | None,
     load: Callable[[Path, int | None], Model] = load_model,
+    quantize: str | None = None,
 ) -> Model:
     if not is_compiled(name):
-        return _compile(name, target, shapes, parse_constants(constant or ()), threads, tuning)
+        constants = parse_constants(constant or ())
+        return _compile(name, target, shapes, constants, threads, tuning, quantize)
     if target or shapes or constant:
         raise InvalidValueError(
             f"{name} is compiled already, so --target, --shape and --constant cannot apply"
         )
-    if tuning:
-        raise InvalidValueError(f"{name} is compiled already, so --tuning cannot apply")
+    if tuning or quantize:
+        option = "--tuning" if tuning else "--quantize"
+        raise InvalidValueError(f"{name} is compiled already, so {option} cannot apply")
     return load(locate(name)[0], threads)
 
 
@@ -336,6 +340,7 @@ def _compile(
     constants: Mapping[str, Any],
     threads: int | None,
     tuning: Path | None = None,
+    quantize: str | None = None,
 ) -> Model:
     from tensormill.api.compile import compile_model
 
@@ -347,6 +352,7 @@ def _compile(
             threads,
             constants=constants,
             tuning=tuning,
+            quantize=quantize,
             progress=progress,
         )
 

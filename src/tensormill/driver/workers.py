@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import multiprocessing
 import queue
+import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -31,7 +32,18 @@ class Workers:
         from loky import ProcessPoolExecutor
 
         self._pool, self._count = ProcessPoolExecutor(count, initializer=prepare), count
+        with suppress(RuntimeError):
+            starter = threading.Thread(target=self._start_processes)
+            starter.start()
+            starter.join()
+
+    def _start_processes(self) -> None:
+        """They inherit this thread's mask, so Ctrl-C is left to the parent, which ends them."""
+        from multiprocessing import resource_tracker
+
         with suppress(RuntimeError, OSError):
+            resource_tracker.ensure_running()  # loky would start it later, which clears the mask
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
             self._pool.submit(int)  # the pool starts with its first job
 
     def share(

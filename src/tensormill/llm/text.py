@@ -51,7 +51,7 @@ class Detokenizer:
         self._given = len(self._vocabulary.decode(tokens))
 
     def _is_byte(self, token: int) -> bool:
-        return bool(_BYTE_TOKEN.fullmatch(self._vocabulary.tokenizer.id_to_token(token)))
+        return bool(_BYTE_TOKEN.fullmatch(self._vocabulary.tokenizer.id_to_token(token) or ""))
 
 
 class StopStrings:

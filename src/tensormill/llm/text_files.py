@@ -59,7 +59,7 @@ class TextFiles:
 
     def end_tokens(self) -> set[int]:
         """Chat models often name the end of a turn in one file, and that of a text in another."""
-        tokens = set()
+        tokens: set[Any] = set()
         for name in ("generation_config.json", "config.json"):
             value = self._parsed(name).get("eos_token_id")
             for token in value if isinstance(value, list) else [value]:
