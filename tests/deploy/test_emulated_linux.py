@@ -105,6 +105,20 @@ def test_a_network_gives_the_right_values(machine, network, tmp_path):
     assert_runs_right([*emulator(target, cpu), program, THREADS], model, proto, feeds, feeds)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("scheme", ["q8", "q4"])
+@pytest.mark.parametrize("machine", ["neon", "dotprod", "riscv-v", "arm32"])
+def test_quantized_weights_give_nearly_the_float_values(machine, scheme, tmp_path):
+    g, (target, cpu) = Fed(), MACHINES[machine]
+    x, weights = g.normal(7, 150), g.normal(150, 45)
+    model = tm.compile_model(g.model(g.MatMul(g.given(x), weights)), target, quantize=scheme)
+    model.export_library(tmp_path / "libnet.so")
+    program = build_driver(tmp_path / "libnet.so", Target(target).triple)
+    ((result,),) = run_driver([*emulator(target, cpu), program], model, g.feeds)
+    error = np.linalg.norm(result - x @ weights) / np.linalg.norm(x @ weights)
+    assert error < {"q8": 0.015, "q4": 0.11}[scheme]
+
+
 @pytest.mark.parametrize("machine", ["neon", "riscv-v"])
 def test_floats_saturate_as_they_become_integers(machine, tmp_path):
     g, (target, cpu) = Fed(), MACHINES[machine]

@@ -19,6 +19,7 @@ from tensormill.driver.kernels import Progress
 from tensormill.driver.pipeline import INEXACT_PASSES
 from tensormill.frontend.onnx.signature import Shapes
 from tensormill.ir.transform import PassContext
+from tensormill.relax.transform import QuantizeWeights
 from tensormill.runtime.model import Model
 from tensormill.schedule.database import Database, open_database
 from tensormill.target import Target
@@ -34,6 +35,7 @@ def compile_model(
     dynamic_shapes: Any = None,
     constants: Mapping[str, Any] | None = None,
     exact: bool = False,
+    quantize: str | None = None,
     tuning: PathLike | Database | None = None,
     progress: Progress | None = None,
 ) -> Model:
@@ -45,16 +47,18 @@ def compile_model(
     The inputs in `constants` get those values, and need no feeding. If some other input decides
     axes or ranks, the model is compiled for each value of that input as it comes.
     With `exact`, no convolution uses Winograd's method and no scale is folded into weights.
+    `quantize` is "q8" or "q4": the bits for each weight of a matmul or of a table.
     `tuning` is a database that `tune_model` has written; the kernels that it knows are tuned.
     `progress` is told how many kernels are ready, and how many there are.
     """
     target, threads = Target(target), thread_count(threads)
     require_dicts(shapes, constants)
+    first = None if quantize is None else QuantizeWeights(quantize)
     with passes_for(exact), nullcontext() if tuning is None else database_at(tuning):
         graph = pytorch_graph(model, shapes or {}, example_inputs, dynamic_shapes, constants)
         if graph is not None:
-            return build_model(graph, target, threads, progress)
-        return compile_onnx(model, target, shapes, constants, threads, progress)
+            return build_model(first(graph) if first else graph, target, threads, progress)
+        return compile_onnx(model, target, shapes, constants, threads, progress, quantize)
 
 
 def require_dicts(shapes: object, constants: object) -> None:

@@ -25,6 +25,7 @@ from tensormill.frontend.onnx.builder import Need, NeedsInputs
 from tensormill.frontend.onnx.graph import import_model
 from tensormill.frontend.onnx.signature import Declared, Shapes, declared_inputs
 from tensormill.ir import IRModule
+from tensormill.relax.transform import QuantizeWeights
 from tensormill.runtime.containers import TensorSpec
 from tensormill.runtime.devices import Device
 from tensormill.runtime.model import Model, read_model
@@ -44,12 +45,13 @@ def compile_onnx(
     constants: Mapping[str, Any] | None,
     threads: int,
     progress: Progress | None,
+    quantize: str | None = None,
 ) -> Model:
     source, given = open_onnx(model), dict(shapes or {})
     # A static model is exported from its graph, which a .mill file does not hold.
     digest = source.digest() if cache.is_usable(target) and not target.has_static_arena else None
     arrays = declared_inputs(source.model.graph, given, constants)[1] if constants else {}
-    job = _Job(source, digest, target, threads, given, arrays)
+    job = _Job(source, digest, target, threads, given, arrays, quantize)
     try:
         return job.run(progress)
     except NeedsInputs as error:
@@ -66,6 +68,7 @@ class _Job:
     threads: int
     shapes: Shapes
     constants: Mapping[str, np.ndarray]
+    quantize: str | None
 
     def run(self, progress: Progress | None = None) -> Model:
         with consulting(self.target) as tuning:
@@ -74,6 +77,7 @@ class _Job:
                 with suppress(FileError):
                     return read_model(path, self.threads)
             mod, inputs, outputs = import_model(self.source, self.shapes, self.constants)
+            mod = QuantizeWeights(self.quantize)(mod) if self.quantize else mod
             model = build_model(mod, self.target, self.threads, progress)
         model = model.with_containers(inputs, outputs)
         if key and (tuning is None or tuning.is_cacheable):
@@ -87,7 +91,7 @@ class _Job:
             (name, x.shape, hashlib.sha256(x.tobytes()).digest())
             for name, x in self.constants.items()
         ]
-        return cache.key(self.target, self.digest, self.shapes, values, tuning)
+        return cache.key(self.target, self.digest, self.shapes, values, tuning, self.quantize)
 
 
 def _narrowed(shapes: Shapes, inputs: Sequence[Declared], sizes: Sizes) -> Shapes:

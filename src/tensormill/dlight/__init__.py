@@ -10,11 +10,13 @@ from tensormill.dlight.base import (
 )
 from tensormill.dlight.compact import Compact
 from tensormill.dlight.contraction import Contraction, ContractionChain
+from tensormill.dlight.grouped_product import GroupedProduct
 from tensormill.dlight.row_wise import RowWise
 from tensormill.dlight.transformed import TransformedProduct
 
 CPU_RULES = (
-    Compact(), Banded(), ContractionChain(), TransformedProduct(), Contraction(), RowWise(),
+    GroupedProduct(), Compact(), Banded(), ContractionChain(), TransformedProduct(), Contraction(),
+    RowWise(),
 )  # fmt: skip
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 
 from tensormill.dlight.base import ScheduleRule
+from tensormill.dlight.few_rows import match_few_rows
 from tensormill.dlight.inlining import inlined_schedule, loops_below, top_blocks
-from tensormill.dlight.product import Product, contraction_of
+from tensormill.dlight.product import Product, contraction_of, epilogue_of, widen_panels_as_read
 from tensormill.dlight.row_wise import loops_through, schedule_stages, shared_depth, vectorize_stage
 from tensormill.schedule import BlockRV, Schedule
 from tensormill.schedule.structure import Stage, match_contraction, match_stages
@@ -22,11 +23,16 @@ class Contraction(ScheduleRule):
         products = [b for b in products_of(sch) if not _is_dots(sch, b, target)] if sch else []
         if sch is None or not products:
             return None
+        for block in products:
+            widen_panels_as_read(sch, block, target)
         others = [block for block in top_blocks(sch) if block not in products]
         for block in products:
-            product = Product(sch, block, target)
-            others = [other for other in others if other != product.epilogue]
-            product.tile()
+            epilogue = epilogue_of(sch, block)
+            others = [other for other in others if other != epilogue]
+            if streaming := match_few_rows(sch, block, target):
+                streaming()
+            else:
+                Product(sch, block, target).tile()
         for block in others:
             schedule_stages(sch, [block], target)
         return sch
@@ -64,6 +70,7 @@ class ContractionChain(ScheduleRule):
         for block in (each for each in [*earlier, last] if each not in products):
             vectorize_stage(sch, block, loops_below(sch, block, row), target)
         sch.parallel(row)
+        sch.skip_masked(row)
         return sch
 
 
@@ -75,7 +82,7 @@ def _is_dots(sch: Schedule, block: BlockRV, target: Target) -> bool:
     """Whether it is one row times a transposed matrix, which is quickest as plain sums."""
     stage = Stage(sch.get(block))
     product, depth = match_contraction(stage), stage.axes[-1]
-    if product is None or product.m or not depth.is_reduction:
+    if product is None or product.m or not depth.is_reduction or match_few_rows(sch, block, target):
         return False
     is_long = (op.const_int(depth.dom.extent) or math.inf) >= 8 * target.vector_lanes(
         product.b.dtype

@@ -11,11 +11,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tensormill import tir
+from tensormill.base.dtype import FLOAT16
 from tensormill.dlight.inlining import loops_below, readers, top_blocks
 from tensormill.dlight.knobs import knob, switch
-from tensormill.dlight.product_plan import plan_for, size_of, usual_width
+from tensormill.dlight.product_plan import Plan, plan_for, size_of, usual_width
 from tensormill.dlight.row_wise import even_run, transpose_in_tiles
 from tensormill.ir import walk
+from tensormill.lowering.half_floats import converts_float16
 from tensormill.schedule import BlockRV, LoopRV, Schedule, structure
 from tensormill.schedule.structure import Stage, match_contraction
 from tensormill.schedule.tree import access_key
@@ -43,14 +45,14 @@ class Product:
     ) -> None:
         self.sch, self.block, self.epilogue = sch, block, epilogue_of(sch, block)
         stage = Stage(sch.get(block))
-        found = contraction_of(stage)
+        found = self._match(stage)
         shared = stage.spatial[:outer]
         batch, m = ([a for a in axes if a not in shared] for axes in (found.batch, found.m))
         product = replace(found, batch=[*shared, *batch], m=m)
-        self._plan = plan_for(sch, stage, product, target, is_resident)
+        self._plan = self._planned(stage, product, target, is_resident)
         self._runs = _reduction_runs(stage, product)
         self.width, self.is_parallel = self._plan.width, self._plan.is_parallel
-        self._has_rows, self._lanes = bool(m), target.vector_lanes(found.b.dtype)
+        self._has_rows, self._lanes = bool(m), target.vector_lanes(stage.store.buffer.dtype)
         self._is_scalar = target.is_small
         self._is_of_words = any(call.op.has_attr("holds") for call in walk(stage.store, tir.Call))
         self._shares_taps = len(m) == 1 and product.a.indices[-1] is product.n.var
@@ -60,6 +62,14 @@ class Product:
         self.store = sch.reindex(block, ("write", 0))
         if self.epilogue is not None:
             sch.reverse_compute_inline(self.epilogue)
+
+    def _match(self, stage: Stage) -> structure.Contraction:
+        return contraction_of(stage)
+
+    def _planned(
+        self, stage: Stage, product: structure.Contraction, target: Target, is_resident: bool
+    ) -> Plan:
+        return plan_for(self.sch, stage, product, target, is_resident)
 
     @staticmethod
     def width_of(sch: Schedule, block: BlockRV, target: Target) -> int:
@@ -123,16 +133,10 @@ class Product:
     def _sum_in_registers(self, ahead: LoopRV | None) -> None:
         sch = self.sch
         rows, *k, lanes = sch.get_loops(self.block)[-2 - len(self._runs) :]
-        sch.reorder(*k, rows, lanes)
-        sch.annotate(rows, "tail", "clamp")
-        sch.unroll(rows)
+        most = 1 if self._is_scalar else self._lanes if self._is_of_words else None
+        sum_in_registers(sch, self.block, rows, k, lanes, most)
         if self._is_scalar:
-            sch.annotate(lanes, "tail", "clamp")
-            sch.unroll(lanes)
-            sch.decompose_reduction(self.block, k[0])
             return
-        _vectorize(sch, lanes, most=self._lanes if self._is_of_words else None)
-        sch.decompose_reduction(self.block, k[0])
         if ahead is not None:
             sch.prefetch(self.block, self._operand, ahead, rows)
         self._unroll_steps(k[-1])
@@ -144,6 +148,39 @@ class Product:
         steps = knob(self.sch, usual, divisors)
         if steps > 1:
             self.sch.unroll(loop if steps == count else self.sch.split(loop, [None, steps])[1])
+
+
+def widen_panels_as_read(sch: Schedule, block: BlockRV, target: Target) -> None:
+    """If B is a stage that widens packed weights, let the product read those instead."""
+    product = contraction_of(Stage(sch.get(block)))
+    for producer in sch.get_producers(block):
+        match (store := Stage(sch.get(producer)).store).value:
+            case tir.Cast(value=tir.BufferLoad(indices=(*_, tir.FloorMod())) as narrow) if (
+                store.buffer is product.b.buffer and len(sch.get_consumers(producer)) == 1
+            ):
+                is_cheap = narrow.dtype is not FLOAT16 or converts_float16(target)
+                if narrow.dtype.is_half and (is_cheap or size_of(product.m) == 1):
+                    sch.compute_inline(producer)
+
+
+def sum_in_registers(
+    sch: Schedule,
+    block: BlockRV,
+    rows: LoopRV,
+    steps: Sequence[LoopRV],
+    lanes: LoopRV,
+    most_lanes: int | None,
+) -> None:
+    """Write a tile of sums out, inside the loops of their `steps`."""
+    sch.reorder(*steps, rows, lanes)
+    sch.annotate(rows, "tail", "clamp")
+    sch.unroll(rows)
+    if most_lanes == 1:
+        sch.annotate(lanes, "tail", "clamp")
+        sch.unroll(lanes)
+    else:
+        _vectorize(sch, lanes, most=most_lanes)
+    sch.decompose_reduction(block, steps[0])
 
 
 def contraction_of(stage: Stage) -> structure.Contraction:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tensormill import tir
+from tensormill.base.dtype import INT32
 from tensormill.dlight.knobs import even_shares, knob, powers_of_two, switch
 from tensormill.schedule import Schedule
 from tensormill.schedule.structure import Contraction, Stage
@@ -43,7 +44,7 @@ def plan_for(
     sch: Schedule, stage: Stage, product: Contraction, target: Target, is_resident: bool
 ) -> Plan:
     """With `is_resident`, the caller sees to it that the operands stay in cache."""
-    dtype, m, n = product.b.dtype, size_of(product.m), size_of([product.n])
+    dtype, m, n = stage.store.buffer.dtype, size_of(product.m), size_of([product.n])
     usual, is_packed = usual_width(stage, product, target), _packed_width(product) is not None
     if target.is_small:
         shares_loads = not stage.uses(product.a, product.n)  # which more rows would save
@@ -64,6 +65,23 @@ def plan_for(
     return _with_blocks(sch, plan, stage, product, target)
 
 
+def plan_for_groups(sch: Schedule, dots: Stage, product: Contraction, target: Target) -> Plan:
+    """`dots` is the stage that sums the integers of each group."""
+    m, width = size_of(product.m), _packed_width(product) or target.vector_lanes(INT32)
+    rows = knob(sch, tile_rows(target, INT32, width, m), tile_heights(target, INT32, width, m))
+    import os
+
+    rows = min(rows, int(os.environ.get("TM_ROWS", 4)))
+    data = next(load.buffer for load in dots.loads if load.buffer is not product.b.buffer)
+    row_bytes = (op.const_int(op.product(data.shape[1:])) or 1024) * data.dtype.itemsize
+    tiles = None if m is None else -(-m // rows)
+    per_block = _even_share(tiles, max(4, cache_budget(target) // (row_bytes * rows)))
+    work = None if m is None else m * row_bytes * (size_of([product.n]) or 0)
+    is_parallel = work is None or work >= _PARALLEL_WORK
+    streams = _packed_width(product) is not None and (size_of([product.n]) or 0) > width
+    return Plan(rows, width, tiles_per_block=per_block, is_parallel=is_parallel, prefetches=streams)
+
+
 def _with_blocks(
     sch: Schedule, plan: Plan, stage: Stage, product: Contraction, target: Target
 ) -> Plan:
@@ -77,7 +95,7 @@ def _with_blocks(
     follows = panels > 1 or any(stage.uses(product.b, axis) for axis in product.batch[-1:])
     depth = size_of([axis for axis in stage.axes if axis.is_reduction])
     streams = bool(per_block and follows and _packed_width(product) and depth is not None)
-    result_bytes = (size_of(stage.spatial) or 0) * product.b.dtype.itemsize
+    result_bytes = (size_of(stage.spatial) or 0) * stage.store.buffer.dtype.itemsize
     is_large = bool(product.m) and result_bytes > cache_budget(target)
     return replace(
         plan,
@@ -89,12 +107,12 @@ def _with_blocks(
 
 
 def _tiles_per_block(plan: Plan, stage: Stage, product: Contraction, target: Target) -> int:
-    itemsize, budget, m = product.b.dtype.itemsize, cache_budget(target), size_of(product.m)
+    itemsize, budget, m = product.a.dtype.itemsize, cache_budget(target), size_of(product.m)
     tiles = None if m is None else -(-m // plan.rows)
     if plan.copies_panel:
         return _even_share(tiles, _MOST_TILES_FOR_A_COPY)
     weights = op.const_int(op.product(product.b.buffer.shape))
-    if weights is not None and weights * itemsize <= budget and (tiles or 16) >= 16:
+    if weights is not None and weights * product.b.dtype.itemsize <= budget and (tiles or 16) >= 16:
         return 0
     # As many rows of A as stay in cache. Overlapping windows share theirs.
     depth = size_of([axis for axis in stage.axes if axis.is_reduction])
@@ -106,7 +124,7 @@ def _tiles_per_block(plan: Plan, stage: Stage, product: Contraction, target: Tar
 def usual_width(stage: Stage, product: Contraction, target: Target) -> int:
     if (packed := _packed_width(product)) is not None:
         return packed
-    dtype, m, n = product.b.dtype, size_of(product.m), size_of([product.n])
+    dtype, m, n = stage.store.buffer.dtype, size_of(product.m), size_of([product.n])
     width = panel_width(target, dtype, n, m, exact=stage.uses(product.a, product.n))
     if m == 1 and stage.stride(product.b, product.n) == 1 and not target.is_small:
         return max(width, streaming_width(target, dtype, n))

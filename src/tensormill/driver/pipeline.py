@@ -63,7 +63,7 @@ def graph_pipeline(target: Target) -> Sequential:
         *for_vectors(transform.TileAttention),
         *([] if target.is_small else [transform.CombineProjections()]),
         transform.DecomposeTransposedConv(),
-        *for_vectors(transform.UseWinograd, transform.UseDotProducts),
+        *for_vectors(transform.UseWinograd, transform.UseDotProducts, transform.UseGroupedProducts),
         *for_a_cpu(transform.PackWeights),
         transform.TileRecurrence(target),
         transform.SplitWideConcat(target),

@@ -1,26 +1,62 @@
-"""A dot product of the integers in two words, as the target's instruction or as arithmetic."""
+"""A dot product of the integers in pairs of words, as instructions or as arithmetic."""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
+
 from tensormill.base.dtype import DataType
 from tensormill.target import Target
-from tensormill.target.dot_products import dot_instruction
+from tensormill.target.dot_products import dot_instruction, pair_instructions
 from tensormill.tir import Call, PrimExpr, op
+
+Pair = tuple[PrimExpr, PrimExpr]
+
+_MOST_IN_16_BITS = 8  # sums of two products of a uint4 and an int8
 
 
 def expand_dot(call: Call) -> PrimExpr:
-    a, b, total = call.args
-    kinds, lanes, target = call.op.get_attr("holds"), call.dtype.lanes, Target.current()
+    *words, total = call.args
+    kinds, target = call.op.get_attr("holds"), Target.current()
+    pairs = list(zip(words[::2], words[1::2]))
+    if kinds[0] == "uint4":
+        if target and call.dtype.lanes in pair_instructions(target):
+            return _through_16_bits(pairs, total, target)
+        kinds = "uint8", kinds[1]
+    for pair in pairs:
+        total = _with_products(pair, total, kinds, target)
+    return total
+
+
+def _with_products(
+    pair: Pair, total: PrimExpr, kinds: tuple[str, str], target: Target | None
+) -> PrimExpr:
+    dtype, (a, b) = total.dtype, pair
     found = dot_instruction(target) if target else None
     count = 4 // DataType(kinds[0]).itemsize
-    if found is None or (found.left, found.right) != kinds or lanes not in found.names:
+    if found is None or (found.left, found.right) != kinds or dtype.lanes not in found.names:
         products = (_part(a, kinds[0], at) * _part(b, kinds[1], at) for at in range(count))
         return sum(products, total)
-    taken = call.dtype if found.takes_words else f"int{32 // count}x{count * lanes}"
-    parts = [op.reinterpret(taken, word) for word in (a, b)]
+    taken = dtype if found.takes_words else f"int{32 // count}x{count * dtype.lanes}"
+    parts = [op.reinterpret(taken, word) for word in pair]
     if found.accumulates:
-        return op.call_llvm_pure_intrin(call.dtype, found.names[lanes], total, *parts)
-    return total + op.call_llvm_pure_intrin(call.dtype, found.names[lanes], *parts)
+        return op.call_llvm_pure_intrin(dtype, found.names[dtype.lanes], total, *parts)
+    return total + op.call_llvm_pure_intrin(dtype, found.names[dtype.lanes], *parts)
+
+
+def _through_16_bits(pairs: Sequence[Pair], total: PrimExpr, target: Target) -> PrimExpr:
+    lanes = total.dtype.lanes
+    name, ones = pair_instructions(target)[lanes], op.const(0x10001, total.dtype)
+
+    def halves(pair: Pair) -> PrimExpr:
+        parts = (op.reinterpret(f"int8x{4 * lanes}", word) for word in pair)
+        return op.call_llvm_pure_intrin(f"int16x{2 * lanes}", name, *parts)
+
+    for start in range(0, len(pairs), _MOST_IN_16_BITS):
+        sums = functools.reduce(op.add, map(halves, pairs[start : start + _MOST_IN_16_BITS]))
+        words = op.reinterpret(total.dtype, sums)
+        total = _with_products((words, ones), total, ("int16", "int16"), target)
+    return total
 
 
 def _part(word: PrimExpr, dtype: str, at: int) -> PrimExpr:

@@ -39,10 +39,10 @@ def _lower_half_floats(func: PrimFunc) -> PrimFunc:
         return func
     target = Target.current()
     runner = target if target is None or is_device_function(func) else target.launcher
-    return _Lowerer(_converts_float16(runner)).visit(func)
+    return _Lowerer(converts_float16(runner)).visit(func)
 
 
-def _converts_float16(target: Target | None) -> bool:
+def converts_float16(target: Target | None) -> bool:
     if target is not None and target.gpu:
         return not runs_wgsl(target)  # whose conversions need not round to nearest
     if target is None or target.kind.name != "llvm":

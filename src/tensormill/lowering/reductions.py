@@ -120,8 +120,8 @@ def fuse_multiply_add(block: Block) -> Block | None:
     match product:
         case tir.Mul(a, b) if product.dtype.is_float and not product.dtype.is_custom:
             total = op.fma(a, b, so_far)
-        case tir.Call(args=(a, b, tir.IntImm(value=0))) if product.op.has_attr("holds"):
-            total = product.replace(args=(a, b, so_far))
+        case tir.Call(args=(*words, tir.IntImm(value=0))) if product.op.has_attr("holds"):
+            total = product.replace(args=(*words, so_far))
         case _:
             return None
     return block.replace(body=store.replace(value=total))

@@ -96,18 +96,23 @@ def mutator_pass(
     opt_level: int = 0,
     skips: Callable[[Function], bool] = is_group,
 ) -> Pass:
-    def transform(mod: IRModule) -> IRModule:
-        builder = BlockBuilder(mod)
-        builder.notes_source_lines = False
-        overwriting = overwriting_functions(mod)
-        for func_name, func in mod.functions_of(Function).items():
-            if not skips(func):
-                mutator = make(builder, func)
-                mutator.overwriting = overwriting
-                builder.update_func(func_name, mutator.run())
-        return builder.get()
+    return Pass(name, lambda mod: mutate_functions(mod, make, skips), opt_level)
 
-    return Pass(name, transform, opt_level)
+
+def mutate_functions(
+    mod: IRModule,
+    make: Callable[[BlockBuilder, Function], Mutator],
+    skips: Callable[[Function], bool] = is_group,
+) -> IRModule:
+    builder = BlockBuilder(mod)
+    builder.notes_source_lines = False
+    overwriting = overwriting_functions(mod)
+    for name, func in mod.functions_of(Function).items():
+        if not skips(func):
+            mutator = make(builder, func)
+            mutator.overwriting = overwriting
+            builder.update_func(name, mutator.run())
+    return builder.get()
 
 
 def all_bindings(func: Function) -> list[Binding]:

@@ -277,6 +277,27 @@ def match_contraction(stage: Stage, may_convert: bool = False) -> Contraction | 
     return Contraction(a, b, [axis for axis in others if stage.uses(b, axis)], m, n)
 
 
+def match_grouped_product(stages: Sequence[Stage]) -> Contraction | None:
+    """The second of two sums, if it scales and adds the dot products that the first has made.
+
+    Its `a` is a load of the data's scales, and its `b` one of the matrix.
+    """
+    match [stage for stage in stages if stage.is_reduction]:
+        case [dots, total] if any(x.op.has_attr("holds") for x in walk(dots.store, tir.Call)):
+            pass
+        case _:
+            return None
+    if len(dots.block.iter_vars) != 4 or not total.spatial:
+        return None
+    *m, n = total.spatial
+    loads = [load for load in total.loads if load.buffer is not dots.store.buffer]
+    a = next((load for load in loads if not total.uses(load, n)), None)
+    b = next((load for load in loads if total.uses(load, n)), None)
+    if a is None or b is None or len(loads) == len(total.loads):
+        return None
+    return None if any(total.uses(b, axis) for axis in m) else Contraction(a, b, [], m, n)
+
+
 def match_factors(stage: Stage) -> tuple[PrimExpr, PrimExpr] | None:
     """The two values whose products it sums."""
     reduction = match_reduction(stage.block) if stage.is_reduction else None

@@ -1,6 +1,7 @@
 """The instructions that multiply small integers in pairs or fours, and sum each lane's products.
 
-All are exact. x86's `pmaddubsw` would be quicker where there is no VNNI, but its sums saturate.
+All are exact. Where there is no VNNI, x86's `pmaddubsw` is the quickest, but its sums saturate at
+16 bits. So it serves only where one operand has 4 bits.
 """
 
 from __future__ import annotations
@@ -39,3 +40,21 @@ def dot_instruction(target: Target) -> DotInstruction | None:
     names |= {8: "llvm.x86.avx2.pmadd.wd"} if "avx2" in has else {}
     names |= {16: "llvm.x86.avx512.pmaddw.d.512"} if "avx512bw" in has else {}
     return DotInstruction("int16", "int16", names, accumulates=False)
+
+
+def pair_instructions(target: Target) -> dict[int, str]:
+    """`pmaddubsw` by the number of 32-bit lanes, if the target has nothing better for bytes."""
+    found = dot_instruction(target)
+    if target.architecture != "x86_64" or found is None or found.accumulates:
+        return {}
+    names = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
+    lanes = found.names if {"ssse3", "avx", "avx2"} & set(target.features) else ()
+    return {count: f"llvm.x86.{names[count]}" for count in lanes}
+
+
+def operands_for_codes(target: Target, bits: int) -> tuple[str, str]:
+    """The dtypes in which unsigned codes of `bits` are best multiplied by signed data."""
+    if bits == 4 and pair_instructions(target):
+        return "uint4", "int8"
+    found = dot_instruction(target)
+    return (found.left, found.right) if found else ("int16", "int16")

@@ -27,6 +27,7 @@ from tensormill.relax.transform.fuse_by_pattern import (
 )
 from tensormill.relax.transform.fuse_ops import FuseOps
 from tensormill.relax.transform.fuse_tir import FuseTIR
+from tensormill.relax.transform.grouped_products import UseGroupedProducts
 from tensormill.relax.transform.inline import InlinePrivateFunctions
 from tensormill.relax.transform.kernel_calls import AssumeSizes, CheckKernelCalls
 from tensormill.relax.transform.lambda_lift import LambdaLift
@@ -60,6 +61,7 @@ from tensormill.relax.transform.op_pattern import AnnotateTIROpPattern
 from tensormill.relax.transform.pack_weights import PackWeights
 from tensormill.relax.transform.peepholes import FuseTransposeMatmul, RemoveRedundantReshape
 from tensormill.relax.transform.placement import RealizeVDevice
+from tensormill.relax.transform.quantize_weights import QuantizeWeights
 from tensormill.relax.transform.quantized import RecomputeDequantize, UseIntegerProducts
 from tensormill.relax.transform.raise_kernels import RaiseKernels
 from tensormill.relax.transform.recurrence import TileRecurrence

@@ -12,9 +12,12 @@ from tensormill.lowering.custom_datatypes import has_custom_types
 from tensormill.relax.block_builder import BlockBuilder
 from tensormill.relax.expr import Call, Constant, Expr, Function, Var
 from tensormill.relax.folding import fold, is_worth_storing
+from tensormill.relax.instance import has_instance
 from tensormill.relax.kernel_call import KernelCall
 from tensormill.relax.mutator import Mutator, all_bindings, mutator_pass
+from tensormill.relax.op.elementwise import Astype
 from tensormill.relax.op.linear_algebra import Matmul
+from tensormill.relax.op.manipulate import PermuteDims
 from tensormill.relax.op.nn.windows import Conv
 from tensormill.relax.operator import operator_of
 from tensormill.relax.transform.kernel_calls import is_transparent
@@ -30,6 +33,9 @@ def FoldConstant(*, keeps_quantized: bool = False) -> Pass:
 class _Folder(Mutator):
     def __init__(self, keeps_quantized: bool, builder: BlockBuilder, func: Function) -> None:
         super().__init__(builder, func)
+        self._users: dict[Expr, Any] = {
+            x: binding for binding in all_bindings(func) for x in getattr(binding.value, "args", ())
+        }
         calls: list[Any] = [x.value for x in all_bindings(func)] if keeps_quantized else []
         self._weights = {x.args[1] for x in calls if isinstance(operator_of(x), Matmul | Conv)}
 
@@ -38,8 +44,37 @@ class _Folder(Mutator):
             return None
         if var in self._weights and may_give_weights(call):
             return None
+        if _widened_matrix(call) is not None and self._is_only_weights(var):
+            return None
+        match call:
+            case Call(args=(Constant(array),), attrs=PermuteDims() as turn) if array.ndim == 2:
+                return Constant(array.transpose(turn.order(2)))  # a view: see `storage_of`
+            case Call(args=(Constant() as same,), attrs=Astype(dtype)) if (
+                same.array.dtype.name == dtype
+            ):
+                return same
+            case Call(args=(data, weights), attrs=Matmul()) if has_instance(call):
+                if (narrow := self._before_widening(weights)) is not None:
+                    return Matmul(str(var.struct_info.dtype))(data, narrow)
         kernel_call = KernelCall.match(call)
         return fold(call, self.builder) if kernel_call is None else self._run(kernel_call)
+
+    def _is_only_weights(self, var: Var) -> bool:
+        user = self._users.get(var) if self.uses[var] == 1 else None
+        match user and user.value:
+            case Call(attrs=PermuteDims()):
+                return self._is_only_weights(user.var)
+            case Call(args=(_, weights), attrs=Matmul()) as product:
+                return weights is var and has_instance(product)
+        return False
+
+    def _before_widening(self, weights: Expr) -> Constant | None:
+        """A product widens its weights as it reads them, so they can stay in 16 bits."""
+        match value := self.builder.lookup_binding(weights):
+            case Call(args=(inner,), attrs=PermuteDims() as turn):
+                narrow = self._before_widening(inner)
+                return None if narrow is None else Constant(narrow.array.transpose(turn.order(2)))
+        return _widened_matrix(value)
 
     def _run(self, call: KernelCall) -> Expr | None:
         arrays = [arg.array for arg in call.args if isinstance(arg, Constant)]
@@ -54,3 +89,10 @@ class _Folder(Mutator):
         inputs = [te.placeholder(arg.struct_info.shape, arg.struct_info.dtype) for arg in call.args]
         (result,) = kernel_results(kernel, inputs, values)
         return Constant(te.evaluate(result, dict(zip(inputs, arrays))))
+
+
+def _widened_matrix(value: Expr | None) -> Constant | None:
+    match value:
+        case Call(args=(Constant(array) as matrix,), attrs=Astype("float32")) if array.ndim == 2:
+            return matrix if matrix.struct_info.dtype.is_half else None
+    return None

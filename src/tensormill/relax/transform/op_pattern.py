@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import IntEnum
 
 from tensormill.ir.transform import Pass, each_function
-from tensormill.schedule.structure import match_contraction, match_stages
+from tensormill.schedule.structure import match_contraction, match_grouped_product, match_stages
 from tensormill.tir import PrimFunc
 
 OP_PATTERN = "op_pattern"
@@ -34,6 +34,7 @@ def op_pattern(func: PrimFunc) -> OpPattern:
         return OpPattern.OPAQUE
     if reductions := [stage for stage in stages if stage.is_reduction]:
         is_product = len(reductions) == 1 and match_contraction(reductions[0])
+        is_product = is_product or match_grouped_product(reductions)
         return OpPattern.OUT_ELEMWISE_FUSABLE if is_product else OpPattern.COMM_REDUCE
     pattern = OpPattern.ELEMWISE
     for stage in stages:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
 
 from tensormill.relax.expr import Call, Constant
 from tensormill.relax.instance import has_instance
+from tensormill.relax.op.groups import MatmulOfGroups
 from tensormill.relax.op.implementations import WinogradConv2D
 from tensormill.relax.op.linear_algebra import Matmul
 from tensormill.relax.op.nn.windows import Conv
@@ -38,6 +40,13 @@ def match_weights(call: Call) -> Weights | None:
             return Weights(array, axes, conv.out_layout.index("C"), conv.groups)
         case Call(args=(data, Constant(array)), attrs=Matmul()) if array.size and array.ndim == 2:
             return Weights(array, (1, 0), data.struct_info.ndim - 1)
+        case Call(args=(_, Constant(array), *_), attrs=MatmulOfGroups()):
+            return Weights(array, (2, 0, 1), call.struct_info.ndim - 1)
         case Call(args=(_, Constant(array), _), attrs=WinogradConv2D()):
             return Weights(array, (0, 1, 3, 2), 3, batch=2)
     return None
+
+
+def storage_of(array: np.ndarray) -> Hashable:
+    """The same for two views of one memory that have the same elements in the same places."""
+    return array.ctypes.data, array.dtype, array.shape, array.strides
