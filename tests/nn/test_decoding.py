@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.gpus import RUNNING, require
 
 import tensormill as tm
 from tensormill import relax
@@ -63,6 +64,7 @@ def check_in_chunks(heads, shared, depth, window, chunks, target="llvm", device=
 
 
 @pytest.mark.parametrize(("heads", "shared", "depth", "window"), [(6, 2, 64, None), (2, 2, 12, 21)])
+@pytest.mark.thinned
 def test_chunks_give_what_one_pass_gives(heads, shared, depth, window):
     vm = check_in_chunks(heads, shared, depth, window, [1, 1, 5, 1, 70, 1, 33, 1, 200, 1])
     q, k = (np.zeros((2, n, depth), "float32") for n in (heads, shared))
@@ -70,3 +72,31 @@ def test_chunks_give_what_one_pass_gives(heads, shared, depth, window):
     for position in (4, -1, 2**63 - 1):
         with pytest.raises(TVMError, match=f"cache of 5 rows cannot take 2 at position {position}"):
             vm["many"](q, k, k, cache, tm.runtime.ShapeTuple([position]))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", RUNNING)
+@pytest.mark.thinned
+def test_a_gpu_keeps_the_cache(kind):
+    check_in_chunks(6, 2, 16, 21, [1, 5, 1, 40, 1], kind, require(kind))
+
+
+@pytest.mark.parametrize(
+    ("key", "cache", "window", "problem"),
+    [
+        ([1, 2, 8], [2, 3, 9, 8], None, "heads of the key and of the cache must be equal"),
+        ([2, 2, 8], [2, 2, 9, 8], None, "rows of the key and of the query must be equal"),
+        ([1, 2, 8], [2, 9, 8], None, "the cache must have rank 4"),
+        ([1, 3, 8], [2, 3, 9, 8], None, "4 heads of the query do not divide among 3"),
+        ([1, 2, 8], [2, 2, 9, 8], 0, "a window has at least 1 row"),
+    ],
+)
+def test_operands_that_do_not_fit_are_refused(key, cache, window, problem):
+    class Attend(nn.Module):
+        def forward(self, q, k, cache):
+            return nn.cached_attention(q, k, k, cache, 3, window=window)
+
+    shapes = {"q": [1, 4, 8], "k": key, "cache": cache}
+    spec = {name: nn.spec.Tensor(shape, "float32") for name, shape in shapes.items()}
+    with pytest.raises(TVMError, match=problem):
+        Attend().export_tvm({"forward": spec})

@@ -39,6 +39,7 @@ from tensormill.lowering.gpu.unify_threads import UnifyThreadBinding
 from tensormill.lowering.gpu.verify_memory import VerifyMemory
 from tensormill.lowering.gpu.virtual_threads import InjectVirtualThread
 from tensormill.lowering.half_floats import LowerHalfFloats
+from tensormill.lowering.idle_steps import SkipIdleSteps
 from tensormill.lowering.imports import LiftImports
 from tensormill.lowering.intrinsics import LowerIntrin
 from tensormill.lowering.match_buffers import LowerMatchBuffer
@@ -91,6 +92,7 @@ def default_lowering() -> Sequential:
         *for_a_cpu(LowerMatchBuffer),
         *for_a_gpu(LowerThreadAllreduce, LowerCrossThreadReduction),
         LowerInitBlock(),
+        *for_a_cpu(SkipIdleSteps),
         FuseMultiplyAdd(),
         PlanAndUpdateBufferAllocationLocation(),
         *for_a_gpu(PlaceInKernels),

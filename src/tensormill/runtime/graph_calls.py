@@ -205,7 +205,12 @@ def _prepared(param: Any, arg: Any, name: str, program: GraphProgram) -> Iterato
             given = f"of {len(arg)}" if isinstance(arg, tuple | list) else type(arg).__name__
             raise InvalidTypeError(f"{name!r} must be a tuple of {len(param)}, not {given}")
         for at, (field, value) in enumerate(zip(param, arg)):
-            yield from _prepared(field, value, f"{name}[{at}]", program)
+            # A model's caches or weights come by the dozen, and as a rule need nothing done.
+            is_plain = type(value) is Tensor and type(field) is dict and program.accelerator is None
+            if is_plain and is_writable(value.memory):
+                yield value
+            else:
+                yield from _prepared(field, value, f"{name}[{at}]", program)
         return
     try:
         if param["as"] == Passing.SHAPE and isinstance(arg, tuple | list):

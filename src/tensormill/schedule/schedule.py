@@ -32,6 +32,7 @@ from tensormill.schedule import (
 )
 from tensormill.schedule.compute_at import Location
 from tensormill.schedule.error import ScheduleError
+from tensormill.schedule.masking import skip_masked
 from tensormill.schedule.prefetch import prefetch, prefetch_rows
 from tensormill.schedule.recorded import (
     BlockRV,
@@ -334,6 +335,7 @@ class Schedule:
     unannotate = primitive(loop_kinds.unannotate)
     prefetch = primitive(prefetch)
     prefetch_rows = primitive(prefetch_rows)
+    skip_masked = primitive(skip_masked)
 
     compute_inline = primitive(inline.compute_inline)
     reverse_compute_inline = primitive(inline.reverse_compute_inline)

@@ -25,6 +25,7 @@ from tensormill.relax.op.elementwise import Elementwise, Multiply
 from tensormill.relax.op.implementations import Pack, Unpack
 from tensormill.relax.op.linear_algebra import Matmul
 from tensormill.relax.op.manipulate import PermuteDims
+from tensormill.relax.op.nn.dot_product import MaskScores
 from tensormill.relax.op.nn.normalization import Softmax
 from tensormill.target import Target
 from tensormill.target.tiling import panel_width
@@ -72,7 +73,7 @@ class _Tiler(Mutator):
         if not before:
             return None
         region = before | after
-        anchors = [step for step in region.values() if not isinstance(step.attrs, Elementwise)]
+        anchors = [step for step in region.values() if not _is_elementwise(step)]
         shapes = {canonical(each.struct_info.shape[-2:]) for each in region}
         return region if len(anchors) == 2 and len(shapes) == 1 else None
 
@@ -86,13 +87,15 @@ class _Tiler(Mutator):
         if is_source(call):  # type: ignore[operator]
             return {value: call}
         steps: Region = {}
-        for operand in tensor_operands(call) if isinstance(call.attrs, Elementwise) else ():
+        for operand in tensor_operands(call) if _is_elementwise(call) else ():
             steps |= self._steps_from(operand, is_source, most - 1)
         return steps and steps | {value: call}
 
     def _tiled_step(self, step: Call, tiled: dict[Expr, Expr]) -> Expr:
         if isinstance(step.attrs, Softmax):
             return Softmax(axis=-2)(tiled[step.args[0]])
+        if isinstance(step.attrs, MaskScores):
+            return step.attrs.replace(in_panels=True)(tiled[step.args[0]], step.args[1])
         if isinstance(step.attrs, Matmul):
             (queries, first), (keys, second) = map(self._without_factor, step.args)
             scores = step.attrs(self._for_every_panel(keys), self._in_panels(queries))
@@ -131,6 +134,11 @@ class _Tiler(Mutator):
             return tensor if tensor.struct_info.ndim == 0 else ops.reshape(tensor, (*shape, 1))
         packed = Pack(tuple(range(len(shape))), self._width, len(shape) - 2)(tensor)
         return self.builder.once(("panels", tensor), lambda: self.builder.leaf(packed))
+
+
+def _is_elementwise(call: Call) -> bool:
+    is_mask = isinstance(call.attrs, MaskScores) and not call.attrs.in_panels
+    return is_mask or isinstance(call.attrs, Elementwise)
 
 
 def _varies_by_query(tensor: Expr) -> bool:

@@ -1,23 +1,22 @@
 """Write attention out as two products and a softmax, which is the form that `TileAttention` fuses.
 
-    attention(Q, K, V)     ->     softmax(where(seen, Q @ Kᵀ * scale + bias, -inf)) @ V
+    attention(Q, K, V)     ->     softmax(mask(Q @ Kᵀ * scale + bias)) @ V
 
 Heads that share a key and a value get an axis of their own, along which those broadcast.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from tensormill.ir.transform import Pass
 from tensormill.relax import op as ops
-from tensormill.relax.expr import Call, Expr, Var, const
+from tensormill.relax.expr import Call, Expr, Var
 from tensormill.relax.folding import tensor_of
 from tensormill.relax.instance import has_instance
 from tensormill.relax.mutator import mutator_pass
 from tensormill.relax.op.manipulate import Reshape
-from tensormill.relax.op.nn.dot_product import Attention
+from tensormill.relax.op.nn.dot_product import Attention, MaskScores
 from tensormill.relax.transform.decompose_ops import Decomposer
 from tensormill.tir import PrimExpr, op
 from tensormill.tir.arith import Analyzer
@@ -55,11 +54,15 @@ class _AttentionDecomposer(Decomposer):
         if bias:
             scores += self._bias(bias[0], (batch, heads, queries, keys), groups)
         if attention.causal_mask is not None:
-            scores = ops.where(self._seen(attention, queries, keys), scores, const(-math.inf, wide))
+            ahead = as_extent(keys_ahead(attention.causal_mask, queries, keys))
+            scores = MaskScores(attention.window_size)(scores, ahead)
         result = ops.matmul(ops.nn.softmax(scores), value)
         if is_grouped:
-            result = Reshape()(result, (batch, heads, queries, width))
-        return self.cast(ops.permute_dims(result, _SWAP_HEADS_AND_SEQUENCE), var.struct_info.dtype)
+            turned = ops.permute_dims(result, (0, 3, 1, 2, 4))
+            result = Reshape()(turned, (batch, queries, heads, width))
+        else:
+            result = ops.permute_dims(result, _SWAP_HEADS_AND_SEQUENCE)
+        return self.cast(result, var.struct_info.dtype)
 
     def _grouped(self, tensor: Expr, groups: Sequence[PrimExpr] | None) -> Expr:
         """(batch, heads, rows, columns), with `groups` in the place of the heads."""
@@ -75,13 +78,3 @@ class _AttentionDecomposer(Decomposer):
         if op.is_const(heads, 1):
             return Reshape()(bias, (*batch, 1, 1, rows, columns))
         return self._grouped(ops.broadcast_to(bias, scores), groups)
-
-    def _seen(self, attention: Attention, queries: PrimExpr, keys: PrimExpr) -> Expr:
-        """Which keys each query attends to, as a matrix."""
-        first = as_extent(keys_ahead(attention.causal_mask, queries, keys))
-        last = Reshape()(ops.arange(first, first + queries), (queries, 1))
-        age = self.builder.leaf(last - ops.arange(keys))
-        is_past = ops.greater_equal(age, const(0, "int64"))
-        if attention.window_size is None:
-            return is_past
-        return ops.logical_and(is_past, ops.less(age, const(attention.window_size, "int64")))

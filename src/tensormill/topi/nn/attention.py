@@ -50,9 +50,7 @@ def attention(
         scaled = scaled if added is None else scaled + added[b, h, i, j].astype(wide)
         if causal_mask is None:
             return scaled
-        last = i + keys_ahead(causal_mask, queries, keys)
-        is_seen = op.all(j <= last, True if window_size is None else j > last - window_size)
-        return op.select(is_seen, scaled, op.identity_of_max(wide))
+        return causal_score(scaled, j, i + keys_ahead(causal_mask, queries, keys), window_size)
 
     def mixed(b: PrimExpr, i: PrimExpr, h: PrimExpr, c: PrimExpr) -> PrimExpr:
         return te.sum(weights[b, h, i, k] * value[b, k, h // sharing, c].astype(wide), k)
@@ -61,6 +59,12 @@ def attention(
     weights = softmax(te.compute(shape, score, "scores"))
     result = te.compute((batch, queries, heads, value.shape[3]), mixed, "attention")
     return as_dtype(result, query.dtype)
+
+
+def causal_score(score: PrimExpr, key: PrimExpr, last: PrimExpr, window: int | None) -> PrimExpr:
+    """`score` if `key` is among the `window` keys that end with `last`, or else minus infinity."""
+    is_seen = op.all(key <= last, True if window is None else key > last - window)
+    return op.select(is_seen, score, op.identity_of_max(score.dtype))
 
 
 def sharing_heads(heads: PrimExpr, shared: PrimExpr) -> PrimExpr:

@@ -8,6 +8,8 @@ from tensormill import te, topi
 from tensormill.ir.node import set_slot
 from tensormill.relax.expr import Call
 from tensormill.relax.operator import Operator, define_op
+from tensormill.tir import PrimExpr
+from tensormill.topi.nn.attention import causal_score
 from tensormill.topi.utils import get_const_int
 
 
@@ -39,3 +41,24 @@ class Attention(Operator):
 @define_op("relax.nn.attention_bias")
 class AttentionBias(Attention):
     pass
+
+
+@define_op("relax.mask_scores")
+class MaskScores(Operator):
+    """The causal mask of attention, where the first query sees `ahead` keys before its own.
+
+    It compares indices and reads no tensor of flags, so a schedule can tell what is hidden.
+    The scores are [..., queries, keys], or `in_panels` [..., panels, keys, queries of a panel].
+    """
+
+    window_size: int | None = None
+    in_panels: bool = False
+
+    def compute(self, scores: te.Tensor, ahead: PrimExpr) -> te.Tensor:
+        def element(*at: PrimExpr) -> PrimExpr:
+            query, key = at[-2:]
+            if self.in_panels:
+                query, key = at[-3] * scores.shape[-1] + at[-1], at[-2]
+            return causal_score(scores[at], key, query + ahead, self.window_size)
+
+        return te.compute(scores.shape, element, "masked")
