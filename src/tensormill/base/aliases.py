@@ -282,6 +282,8 @@ class AliasFinder:
 
 
 def _real_module(name: str) -> str | None:
+    if not name.startswith(_ROOT):  # every import in the process comes by here
+        return None
     for alias, real in MODULES.items():
         if f"{name}.".startswith(f"{_ROOT}.{alias}."):
             return f"{_ROOT}.{real}{name.removeprefix(f'{_ROOT}.{alias}')}"

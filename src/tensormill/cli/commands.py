@@ -31,9 +31,8 @@ from tensormill.cli.common import (
     progress_bar,
     say,
 )
-from tensormill.cli.generate import generate
+from tensormill.cli.language_models import compile_language_model, generate
 from tensormill.cli.tune import tune
-from tensormill.llm import load_llm
 from tensormill.llm.opening import is_language_model
 from tensormill.runtime import Model, load_model
 from tensormill.runtime.feeds import made_up_inputs
@@ -136,7 +135,7 @@ def compile_command(
             raise InvalidValueError(f"--{name} does not apply to a language model")
         if is_library:
             raise InvalidValueError(f"a language model is saved as a .mill file, not as {output}")
-        _compile_language_model(model, output, target, quantize)
+        compile_language_model(model, output, target, quantize)
         return
     if is_library and output.suffix and (target or "").partition(" ")[0] != "c":
         # This comes before the wait for the compiler.
@@ -154,18 +153,6 @@ def compile_command(
         compiled.save(output)
         say(f"wrote {output} in {time.perf_counter() - started:.1f} s")
     _say_signature(compiled, indent="  ")
-
-
-def _compile_language_model(
-    name: str, output: Path, target: str | None, quantize: str | None
-) -> None:
-    started = time.perf_counter()
-    with progress_bar("opening the model") as progress:
-        model = load_llm(name, target, quantize=quantize, progress=progress)
-    model.save(output)
-    say(f"wrote {output} in {time.perf_counter() - started:.1f} s")
-    size = output.stat().st_size / 1e6
-    say(f"  {size:,.0f} MB, with a context length of {model.context_length:,} tokens")
 
 
 @app.command("inspect")

@@ -43,7 +43,7 @@ class Sampler:
     def _weights(self, logits: np.ndarray, greatest: float) -> np.ndarray:
         exponents = logits - greatest
         exponents *= 1 / self._temperature
-        return np.exp(np.maximum(exponents, _LEAST_EXPONENT, out=exponents), out=exponents)
+        return np.exp(exponents.clip(_LEAST_EXPONENT, 0, out=exponents), out=exponents)
 
     def _draw_from_nucleus(self, weights: np.ndarray) -> int:
         """A token is in the nucleus if those that outweigh it hold less than `top_p` of the mass.

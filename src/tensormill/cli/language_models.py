@@ -1,4 +1,4 @@
-"""The command `generate`."""
+"""The command `generate`, and what `compile` does with a language model."""
 
 from __future__ import annotations
 
@@ -7,9 +7,11 @@ import json
 import os
 import re
 import sys
+import time
 from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import chain
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -80,6 +82,18 @@ def generate(
         else:
             _show(stream)
         say(_speed(stream.answer), to=sys.stderr)
+
+
+def compile_language_model(
+    name: str, output: Path, target: str | None, quantize: str | None
+) -> None:
+    started = time.perf_counter()
+    with progress_bar("opening the model") as progress:
+        model = load_llm(name, target, quantize=quantize, progress=progress)
+    model.save(output)
+    say(f"wrote {output} in {time.perf_counter() - started:.1f} s")
+    size = output.stat().st_size / 1e6
+    say(f"  {size:,.0f} MB, with a context length of {model.context_length:,} tokens")
 
 
 def _turns(prompts: list[str] | None) -> Iterator[str]:
