@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ from tensormill.base.dtype import HANDLE
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.ir import GlobalVar, substitute, walk
 from tensormill.relax.expr import Call, Expr, PrimValue, StringImm, Tuple
-from tensormill.relax.matching import leaves_of
+from tensormill.relax.matching import canonical, leaves_of
 from tensormill.relax.op.builtin import ASSERT_SHAPE, CALL_TIR, CALL_TIR_INPLACE
 from tensormill.relax.struct_info import (
     PrimStructInfo,
@@ -76,6 +76,12 @@ class KernelCall:
         """Whether it makes one new tensor out of tensors, all of known shape."""
         infos = [*(arg.struct_info for arg in self.args), self.result]
         return not self.in_place and all(type(x) is TensorStructInfo and x.is_known for x in infos)
+
+    @property
+    def signature(self) -> Hashable:
+        """Equal for two calls that differ only in the tensors that they take."""
+        infos = *(arg.struct_info for arg in self.args), self.result
+        return canonical((self.name, infos, tuple(self.tir_vars), tuple(self.in_place)))
 
     def to_call(self) -> Call:
         tir_vars = [ShapeExpr(tuple(self.tir_vars))] if self.tir_vars else []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from enum import IntEnum
 from typing import Any
@@ -38,10 +39,15 @@ def canonical(value: object) -> Hashable:
     if isinstance(value, tir.IntImm | tir.FloatImm):
         return value.dtype, repr(value.value)
     if isinstance(value, PrimExpr):
-        return value.dtype, Analyzer().poly(value)
+        return value.dtype, _polynomial(value)
     if isinstance(value, Node):
         return type(value), *(canonical(getattr(value, each.name)) for each in value.node_fields)
     return tuple(map(canonical, value)) if isinstance(value, tuple) else repr(value)
+
+
+@functools.lru_cache(maxsize=1024)  # the layers of a model share their extents
+def _polynomial(value: PrimExpr) -> Hashable:
+    return Analyzer().poly(value)
 
 
 def is_same(a: StructInfo, b: StructInfo) -> bool:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 from tensormill import tir
 from tensormill.base.errors import InvalidTypeError
 from tensormill.ir import substitute, walk
 from tensormill.ir.transform import Pass, each_function
+from tensormill.relax.block_builder import BlockBuilder
 from tensormill.relax.expr import Call, Expr, Function, MatchCast, Var, VarBinding
 from tensormill.relax.kernel_call import KernelCall, match_assertion
 from tensormill.relax.matching import dimensions_defined_by, leaves_of
@@ -21,12 +24,18 @@ def CheckKernelCalls() -> Pass:
 
 
 class _Checker(Mutator):
+    def __init__(self, builder: BlockBuilder, func: Function) -> None:
+        super().__init__(builder, func)
+        self._requirements: dict[Hashable, list[tir.AssertStmt]] = {}  # layers repeat
+
     def visit_call(self, var: Var, call: Call) -> Expr | None:
         if found := KernelCall.match(call):
             kernel = self.builder.mod[found.name]
             if not isinstance(kernel, PrimFunc):
                 raise InvalidTypeError(f"call_tir needs a kernel, and {found.name!r} is not one")
-            self.builder.require(found.requirements(kernel))
+            if (key := found.signature) not in self._requirements:
+                self._requirements[key] = found.requirements(kernel)
+            self.builder.require(self._requirements[key])
         return None
 
     def visit_var_binding_(self, binding: VarBinding) -> None:

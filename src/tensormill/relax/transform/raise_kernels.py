@@ -10,7 +10,7 @@ are raised too, so that its layout can pass through them and their scales can fo
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tensormill import te, tir
@@ -51,12 +51,15 @@ class _Raiser(Mutator):
     def __init__(self, builder: BlockBuilder, func: Function) -> None:
         super().__init__(builder, func)
         self._images: set[Expr] = set()  # what comes of a convolution or of a pool
+        self._rebuilt: dict[Hashable, tuple[list[te.Tensor], Kernel]] = {}  # layers repeat
 
     def visit_call(self, var: Var, call: Call) -> Expr | None:
         found = KernelCall.match(call)
         kernel = found and self.builder.mod[found.name]
         if not (found and kernel and is_transparent(found, kernel)) or has_custom_types(kernel):
             return None
+        if self._images.isdisjoint(found.args) and found.signature in self._rebuilt:
+            return self._call_rebuilt(found)
         sizes = found.symbolic_values(kernel)
         buffers, stages = specialized_stages(kernel, sizes)
         operators = [_match_reduction(stage) for stage in stages]
@@ -66,14 +69,20 @@ class _Raiser(Mutator):
             is_simple = all(known or not x.is_reduction for x, known in zip(stages, operators))
             is_image |= is_simple and bool(stages) and found.result.ndim > 2
         if not (is_image or any(operators)):
-            inputs = {_placeholder(arg): arg for arg in found.args}
-            results = kernel_results(kernel, list(inputs), sizes) if stages else None
-            return self._call(inputs, results, kernel_stem(found.name)) if results else None
+            inputs = list(map(_placeholder, found.args))
+            if not (results := kernel_results(kernel, inputs, sizes) if stages else None):
+                return None
+            self._rebuilt[found.signature] = inputs, Kernel.of(inputs, results)
+            return self._call_rebuilt(found)
         values = dict(zip(buffers, found.args))
         for stage, applied in zip(stages, operators):
             values[stage.store.buffer] = self._raised(stage, applied, values)
         self._images.update([var, values[buffers[-1]]] if is_image else [])
         return values[buffers[-1]]
+
+    def _call_rebuilt(self, call: KernelCall) -> Call:
+        inputs, kernel = self._rebuilt[call.signature]
+        return kernel.call(self.builder, kernel_stem(call.name), dict(zip(inputs, call.args)))
 
     def _raised(self, stage: Stage, applied: Any, values: Values) -> Expr:
         target = stage.store.buffer
