@@ -11,6 +11,8 @@ from pathlib import Path
 from tensormill.base.errors import FileError, InvalidTypeError, InvalidValueError, TVMError
 from tensormill.base.files import PathLike
 
+_LANGUAGE_MODELS = "a language model runs with `tensormill generate`, or opens with load_llm"
+
 
 def locate(model: PathLike) -> tuple[Path, Callable[[str], Path]]:
     """The file that `model` names, and a way to find the files that lie beside it."""
@@ -19,10 +21,14 @@ def locate(model: PathLike) -> tuple[Path, Callable[[str], Path]]:
             f"a model is a path or an onnx.ModelProto, not a {type(model).__name__}"
         )
     if not (isinstance(model, str) and model.startswith("hf:")):
+        if os.path.isfile(Path(model, "config.json")):
+            raise FileError(f"{model} is a folder, and not a model's file", hint=_LANGUAGE_MODELS)
         return Path(model), partial(_beside, Path(model))
     parts = model.removeprefix("hf:").split("/", 2)
     if len(parts) < 3 or not all(parts):
-        raise InvalidValueError(f"{model!r} is not of the form hf:OWNER/REPO/PATH")
+        raise InvalidValueError(
+            f"{model!r} is not of the form hf:OWNER/REPO/PATH", hint=_LANGUAGE_MODELS
+        )
     repository, path = "/".join(parts[:2]), parts[2]
     folder = posixpath.dirname(path)
     return _download(repository, path), lambda name: _download(

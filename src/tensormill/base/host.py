@@ -23,6 +23,7 @@ from tensormill.base.errors import InvalidValueError, UnsupportedError
 
 MAX_THREADS = 1024
 
+_MADV_POPULATE_READ = 22
 _LLVM_MAPPING = rb"(?m)^(\w+)-(\w+) r-.p .*/libllvmlite[^/\n]*\n((?:[A-Z].*\n)+)"
 
 _Result = TypeVar("_Result")
@@ -57,11 +58,20 @@ def evict_llvm() -> None:
         mappings = Path("/proc/self/smaps").read_bytes()
     except OSError:  # not Linux
         return
-    advise = ctypes.CDLL(None).madvise
-    advise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
     for first, last, details in re.findall(_LLVM_MAPPING, mappings):
         if all(re.search(field + rb": +0 kB", details) for field in (b"Anonymous", b"Swap")):
-            advise(int(first, 16), int(last, 16) - int(first, 16), mmap.MADV_DONTNEED)
+            _advise(int(first, 16), int(last, 16) - int(first, 16), mmap.MADV_DONTNEED)
+
+
+def map_in(address: int, size: int) -> None:
+    """Make part of a mapped file resident at once, which is quicker than a fault for each piece."""
+    if sys.platform == "linux":
+        start = address - address % mmap.PAGESIZE
+        _advise(start, address + size - start, _MADV_POPULATE_READ)  # an old kernel refuses
+
+
+def _advise(address: int, size: int, advice: int) -> None:
+    ctypes.CDLL(None).madvise(ctypes.c_void_p(address), ctypes.c_size_t(size), advice)
 
 
 def return_freed_memory() -> None:

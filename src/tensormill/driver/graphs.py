@@ -76,11 +76,7 @@ def build(
 
 
 def build_graphs(
-    mod: IRModule,
-    target: Target,
-    tir_pipeline: str | Pass | None,
-    threads: int | None,
-    progress: Progress | None = None,
+    mod: IRModule, target: Target, tir_pipeline: str | Pass | None, threads: int | None
 ) -> tuple[Module, HostProgram]:
     with target:
         mod = prepared(mod)
@@ -93,7 +89,7 @@ def build_graphs(
         kernels = with_callees(fused, host.description["kernels"])
         if callable(tir_pipeline):
             kernels, library = tir_pipeline(kernels), tir_pipeline(library)
-    module = _module(host, kernels, target, threads, progress, library)
+    module = module_of(host, kernels, target, threads, None, library)
     module.imports += fused.attrs.get(EXTERNAL_MODULES) or mod.attrs.get(EXTERNAL_MODULES, ())
     return module, host
 
@@ -143,7 +139,7 @@ def _with_kernels_found(mod: IRModule) -> IRModule:
     return map_functions(mod, Function, lambda f: rewrite(f, [call_kernel])) if names else mod
 
 
-def _module(
+def module_of(
     host: HostProgram,
     kernels: IRModule,
     target: Target,
@@ -214,7 +210,7 @@ def model_of(
 
     def build(progress: Progress | None = None, workers: Workers | None = None) -> Module:
         with consulting(target):
-            module = _module(host, kernels, target, threads, progress, workers=workers)
+            module = module_of(host, kernels, target, threads, progress, workers=workers)
         module.imports += fused.attrs.get(EXTERNAL_MODULES, ())
         return module
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from tensormill.base.host import return_freed_memory
 from tensormill.driver import cache
-from tensormill.driver.graphs import build_graphs
-from tensormill.driver.kernels import Progress
+from tensormill.driver.graphs import module_of, prepared
+from tensormill.driver.kernels import Progress, with_callees
 from tensormill.driver.tuned import consulting
+from tensormill.driver.tuned_graph import fuse_graph
 from tensormill.frontend.nn.exporter import Exporter
 from tensormill.frontend.nn.spec import ModuleSpec
 from tensormill.ir import IRModule
@@ -15,6 +17,7 @@ from tensormill.llm.compiled import CompiledModel
 from tensormill.llm.llama import Llama
 from tensormill.llm.weights import load_llama
 from tensormill.relax import transform
+from tensormill.relax.host import lower_to_host, public_graphs
 from tensormill.schedule.database import Database
 from tensormill.target import Target
 
@@ -27,12 +30,19 @@ def compile_checkpoint(
     progress: Progress | None,
 ) -> CompiledModel:
     """The model comes without its text files."""
-    model = load_llama(checkpoint)
-    config, mod = model.config, export(model)
+    config = checkpoint.config()
+    # Each stage makes new weights, and the old ones go at once: the peak is two copies.
     with target, consulting(target):
+        mod = export(load_llama(checkpoint))
         if quantize:
             mod = transform.QuantizeWeights(quantize)(mod)
-        module, _ = build_graphs(mod, target, None, threads, progress)
+            return_freed_memory()
+        mod = fuse_graph(prepared(mod), target)
+        return_freed_memory()
+        host = lower_to_host(mod, public_graphs(mod), target.kind.default_device_type)
+        mod = with_callees(mod, host.description["kernels"])
+        return_freed_memory()
+        module = module_of(host, mod, target, threads, progress)
     return CompiledModel(
         module,
         files={},

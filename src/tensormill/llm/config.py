@@ -33,6 +33,7 @@ _ACTIVATIONS = {
     "gelu_pytorch_tanh": "gelu_tanh",
 }
 _FULL, _SLIDING = "full_attention", "sliding_attention"
+_ABSURD = 10_000  # of sizes that we spend memory on before the weights bear them out
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Config:
         key_heads = fields.count("num_key_value_heads", heads)
         if heads % key_heads:
             raise fields.invalid("num_key_value_heads", f"a divisor of the {heads} attention heads")
-        depth = fields.count("head_dim", width // heads)
+        depth = fields.count("head_dim", width // heads, most=_ABSURD)
         if depth % 2:
             raise Fields({"head_dim": depth}).invalid("head_dim", "even")
         rotary = read_rotary(fields, depth, fields.count("max_position_embeddings"))
@@ -99,7 +100,7 @@ def _require_supported(fields: Fields) -> None:
 
 
 def _windows(fields: Fields, family: str, context_length: int) -> tuple[int | None, ...]:
-    layers = fields.count("num_hidden_layers")
+    layers = fields.count("num_hidden_layers", most=_ABSURD)
     is_used = "sliding_window" in fields and (
         family != "qwen2" or fields.flag("use_sliding_window")
     )

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
-from tensormill.base.host import evict_llvm
+from tensormill.base.host import evict_llvm, map_in
 from tensormill.llm.compiled import CompiledModel
 from tensormill.runtime import ShapeTuple, Tensor, empty
 
@@ -31,6 +31,8 @@ class Decoder:
         self._decode, self._prefill = graphs["decode"], graphs["prefill"]
         self._logits = graphs["logits"]
         evict_llvm()  # the code is linked now
+        if graphs.accelerator is None:
+            map_in(model.module.constants.ctypes.data, model.module.constants.nbytes)
         self.capacity = 0  # the tokens that the cache has room for
         self._caches: list[Tensor] = []
 

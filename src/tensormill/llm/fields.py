@@ -29,10 +29,12 @@ class Fields:
     def __contains__(self, name: str) -> bool:
         return self.values.get(name) is not None
 
-    def count(self, name: str, default: int | None = None, least: int = 1) -> int:
+    def count(
+        self, name: str, default: int | None = None, least: int = 1, most: int = 2**31 - 1
+    ) -> int:
         value = self._get(name, default)
-        if type(value) is not int or not least <= value < 2**31:
-            raise self.invalid(name, f"a whole number from {least} to 2**31 - 1")
+        if type(value) is not int or not least <= value <= most:
+            raise self.invalid(name, f"a whole number from {least} to {most}")
         return value
 
     def number(self, name: str, default: float | None = None) -> float:

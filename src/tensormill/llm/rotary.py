@@ -33,13 +33,16 @@ def read_rotary(config: Fields, head_dim: int, context_length: int) -> Rotary:
     for fields in (config, own):
         if fields.number("partial_rotary_factor", 1) != 1:
             raise fields.unsupported("partial_rotary_factor")
-    theta = (own if "rope_theta" in own else config).number("rope_theta", 10000.0)
+    holder = own if "rope_theta" in own else config
+    if (theta := holder.number("rope_theta", 10000.0)) <= 1:
+        raise holder.invalid("rope_theta", "above 1")
     original = (config if _ORIGINAL_LENGTH in config else own).count(
         _ORIGINAL_LENGTH, context_length
     )
     exponents = np.arange(0, head_dim, 2, dtype=np.float32) / head_dim
     periods = (np.float32(theta) ** exponents.astype(np.float64)).astype(np.float32)
-    kind = own.choice("rope_type" if "rope_type" in own else "type", _SCALINGS, "default")
+    key = "type" if "type" in own and "rope_type" not in own else "rope_type"
+    kind = own.choice(key, _SCALINGS, None if "factor" in own else "default")
     return _SCALINGS[kind](_Unscaled(theta, periods, original, context_length), own)
 
 

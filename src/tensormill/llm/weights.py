@@ -25,6 +25,7 @@ _DTYPES = {"BF16": ml_dtypes.bfloat16, "F16": np.float16, "F32": np.float32}
 _EMBEDDING, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
 _DERIVED = "rotary_emb.inv_freq"  # old checkpoints hold it, and nothing reads it
 _LENGTH_BYTES = 8
+_LFS_POINTER = b"version https://git-lfs"
 
 
 class _Stored(NamedTuple):
@@ -38,13 +39,8 @@ def load_llama(checkpoint: Checkpoint) -> Llama:
     config, stored = checkpoint.config(), _stored_in(checkpoint)
     # As in transformers, a checkpoint that holds two different matrices overrules its config.
     if config.tie_word_embeddings and {_EMBEDDING, _HEAD} <= stored.keys():
-        are_equal = memoryview(stored[_EMBEDDING].content) == memoryview(stored[_HEAD].content)
+        are_equal = np.array_equal(stored[_EMBEDDING].content, stored[_HEAD].content)
         config = replace(config, tie_word_embeddings=are_equal)
-    if len(config.windows) > len(stored):
-        raise FileError(
-            f"{CONFIG} has {len(config.windows)} layers, and there are only {len(stored)} weights",
-            at=checkpoint.folder,
-        )
     model = Llama(config)
     _bind_all(model, stored, checkpoint.folder)
     return model
@@ -75,7 +71,7 @@ def _bind(param: nn.Parameter, name: str, stored: _Stored) -> None:
             hint=f"it may be {', '.join(_DTYPES)}",
         )
     array = stored.content.view(_DTYPES[stored.dtype]).reshape(stored.shape)
-    array = np.require(array, array.dtype if array.ndim > 1 else np.float32, "A")
+    array = np.require(array, requirements="A") if array.ndim > 1 else array.astype(np.float32)
     param.to(array.dtype.name)
     param.bind(Tensor(array))
 
@@ -98,19 +94,17 @@ def _mapped(path: Path) -> dict[str, _Stored]:
     with reading(path) as file:
         content = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
         try:
-            names = safetensors.safe_open(path, "numpy").keys()
+            safetensors.safe_open(path, "numpy")
         except safetensors.SafetensorError as error:
             hint = "download it again"
-            if file.peek(1).startswith(b"version https://git-lfs"):
+            if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
                 hint = "it is a Git LFS pointer; fetch the weights with git lfs pull"
             problem = f"{path} is not a safetensors file, or it is cut off ({error})"
             raise FileError(problem, hint=hint) from None
         length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
         header, data = json.loads(file.read(length)), content[_LENGTH_BYTES + length :]
-    entries = ((name, header[name]) for name in names)
+    header.pop("__metadata__", None)
     return {
-        name: _Stored(
-            path, entry["dtype"], tuple(entry["shape"]), data[slice(*entry["data_offsets"])]
-        )
-        for name, entry in entries
+        name: _Stored(path, x["dtype"], tuple(x["shape"]), data[slice(*x["data_offsets"])])
+        for name, x in header.items()
     }

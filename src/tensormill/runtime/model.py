@@ -174,8 +174,8 @@ def read_model(path: PathLike, threads: int | None) -> Model:
 def write_module(path: PathLike, module: Module, interface: Mapping[str, Any]) -> None:
     """Write a `.mill` file, whose manifest also has the keys of `interface`."""
     code = module.code
-    sections = [module.constants, code.support, *code.objects]
-    mill_file.write(path, {**code.manifest(), **interface}, sections)
+    manifest = {**code.manifest(), **interface}
+    mill_file.write(path, manifest, [module.constants, code.support, *code.objects])
 
 
 def read_module(path: PathLike, threads: int | None) -> tuple[Module, dict[str, Any]]:

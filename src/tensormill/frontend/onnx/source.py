@@ -20,6 +20,7 @@ from tensormill.base.errors import FileError, InvalidValueError, UnsupportedErro
 from tensormill.base.files import reading
 from tensormill.base.host import on_every_core
 from tensormill.frontend.onnx.validation import require_readable_names
+from tensormill.runtime import mill_file
 
 _DIGEST_PIECE = 8 << 20  # bytes that one thread hashes
 _HOLDERS = ("t", "sparse_tensor", "g")  # the fields of an attribute that may hold tensors
@@ -49,6 +50,8 @@ class OnnxSource:
             hint = None
             if content.startswith(b"version https://git-lfs"):
                 hint = "it is a Git LFS pointer; fetch the model with git lfs pull"
+            if content.startswith(mill_file.MAGIC):
+                hint = "it is compiled already; open it with load_model, or with load_llm"
             raise FileError(f"{path} is not an ONNX model, or it is cut off", hint=hint)
         if not model.opset_import:
             raise FileError(f"{path} names no opset: it is cut off, or too old")
