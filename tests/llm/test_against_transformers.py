@@ -153,7 +153,8 @@ def test_greedy_output(smol, prompt, least_length, count):
     tokens = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
     assert len(tokens) >= least_length
     options = {"do_sample": False, "max_new_tokens": count, "eos_token_id": None}
-    expected = theirs.generate(torch.tensor([tokens]), **options)[0].tolist()
+    mask = torch.ones(1, len(tokens))  # or the end of a turn would be taken for padding
+    expected = theirs.generate(torch.tensor([tokens]), attention_mask=mask, **options)[0].tolist()
     ours = Decoder(model)
     logits = ours.feed(tokens)
     for _ in range(count):
