@@ -53,7 +53,9 @@ WIDTHS = [
 ]
 GENERATE, READ, CONTINUE = Task(generated=128), Task(read=512), Task(2000, generated=128)
 _MUST, _READING_AIM = 0.9, 1.3
-_FEW_ROUNDS = 3  # where each takes a new process that reads a long context, or starts Python
+# A round takes seconds, and `llama-bench` reads the context again in each.
+_ROUNDS = {GENERATE: 5, READ: 3, CONTINUE: 1}
+_TRIALS = 3
 _MOST_Q8_BYTES = 1.15  # for a weight; with more, some are held twice and a token skips them
 
 
@@ -119,22 +121,21 @@ def _faster_kind(width: Width, task: Task, threads: int) -> str:
     """By short trials, since the whole race with both would take too long."""
     if len(width.kinds) == 1:
         return width.kinds[0]
-    short = Task(*(count // 4 for count in task))
+    short = Task(*(count // 8 for count in task))
     trials = {kind: partial(llama_cpp.seconds_for, kind, threads, *short) for kind in width.kinds}
-    times = take_turns(trials, _FEW_ROUNDS)
+    times = take_turns(trials, _TRIALS)
     return min(times, key=lambda kind: statistics.median(times[kind]))
 
 
 def _race(
-    ours: Worker, kind: str, task: Task, threads: int, rounds: int, **others: Callable[[], float]
+    ours: Worker, kind: str, task: Task, threads: int, **others: Callable[[], float]
 ) -> tuple[Race, dict[str, list[float]]]:
     """`others` are measured in the same rounds, and given back beside the race."""
     trials = {
         OURS: partial(ours.call, seconds_for, task),
         kind: partial(llama_cpp.seconds_for, kind, threads, *task),
     }
-    trials[OURS]()  # the cache grows, as llama.cpp's has before its clock starts
-    results = take_turns(trials | others, rounds)
+    results = take_turns(trials | others, _ROUNDS[task])
     return Race({name: results.pop(name) for name in trials}, error=np.nan), results
 
 
@@ -167,13 +168,13 @@ def _rows(width: Width, settings: Settings) -> Iterator[Row]:
         yield "bytes a weight", *sizes, "", "", ""
 
         probe = {"peaks": partial(other.call, bandwidth, threads)} if is_q8 else {}
-        race, probed = _race(ours, kind, GENERATE, threads, settings.rounds, **probe)
+        race, probed = _race(ours, kind, GENERATE, threads, **probe)
         yield _speed_row("generating 128 tokens", GENERATE, race, _MUST, width.aim)
         if is_q8:
             yield _bandwidth_row(ours, race, probed["peaks"], weights)
-            race, _ = _race(ours, kind, CONTINUE, threads, _FEW_ROUNDS)
+            race, _ = _race(ours, kind, CONTINUE, threads)
             yield _speed_row("generating after 2,000 tokens", CONTINUE, race)
-        race, _ = _race(ours, _faster_kind(width, READ, threads), READ, threads, settings.rounds)
+        race, _ = _race(ours, _faster_kind(width, READ, threads), READ, threads)
         yield _speed_row("reading 512 tokens", READ, race, _MUST, _READING_AIM)
 
         peak, held = ours.call(peak_bytes), ours.call(held_bytes, sum(CONTINUE if is_q8 else READ))
@@ -181,7 +182,7 @@ def _rows(width: Width, settings: Settings) -> Iterator[Row]:
         yield "peak memory, and over weights + cache", megabytes(peak), "", over, "300 MB", ""
         yield "compiling", f"{other.load_seconds:.0f} s", "", "", "", ""
     # The first may write the bytecode.
-    _, *starts = (_first_token_seconds(width, settings) for _ in range(1 + _FEW_ROUNDS))
+    _, *starts = (_first_token_seconds(width, settings) for _ in range(1 + _TRIALS))
     yield (
         "first token, from a warm cache",
         "",

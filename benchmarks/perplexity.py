@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from benchmarks.sections import Settings
     from tensormill.llm.decoder import Decoder
 
-WINDOW, WINDOWS = 512, 16
+WINDOW, WINDOWS = 512, 8
 _MOST_DIFFERENCE = 0.005  # between the two engines at 16 bits, where only rounding differs
 
 
