@@ -82,9 +82,9 @@ def test_bad_tokens_change_nothing(model, expected):
     assert_feeds_right(sequence, expected, 6)
 
 
-@pytest.mark.parametrize("step", ["_copy_rows", "ShapeTuple"])
-def test_an_interrupt_leaves_a_valid_cache(model, expected, monkeypatch, step):
-    sequence, original, calls = Decoder(model), getattr(decoder, step), []
+@pytest.mark.parametrize(("owner", "step"), [(decoder, "_copy_rows"), (Decoder, "_run")])
+def test_an_interrupt_leaves_a_valid_cache(model, expected, monkeypatch, owner, step):
+    sequence, original, calls = Decoder(model), getattr(owner, step), []
     sequence.feed(TOKENS[:10])
 
     def interrupted(*args):
@@ -93,7 +93,7 @@ def test_an_interrupt_leaves_a_valid_cache(model, expected, monkeypatch, step):
             raise KeyboardInterrupt
         return original(*args)
 
-    monkeypatch.setattr(decoder, step, interrupted)
+    monkeypatch.setattr(owner, step, interrupted)
     with pytest.raises(KeyboardInterrupt):
         sequence.feed(TOKENS[10:600])
     assert_feeds_right(sequence, expected, len(sequence.tokens) + 1, 650)

@@ -26,7 +26,7 @@ def exported(heads, shared, depth, window=None):
     def spec(rows):
         q, k = (nn.spec.Tensor([rows, n, depth], "float32") for n in (heads, shared))
         cache = nn.spec.Tensor([2, shared, "capacity", depth], "float32")
-        return {"q": q, "k": k, "v": k, "cache": cache, "position": int}
+        return {"q": q, "k": k, "v": k, "cache": cache, "position": nn.spec.Scalar()}
 
     return Layer(depth, window).export_tvm({"one": spec(1), "many": spec("n")})[0]
 
@@ -55,7 +55,7 @@ def check_in_chunks(heads, shared, depth, window, chunks, target="llvm", device=
     for count in chunks:
         rows = slice(position, position + count)
         new = (tm.runtime.tensor(x[rows], device) for x in (q, k, v))
-        got = vm["one" if count == 1 else "many"](*new, cache, tm.runtime.ShapeTuple([position]))
+        got = vm["one" if count == 1 else "many"](*new, cache, position)
         np.testing.assert_allclose(got.numpy(), wanted[rows], atol=1e-4)
         position += count
     np.testing.assert_array_equal(cache.numpy()[1, :, :total], v.transpose(1, 0, 2))
@@ -71,12 +71,12 @@ def test_chunks_give_what_one_pass_gives(heads, shared, depth, window):
     cache = tm.runtime.tensor(np.zeros((2, shared, 5, depth), "float32"))
     for position in (4, -1, 2**63 - 1):
         with pytest.raises(TVMError, match=f"cache of 5 rows cannot take 2 at position {position}"):
-            vm["many"](q, k, k, cache, tm.runtime.ShapeTuple([position]))
+            vm["many"](q, k, k, cache, position)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("kind", RUNNING)
-@pytest.mark.thinned
+@pytest.mark.slow
 def test_a_gpu_keeps_the_cache(kind):
     check_in_chunks(6, 2, 16, 21, [1, 5, 1, 40, 1], kind, require(kind))
 
@@ -100,3 +100,12 @@ def test_operands_that_do_not_fit_are_refused(key, cache, window, problem):
     spec = {name: nn.spec.Tensor(shape, "float32") for name, shape in shapes.items()}
     with pytest.raises(TVMError, match=problem):
         Attend().export_tvm({"forward": spec})
+
+
+def test_jit_passes_a_scalar():
+    class Count(nn.Module):
+        def forward(self, x, start):
+            return x + nn.arange(start, start + 3, dtype="float32")
+
+    spec = {"forward": {"x": nn.spec.Tensor([3], "float32"), "start": nn.spec.Scalar()}}
+    assert Count().jit(spec)["forward"](np.ones(3, "float32"), 4).tolist() == [5, 6, 7]

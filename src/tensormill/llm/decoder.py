@@ -10,7 +10,10 @@ import numpy as np
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.base.host import evict_llvm, map_in
 from tensormill.llm.compiled import CompiledModel
-from tensormill.runtime import ShapeTuple, Tensor, empty
+from tensormill.runtime import Tensor, empty
+from tensormill.runtime.gpu.arrays import Array
+from tensormill.runtime.graph_calls import GraphFunction
+from tensormill.runtime.tensors import placed
 
 # Tokens in one call: enough to pay for reading the weights, and few enough that the activations
 # stay small and an interrupt is soon seen.
@@ -29,7 +32,7 @@ class Decoder:
         self.tokens: list[int] = []
         graphs = model.module.graphs
         self._decode, self._prefill = graphs["decode"], graphs["prefill"]
-        self._logits = graphs["logits"]
+        self._logits, self._accelerator = graphs["logits"], graphs.accelerator
         evict_llvm()  # the code is linked now
         if graphs.accelerator is None:
             map_in(model.module.constants.ctypes.data, model.module.constants.nbytes)
@@ -39,19 +42,15 @@ class Decoder:
     def feed(self, tokens: Iterable[int]) -> np.ndarray:
         """Append `tokens`, and give the logits of the token that follows them."""
         for chunk in self._chunks(tokens):
-            past = ShapeTuple([len(self.tokens)]), self._caches
-            if len(chunk) == 1:
-                logits = self._decode(chunk, *past)
-            else:
-                logits, _ = self._prefill(chunk, *past)
-        return logits.numpy()[0]
+            logits, *_ = self._run(self._decode if len(chunk) == 1 else self._prefill, chunk)
+        return np.asarray(logits)[0]
 
     def score(self, tokens: Iterable[int]) -> np.ndarray:
         """`feed`, with a row of logits for what follows each of `tokens`."""
         rows = []
         for chunk in self._chunks(tokens):
-            _, states = self._prefill(chunk, ShapeTuple([len(self.tokens)]), self._caches)
-            rows.append(np.asarray(self._logits(states)))
+            _, states = self._run(self._prefill, chunk)
+            rows.append(np.asarray(self._logits(Tensor(states))))
         return np.concatenate(rows)
 
     def rewind(self, length: int) -> None:
@@ -59,6 +58,11 @@ class Decoder:
         if not 0 <= length <= len(self.tokens):
             raise InvalidValueError(f"cannot rewind {len(self.tokens)} tokens to {length}")
         del self.tokens[length:]
+
+    def _run(self, graph: GraphFunction, chunk: np.ndarray) -> list[Array]:
+        """The weights push Python out of the caches, so that each step of it costs much here."""
+        tokens = chunk if self._accelerator is None else placed(chunk, self._accelerator)
+        return [each.array() for each in graph.call_flat([tokens, len(self.tokens), *self._caches])]
 
     def _chunks(self, tokens: Iterable[int]) -> Iterator[np.ndarray]:
         """Pieces of about one size. Each joins `self.tokens` once the caller has run it."""

@@ -112,7 +112,7 @@ class Llama(nn.Module):
     def get_default_spec(self) -> dict[str, Any]:
         config = self.config
         cache = spec.Tensor([2, config.num_key_value_heads, "capacity", config.head_dim], "float32")
-        past = {"position": int, "caches": [cache] * len(config.windows)}
+        past = {"position": spec.Scalar(), "caches": [cache] * len(config.windows)}
         return {
             "decode": {"tokens": spec.Tensor([1], "int32"), **past},
             "prefill": {"tokens": spec.Tensor(["n"], "int32"), **past},

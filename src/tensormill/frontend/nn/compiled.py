@@ -126,6 +126,8 @@ class CompiledModule:
             case specs.Tensor() if hasattr(value, "__dlpack__"):
                 plain = value.detach() if hasattr(value, "detach") else value
                 return as_dense_tensor(plain, self._device.accelerator())
+            case specs.Scalar() if isinstance(value, numbers.Integral):
+                return int(value)
             case specs.Int() if isinstance(value, numbers.Integral):
                 return runtime.ShapeTuple([int(value)])
             case specs.Tuple(elements=own) if isinstance(value, list | tuple):

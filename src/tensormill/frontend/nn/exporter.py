@@ -135,6 +135,8 @@ class Exporter:
         match spec:
             case specs.Tensor():
                 return self._tensor_info(spec.shape, spec.dtype)
+            case specs.Scalar():
+                return relax.PrimStructInfo(value=extents([name], self._dimensions)[0])
             case specs.Int():
                 return relax.ShapeStructInfo(tuple(extents([name], self._dimensions)))
             case specs.Tuple():
@@ -147,6 +149,8 @@ class Exporter:
     def _argument(self, spec: specs.Argument, var: Var) -> Any:
         """What the Python method gets for `var`."""
         match spec:
+            case specs.Scalar():
+                return var.struct_info.value
             case specs.Int():
                 return var.struct_info.values[0]
             case specs.Object():

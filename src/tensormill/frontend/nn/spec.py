@@ -22,6 +22,13 @@ class Int:
         return "int"
 
 
+class Scalar(Int):
+    """An `Int` that is passed as a plain number, which makes the call cheaper."""
+
+    def __repr__(self) -> str:
+        return "scalar"
+
+
 @dataclass(repr=False)
 class Tensor:
     """Strings in `shape` are open dimensions. Within a method, one name is one dimension."""
