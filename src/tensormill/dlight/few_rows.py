@@ -96,7 +96,7 @@ class _FewRows:
             sch.unroll(loop)
         sch.vectorize(lane)
         sch.decompose_reduction(parts, steps)
-        self._prefetch(parts, tasks, [*m, n][0])
+        self._prefetch(parts, squares, [*m, n][0])
 
         *m, n, lane = sch.get_loops(block)[-2 - self.has_rows :]
         sch.reorder(*m, lane, n)
@@ -112,27 +112,25 @@ class _FewRows:
         stretches, _ = sch.split(sch.get_loops(block)[-1], [None, self.stretch])
         parts = sch.rfactor(stretches, factor_axis=0)
         store = sch.reindex(parts, ("write", 0))
-        *loops, stretches = sch.get_loops(store)
-        *batch, m, n = self._with_rows(loops)
-        height = _even_part(self.rows, self.sums // 2)
-        vectors = self.width // lanes
-        most = min(self.sums // height, vectors)
-        wide = next(count for count in range(most, 0, -1) if vectors % count == 0)
-        panels, columns = sch.split(n, [None, wide * lanes])
-        tiles, rows = sch.split(m, [None, height])
-        sch.reorder(*batch, stretches, panels, tiles, rows, columns)
-        sch.compute_at(parts, tiles, preserve_unit_loops=True)
+        *batch, n, stretches = sch.get_loops(store)
+        m = [batch.pop()] if self.has_rows else []
+        sch.reorder(stretches, *m, n)
+        sch.compute_at(parts, stretches, preserve_unit_loops=True)
+        sch.vectorize(sch.split(n, [None, lanes])[1])
+
         *tile, _, k = sch.get_loops(parts)[-3 - self.has_rows :]
-        sch.reorder(k, *tile)
-        for *above, n in ([rows, columns], tile):
-            vectors_loop, lane = sch.split(n, [None, lanes])
-            for loop in (*above, vectors_loop):
-                sch.unroll(loop)
-            sch.vectorize(lane)
-        if self.has_rows:
-            sch.annotate(tile[0], "tail", "clamp")
-        sch.decompose_reduction(parts, k)
-        self._prefetch(parts, stretches, tile[0] if self.has_rows else vectors_loop)
+        m_of_parts, n = self._with_rows(tile)
+        height, vectors = _even_part(self.rows, self.sums // 2), self.width // lanes
+        wide = next(each for each in range(self.sums // height, 0, -1) if vectors % each == 0)
+        panels, columns, lane = sch.split(n, [None, wide, lanes])
+        tiles, rows = sch.split(m_of_parts, [None, height], tail="clamp")
+        runs, k = sch.split(k, [None, lanes], tail="peel")
+        sch.reorder(runs, panels, tiles, k, rows, columns, lane)
+        sch.unroll(rows)
+        sch.unroll(columns)
+        sch.vectorize(lane)
+        sch.decompose_reduction(parts, runs)
+        self._prefetch(parts, runs, rows)
         self._spread([*batch, stretches])
 
         *others, n, stretches = sch.get_loops(block)
