@@ -163,7 +163,8 @@ def test_whatever_changes_the_model_compiles_it_again(model, tmp_path, monkeypat
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("kind", ["vulkan", pytest.param("opencl", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", gpus.RUNNING)
 def test_on_a_gpu(tmp_path, kind):
     gpus.require(kind)
     weights = random_weights(TINY | {"tie_word_embeddings": True}, dtype="bfloat16")
@@ -171,6 +172,8 @@ def test_on_a_gpu(tmp_path, kind):
     open_model(folder, target=kind).save(tmp_path / "llama.mill")
     sequence = Decoder(open_model(tmp_path / "llama.mill"))
     assert sequence.model.module.device.type == kind
+    once = sum(x.nbytes for x in (*weights.values(), weights["model.embed_tokens.weight"]))
+    assert sequence.model.module.constants.nbytes < 1.05 * once
     assert_feeds_right(sequence, reference_logits(weights, TOKENS[:270]), 5, 6, 256, 257, 270)
 
 

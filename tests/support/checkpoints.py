@@ -2,6 +2,7 @@
 
 import json
 
+import ml_dtypes  # noqa: F401, it teaches NumPy the name "bfloat16"
 import numpy as np
 from safetensors.numpy import save_file
 

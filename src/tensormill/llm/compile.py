@@ -31,7 +31,7 @@ def compile_checkpoint(
 ) -> CompiledModel:
     """The model comes without its text files."""
     config = checkpoint.config()
-    # Each stage makes new weights, and the old ones go at once: the peak is two copies.
+    # Each stage makes new weights, so the old ones must go at once.
     with target, consulting(target):
         mod = export(load_llama(checkpoint))
         if quantize:

@@ -52,7 +52,7 @@ def open_model(
         return _saved(model, quantize, target, threads)
     chosen = Target("llvm" if target is None else target)
     if chosen.has_static_arena:
-        raise UnsupportedError(f"a language model's cache grows, and {chosen} has no heap")
+        raise UnsupportedError("a language model's cache grows, and this target has no heap")
     checkpoint = _checkpoint(model)
     checkpoint.config()  # its faults come before those of any other file
     files = checkpoint.texts()

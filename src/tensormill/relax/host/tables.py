@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +14,7 @@ from tensormill.lowering import effects
 from tensormill.lowering.placement import Placement
 from tensormill.relax.expr import Constant
 from tensormill.relax.host.kernels import Kernel
+from tensormill.relax.transform.weights import storage_of
 from tensormill.runtime.abi import ALIGNMENT
 from tensormill.runtime.tensors import empty_aligned
 from tensormill.tir import PrimExpr, PrimFunc, builtin, op
@@ -34,6 +36,7 @@ class Tables:
         self.writes_in_place = False
         self.repeats = False  # whether any code runs more than once in a call
         self.offsets: dict[Constant, int] = {}  # in the block of constants
+        self._stored: dict[Hashable, Constant] = {}  # the first of those that view one memory
         self._size = 0
 
     @cached_property
@@ -59,9 +62,11 @@ class Tables:
         return self.closures.index(name)
 
     def address_of(self, constant: Constant) -> PrimExpr:
-        if constant not in self.offsets:
-            self.offsets[constant] = self._size
-            self._size += -(-constant.array.nbytes // ALIGNMENT) * ALIGNMENT
+        first = self._stored.setdefault(storage_of(constant.array), constant)
+        if first not in self.offsets:
+            self.offsets[first] = self._size
+            self._size += -(-first.array.nbytes // ALIGNMENT) * ALIGNMENT
+        self.offsets[constant] = self.offsets[first]
         return op.byte_offset(op.call(HANDLE, builtin.CONSTANTS), self.offsets[constant])
 
     def constants(self) -> np.ndarray:
@@ -75,8 +80,8 @@ class Tables:
             block[end : end + -end % ALIGNMENT] = 0
 
         if self._size < _WORTH_THREADS:
-            for constant in self.offsets:
+            for constant in self._stored.values():
                 place(constant)
         else:
-            on_every_core(place, list(self.offsets))
+            on_every_core(place, list(self._stored.values()))
         return block
