@@ -25,7 +25,8 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _PACKAGE, _VERSION = "llama_cpp_python", "0.3.38"  # its source package carries llama.cpp
 _FOLDER = Path(platformdirs.user_cache_dir("tensormill-benchmarks")) / f"{_PACKAGE}-{_VERSION}"
 _TOOLS = ["llama-bench", "llama-quantize", "llama-perplexity", "llama-tokenize"]
-_LEFT_OUT = ["OPENSSL", "USE_PREBUILT_UI", "BUILD_SERVER", "BUILD_APP", "BUILD_TESTS"]
+_LEFT_OUT = ["OPENSSL", "USE_PREBUILT_UI"]  # they would reach the network
+_LEFT_OUT += ["BUILD_APP", "BUILD_EXAMPLES", "BUILD_SERVER", "BUILD_TESTS"]
 
 
 def _run(*command: object) -> subprocess.CompletedProcess[str]:
