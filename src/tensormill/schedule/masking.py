@@ -66,7 +66,7 @@ def _narrowed(
     if any(a is not b and tree.holds(a, b) for a in steps for b in steps):
         return {}
     size, varying = op.int64(store.buffer.shape[axis]), {each.loop_var for each in inner}
-    first, last = op.int64(0), size - 1
+    first, last = whole = op.int64(0), size - 1
     for condition in op.conjuncts(store.value.condition):  # type: ignore[attr-defined]
         for slack in analyzer.slacks(condition) or ():
             for sign in (1, -1):
@@ -76,6 +76,8 @@ def _narrowed(
                     most = bounds[1].to_expr(INT64)
                     first = op.max(first, op.min(-most, size - 1)) if sign > 0 else first
                     last = op.min(last, most) if sign < 0 else last
+    if first is whole[0] and last is whole[1]:
+        return {}
     # One place always stays, so that a row that is all hidden still gives NaN.
     end = op.min(op.max(first, last) + 1, size)
     around = tree.inside(row).analyzer
