@@ -1,5 +1,7 @@
 """Weights in 16, 8 and 4 bits: their values, their products, and the memory that they take."""
 
+import itertools
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -15,7 +17,7 @@ from tensormill.relax.transform import QuantizeWeights
 from tensormill.relax.transform.encode_groups import encode_groups
 
 # The usual error of a weight, as a share of the weights' own size.
-ERRORS = {"q8": 0.007, "q4": 0.095}
+ERRORS = {"q8": 0.008, "q4": 0.095}
 
 
 def module(**functions):
@@ -34,7 +36,7 @@ def decoded(stored, bits):
     words = np.ascontiguousarray(stored.transpose(2, 0, 1)).view("uint32")
     offset, scale = np.moveaxis(words[..., -1:].copy().view(ml_dtypes.bfloat16), -1, 0)
     planes = [words[..., :-1] >> at & (1 << bits) - 1 for at in range(0, 32, bits)]
-    values = np.concatenate(planes, -1) * scale.astype("float64")[..., None]
+    values = np.concatenate(planes, -1).astype("int8") * scale.astype("float64")[..., None]
     return (values + offset.astype("float64")[..., None]).reshape(len(words), -1)
 
 
@@ -56,19 +58,19 @@ def test_codes_stand_for_their_weights(scheme, bits, size):
 @pytest.mark.parametrize(
     ("bits", "holds"),
     [
-        (4, ("uint4", "int8")),
-        (8, ("int16", "int16")),
-        (8, ("int8", "int8")),
+        (4, ("nibble", "int8")),
+        (8, ("symmetric", "int8")),
+        (8, ("uint8", "int8")),
         *(
             pytest.param(*case, marks=pytest.mark.slow)
-            for case in [(4, ("int16", "int16")), (4, ("int8", "int8")), (8, ("uint8", "int8"))]
+            for case in itertools.product((4, 8), [("int16", "int16"), ("int8", "int8")])
         ),
     ],
 )
 def test_each_kind_of_dot_product_is_exact_even_at_the_extremes(bits, holds):
     rng, top, largest = np.random.default_rng(bits), (1 << bits) - 1, np.iinfo(holds[1]).max
     weights = rng.integers(0, top + 1, (16, 128)).astype("float32")
-    weights[0], weights[:, ::64], weights[:, 1::64] = top, 0, top
+    weights[0], weights[1], weights[:, ::64], weights[:, 1::64] = top, 0, 0, top
     data = rng.integers(-largest, largest, (3, 128)).astype("float32")
     data[0], data[1], data[:, ::64] = largest, -largest, largest
     stored = encode_groups(weights, bits)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from tensormill.dlight.base import ScheduleRule
 from tensormill.dlight.inlining import inlined_schedule, top_blocks
-from tensormill.dlight.product import Product, sum_in_registers
+from tensormill.dlight.product import Product
 from tensormill.dlight.product_plan import Plan, plan_for_groups
 from tensormill.dlight.row_wise import schedule_stages
 from tensormill.schedule import BlockRV, LoopRV, Schedule
@@ -46,7 +46,7 @@ class _ByGroups(Product):
     def _planned(
         self, stage: Stage, product: Contraction, target: Target, is_resident: bool
     ) -> Plan:
-        return plan_for_groups(self.sch, Stage(self.sch.get(self._dots)), product, target)
+        return plan_for_groups(self.sch, Stage(self.sch.get(self._dots)), stage, product, target)
 
     def _sum_in_registers(self, ahead: LoopRV | None) -> None:
         sch = self.sch
@@ -54,7 +54,9 @@ class _ByGroups(Product):
         sch.reorder(group, rows, lanes)
         sch.compute_at(self._dots, group, preserve_unit_loops=True)
         own_rows, _, own_lanes, step = sch.get_loops(self._dots)[-4:]
-        sum_in_registers(sch, self._dots, own_rows, [step], own_lanes, self._lanes)
+        self._write_out(self._dots, own_rows, [step], own_lanes, self._lanes)
         if ahead is not None:
-            sch.prefetch(self.block, self._operand, ahead, rows)
-        sum_in_registers(sch, self.block, rows, [group], lanes, self._lanes)
+            loads = Stage(sch.get(self._dots)).loads
+            matrix = Stage(sch.get(self.block)).loads[self._operand].buffer
+            sch.prefetch(self._dots, [x.buffer for x in loads].index(matrix), ahead, own_rows)
+        self._write_out(self.block, rows, [group], lanes, self._lanes)

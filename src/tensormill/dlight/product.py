@@ -86,7 +86,7 @@ class Product:
         loops = sch.get_loops(self.store) if under is None else loops_below(sch, self.store, under)
         *batch, n = loops
         m = batch.pop() if self._has_rows else sch.add_unit_loop(n)
-        panels, columns = sch.split(n, [None, plan.width])
+        panels, columns = sch.split(n, [None, plan.streams * plan.width])
         if plan.tiles_per_block:
             blocks, tiles, rows = sch.split(m, [None, plan.tiles_per_block, plan.rows])
             within = [tiles]
@@ -107,6 +107,8 @@ class Product:
         self._sum_in_registers(ahead if plan.prefetches else None)
         if self._is_scalar:  # the epilogue stays a loop, which keeps the code short
             return
+        if plan.streams > 1:
+            _, columns = sch.split(columns, [None, plan.width])
         _vectorize(sch, columns, clamp=False)
         if switch(sch, _is_short(sch.get(self.store).body.value), plan.rows > 1):
             sch.unroll(rows)
@@ -134,12 +136,28 @@ class Product:
         sch = self.sch
         rows, *k, lanes = sch.get_loops(self.block)[-2 - len(self._runs) :]
         most = 1 if self._is_scalar else self._lanes if self._is_of_words else None
-        sum_in_registers(sch, self.block, rows, k, lanes, most)
+        self._write_out(self.block, rows, k, lanes, most)
         if self._is_scalar:
             return
         if ahead is not None:
             sch.prefetch(self.block, self._operand, ahead, rows)
         self._unroll_steps(k[-1])
+
+    def _write_out(
+        self, block: BlockRV, rows: LoopRV, steps: Sequence[LoopRV], lanes: LoopRV, most: int | None
+    ) -> None:
+        """Unroll a tile of sums inside their `steps`, in vectors of at `most` so many lanes."""
+        sch, unrolled = self.sch, [rows]
+        if self._plan.streams > 1:
+            streams, lanes = sch.split(lanes, [None, self.width])
+            unrolled.append(streams)
+        sch.reorder(*steps, *unrolled, lanes)
+        for loop in [*unrolled, lanes] if most == 1 else unrolled:
+            sch.annotate(loop, "tail", "clamp")
+            sch.unroll(loop)
+        if most != 1:
+            _vectorize(sch, lanes, most=most)
+        sch.decompose_reduction(block, steps[0])
 
     def _unroll_steps(self, loop: LoopRV) -> None:
         count = size_of(self._runs[-1]) or 0
@@ -161,26 +179,6 @@ def widen_panels_as_read(sch: Schedule, block: BlockRV, target: Target) -> None:
                 is_cheap = narrow.dtype is not FLOAT16 or converts_float16(target)
                 if narrow.dtype.is_half and (is_cheap or size_of(product.m) == 1):
                     sch.compute_inline(producer)
-
-
-def sum_in_registers(
-    sch: Schedule,
-    block: BlockRV,
-    rows: LoopRV,
-    steps: Sequence[LoopRV],
-    lanes: LoopRV,
-    most_lanes: int | None,
-) -> None:
-    """Write a tile of sums out, inside the loops of their `steps`."""
-    sch.reorder(*steps, rows, lanes)
-    sch.annotate(rows, "tail", "clamp")
-    sch.unroll(rows)
-    if most_lanes == 1:
-        sch.annotate(lanes, "tail", "clamp")
-        sch.unroll(lanes)
-    else:
-        _vectorize(sch, lanes, most=most_lanes)
-    sch.decompose_reduction(block, steps[0])
 
 
 def contraction_of(stage: Stage) -> structure.Contraction:

@@ -14,8 +14,10 @@ from tensormill.schedule.structure import Contraction, Stage
 from tensormill.target import Target
 from tensormill.target.tiling import (
     cache_budget,
+    grouped_tile_rows,
     panel_width,
     panel_widths,
+    stream_count,
     streaming_width,
     tile_heights,
     tile_rows,
@@ -35,6 +37,7 @@ class Plan:
     copies_panel: bool = False
     tiles_per_block: int = 0  # that use the same panels in turn; 0 puts all the panels innermost
     panels_per_block: int = 1
+    streams: int = 1  # panels that one tile spans
     is_parallel: bool = False
     prefetches: bool = False  # the next panel, while it works on this one
     fetches_results: bool = False  # those of the next tile, with what its epilogue adds
@@ -62,24 +65,35 @@ def plan_for(
     plan = Plan(rows, width, copies, is_parallel=is_parallel)
     if is_resident:
         return replace(plan, tiles_per_block=_even_share(tiles, _MOST_TILES_FOR_A_COPY) * copies)
+    if is_packed:
+        plan = replace(plan, streams=_streams(stage, product, target))
     return _with_blocks(sch, plan, stage, product, target)
 
 
-def plan_for_groups(sch: Schedule, dots: Stage, product: Contraction, target: Target) -> Plan:
+def _streams(stage: Stage, product: Contraction, target: Target) -> int:
+    n, width = size_of([product.n]), _packed_width(product)
+    if size_of(product.m) != 1 or not n or not width or stage.uses(product.a, product.n):
+        return 1
+    return stream_count(target, width, -(-n // width))
+
+
+def plan_for_groups(
+    sch: Schedule, dots: Stage, total: Stage, product: Contraction, target: Target
+) -> Plan:
     """`dots` is the stage that sums the integers of each group."""
     m, width = size_of(product.m), _packed_width(product) or target.vector_lanes(INT32)
-    rows = knob(sch, tile_rows(target, INT32, width, m), tile_heights(target, INT32, width, m))
-    import os
-
-    rows = min(rows, int(os.environ.get("TM_ROWS", 4)))
+    usual = grouped_tile_rows(target, width, m)
+    rows = knob(sch, usual, tile_heights(target, INT32, width, m))
     data = next(load.buffer for load in dots.loads if load.buffer is not product.b.buffer)
     row_bytes = (op.const_int(op.product(data.shape[1:])) or 1024) * data.dtype.itemsize
     tiles = None if m is None else -(-m // rows)
     per_block = _even_share(tiles, max(4, cache_budget(target) // (row_bytes * rows)))
     work = None if m is None else m * row_bytes * (size_of([product.n]) or 0)
     is_parallel = work is None or work >= _PARALLEL_WORK
-    streams = _packed_width(product) is not None and (size_of([product.n]) or 0) > width
-    return Plan(rows, width, tiles_per_block=per_block, is_parallel=is_parallel, prefetches=streams)
+    streams = 1 if target.is_small else _streams(total, product, target)
+    follows = _packed_width(product) is not None and (size_of([product.n]) or 0) > streams * width
+    plan = Plan(rows, width, tiles_per_block=per_block, streams=streams, is_parallel=is_parallel)
+    return replace(plan, prefetches=follows)
 
 
 def _with_blocks(
@@ -87,7 +101,7 @@ def _with_blocks(
 ) -> Plan:
     """How the tiles go through the caches."""
     m, n = size_of(product.m), size_of([product.n]) or 0
-    tiles, panels = None if m is None else -(-m // plan.rows), -(-n // plan.width)
+    tiles, panels = None if m is None else -(-m // plan.rows), -(-n // (plan.streams * plan.width))
     orders = even_shares(tiles) if plan.copies_panel else [0, *even_shares(tiles)]
     per_block = knob(sch, _tiles_per_block(plan, stage, product, target), orders)
     groups = () if plan.copies_panel or not per_block or tiles == 1 else powers_of_two(2, 8)
@@ -101,7 +115,7 @@ def _with_blocks(
         plan,
         tiles_per_block=per_block,
         panels_per_block=panels_per_block,
-        prefetches=switch(sch, streams, streams),
+        prefetches=switch(sch, streams and plan.streams == 1, streams),
         fetches_results=switch(sch, is_large, bool(product.m)),
     )
 

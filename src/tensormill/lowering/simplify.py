@@ -12,6 +12,7 @@ from __future__ import annotations
 from tensormill.ir import Node, substitute, walk
 from tensormill.ir.transform import Pass
 from tensormill.lowering.common import function_pass, has_effect
+from tensormill.schedule.prefetch import PREFETCH
 from tensormill.tir import PrimExpr, Var, op
 from tensormill.tir.scope import Scope
 from tensormill.tir.stmt import (
@@ -98,7 +99,8 @@ def _simplify_loop(loop: For, scope: Scope) -> Stmt:
     body = loop.body
     if is_no_op(body):
         return body
-    if op.is_const(loop.extent, 1) and scope.analyzer.is_pure(loop.min):
+    prefetches = any(key.startswith(PREFETCH) for key in loop.annotations)
+    if op.is_const(loop.extent, 1) and scope.analyzer.is_pure(loop.min) and not prefetches:
         return substitute(body, {loop.loop_var: loop.min})
     if not isinstance(body, IfThenElse) or body.else_case is not None:
         return loop

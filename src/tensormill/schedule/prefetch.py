@@ -14,7 +14,7 @@ from tensormill.tir.stmt import walk_statements
 
 # An annotation of a loop whose key starts so holds elements to ask for each time the loop starts.
 PREFETCH = "prefetch"
-_MOST_LINES = 4
+_MOST_LINES = 8
 
 Element = BufferLoad | BufferStore
 
@@ -43,7 +43,9 @@ def prefetch(tree: Tree, block: BlockRealize, read_index: int, ahead: For, at: F
     following = offset.without(varying) + stride
     progress = op.flat_index([loop.loop_var for loop in between], [loop.extent for loop in between])
     step = -(-stride // requests)
-    return _noted(tree, at, _lines(load, following.to_expr(INT64) + progress * step, step))
+    # The hardware fetches the odd line between two requests, which is not worth one more each time.
+    length = step - step // 8
+    return _noted(tree, at, _lines(load, following.to_expr(INT64) + progress * step, length))
 
 
 def prefetch_rows(tree: Tree, block: BlockRealize, ahead: For, at: For) -> PrimFunc:

@@ -1,7 +1,7 @@
 """The instructions that multiply small integers in pairs or fours, and sum each lane's products.
 
 All are exact. Where there is no VNNI, x86's `pmaddubsw` is the quickest, but its sums saturate at
-16 bits. So it serves only where one operand has 4 bits.
+16 bits. So it serves only for quantized weights, whose codes are known to be small enough.
 """
 
 from __future__ import annotations
@@ -52,9 +52,24 @@ def pair_instructions(target: Target) -> dict[int, str]:
     return {count: f"llvm.x86.{names[count]}" for count in lanes}
 
 
+def sign_instructions(target: Target) -> dict[int, str]:
+    """`psignb`, with which `pmaddubsw` takes two signed operands. AVX-512 has none."""
+    names, lanes = {4: "ssse3.psign.b.128", 8: "avx2.psign.b"}, pair_instructions(target)
+    return {} if 16 in lanes else {count: f"llvm.x86.{names[count]}" for count in lanes}
+
+
 def operands_for_codes(target: Target, bits: int) -> tuple[str, str]:
-    """The dtypes in which unsigned codes of `bits` are best multiplied by signed data."""
+    """The dtypes in which codes of `bits` are best multiplied by signed data."""
     if bits == 4 and pair_instructions(target):
-        return "uint4", "int8"
+        return "nibble", "int8"
+    if bits == 8 and sign_instructions(target):
+        return "symmetric", "int8"
     found = dot_instruction(target)
     return (found.left, found.right) if found else ("int16", "int16")
+
+
+def intrinsic_names(target: Target) -> set[str]:
+    """Of all those instructions that the target has."""
+    found = dot_instruction(target)
+    tables = found.names if found else {}, pair_instructions(target), sign_instructions(target)
+    return {name for table in tables for name in table.values()}

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tensormill.base.dtype import FLOAT32, DataType
+from tensormill.base.dtype import FLOAT32, INT32, DataType
 from tensormill.target.target import Target
 
 CACHE_LINE = 64
@@ -77,6 +77,17 @@ def streaming_width(target: Target, dtype: DataType, columns: int | None) -> int
     return 1 << share.bit_length() >> 1
 
 
+def stream_count(target: Target, width: int, panels: int) -> int:
+    """How many panels one row takes at once. Memory serves several streams faster than one."""
+    vectors = -(-width // target.vector_lanes(FLOAT32))
+
+    def cost(count: int) -> float:  # half a task more, since no two cores keep in step
+        return (-(-panels // (count * target.cores)) + 0.5) * (count + 0.25)
+
+    fitting = (n for n in range(2, 5) if n * vectors + 4 <= target.vectors.registers)
+    return min([1, *(count for count in fitting if panels % count == 0)], key=cost)
+
+
 def tile_rows(target: Target, dtype: DataType, width: int, rows: int | None) -> int:
     """The rows of a register tile that is `width` wide, for a product with `rows` of them."""
     # Cortex-M has 32 registers for floats and 13 for the rest; Hexagon has 32 for everything.
@@ -88,6 +99,13 @@ def tile_rows(target: Target, dtype: DataType, width: int, rows: int | None) -> 
     # run out of general registers for their addresses.
     most = max(1, min((target.vectors.registers - vectors - 1) // vectors, 8))
     return min(range(1, most + 1), key=lambda height: _tile_cost(height, vectors, rows))
+
+
+def grouped_tile_rows(target: Target, width: int, rows: int | None) -> int:
+    """For quantized weights, whose decoding takes half of the registers."""
+    vectors = -(-width // target.vector_lanes(INT32))
+    most = max(min(target.vectors.registers // (2 * vectors), 8), 1)
+    return most if rows is None else -(-rows // -(-max(rows, 1) // most))
 
 
 def tile_heights(target: Target, dtype: DataType, width: int, rows: int | None) -> list[int]:

@@ -26,9 +26,13 @@ def _round_away(x: np.ndarray) -> np.ndarray:
     return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
 
 
-def _dot(holds: tuple[str, str], *args: Any) -> np.ndarray:
+# Integers that have a byte each, but not all of its values: 0 to 15, and -127 to 127.
+BYTES_WITHIN = {"nibble": "uint8", "symmetric": "int8"}
+
+
+def _dot(holds: tuple[str, ...], *args: Any) -> np.ndarray:
     *words, total = args
-    kinds = ["uint8" if kind == "uint4" else kind for kind in holds]
+    kinds = [BYTES_WITHIN.get(kind, kind) for kind in holds]
     for pair in zip(words[::2], words[1::2]):
         x, y = (np.array(word, np.int32)[..., None].view(kind) for word, kind in zip(pair, kinds))
         total = total + (x.astype(np.int64) * y).sum(-1)
@@ -107,10 +111,9 @@ CLZ = Op("tir.clz", numpy=_count_leading_zeros)  # an int32; of 0 it is the widt
 # a * b + c, rounded once where the target can do that quickly.
 FMA = Op("tir.fma", numpy=lambda a, b, c: np.float64(a) * b + c)
 # (a, b, ..., total): `total` plus the products of the integers that each pair of int32 words holds.
-# Each uint4 has a byte to itself.
 DOTS = {
     holds: Op(f"tir.dot_{holds[0]}_{holds[1]}", numpy=partial(_dot, holds), holds=holds)
-    for holds in (("uint8", "int8"), ("int8", "int8"), ("int16", "int16"), ("uint4", "int8"))
+    for holds in (*((kind, "int8") for kind in ("uint8", "int8", *BYTES_WITHIN)), ("int16",) * 2)
 }
 # (*extents): the size that these broadcast to, which is the first that is not 1.
 BROADCAST_EXTENT = Op("tir.broadcast_extent", numpy=lambda *n: next((x for x in n if x != 1), 1))

@@ -2,9 +2,9 @@
 
 W[k, n] is stored as int32 words S[group, word, n], and stands for `scale * code + offset`. A
 group's last word has the scale in its high half and the offset in its low one, both as bfloat16.
-The words before it hold the unsigned codes in planes: field `f` of word `w`, from the low bits up,
-is the code of the group's row `f * words + w`. So a shift and a mask give an operand for a
-dot-product instruction of any width, and its other operand is made of plain runs of the data.
+The words before it hold the codes in planes: field `f` of word `w`, from the low bits up, is the
+code of the group's row `f * words + w`. So a shift and a mask give an operand for a dot-product
+instruction of any width, and its other operand is made of plain runs of the data.
 """
 
 from __future__ import annotations
@@ -20,9 +20,8 @@ from tensormill.tir import PrimExpr, builtin, op
 from tensormill.topi.checks import require, require_rank
 
 GROUP = 64  # rows that share a scale and an offset
-CODE_BITS = (4, 8)
+CODES = {4: range(16), 8: range(-127, 128)}  # by their bits
 _LEAST_PEAK = 2.0**-100  # so that a group of zeros has a scale with a reciprocal
-_STEP = 2
 
 
 def code_words(bits: int) -> int:
@@ -36,7 +35,8 @@ def decode_groups(stored: te.Tensor, bits: int, depth: PrimExpr) -> te.Tensor:
 
     def element(k: PrimExpr, n: PrimExpr) -> PrimExpr:
         group, plane = k // GROUP, (k % GROUP // words).astype(INT32)
-        code = stored[group, k % words, n] >> plane * bits & (1 << bits) - 1
+        fields = stored[group, k % words, n]
+        code = fields >> plane * 4 & 15 if bits == 4 else fields << 24 - plane * 8 >> 24
         scale, offset = _scale_and_offset(stored[group, words, n])
         return scale * code.astype(FLOAT32) + offset
 
@@ -60,18 +60,19 @@ class Operands:
         return self.data.bits // self.bits
 
     @property
-    def lowering(self) -> int:
-        """What is taken from each code, so that it fits a signed byte."""
-        return 128 if (self.bits, self.holds[0]) == (8, "int8") else 0
+    def lift(self) -> int:
+        """What is added to each code, where it must not be negative."""
+        return 128 if self.bits == 8 and self.holds[0] in ("uint8", "int16") else 0
 
     def part(self, word: PrimExpr, at: int) -> PrimExpr:
+        if self.lift:
+            word ^= op.const(0x80808080 - (1 << 32), INT32)
         if self.parts == 1:
-            return word ^ self._in_each_field(128) if self.lowering else word
+            return word
         return word >> at * self.bits & self._in_each_field((1 << self.bits) - 1)
 
     def _in_each_field(self, value: int) -> PrimExpr:
-        bits = sum(value << place for place in range(0, 32, self.data.bits))
-        return op.const(bits - (bits >> 31 << 32), INT32)
+        return op.const(sum(value << place for place in range(0, 32, self.data.bits)), INT32)
 
 
 def scales_of_rows(data: te.Tensor, operands: Operands) -> te.Tensor:
@@ -99,10 +100,9 @@ def words_of_rows(data: te.Tensor, scales: te.Tensor, operands: Operands) -> te.
 
 
 def sums_of_rows(data: te.Tensor, scales: te.Tensor) -> te.Tensor:
-    """What the integers of each [row, group] stand for, in all. An offset multiplies that."""
+    """The sum of the integers of each [row, group], which an offset multiplies."""
     k = te.reduce_axis((0, GROUP), "k")
-    sums = te.compute(scales.shape, lambda m, g: te.sum(_rounded(data, scales, m, g, k), k), "sums")
-    return te.compute(scales.shape, lambda *at: sums[at] * scales[at], "scaled")
+    return te.compute(scales.shape, lambda m, g: te.sum(_rounded(data, scales, m, g, k), k), "sums")
 
 
 def _value(data: te.Tensor, row: PrimExpr, group: PrimExpr, at: PrimExpr) -> PrimExpr:
@@ -128,7 +128,7 @@ def grouped_product(
     """Data [*leading, k] times the matrix. `rows` are their words, scales and sums."""
     (data, scales, sums), (groups, _, columns) = rows, stored.shape
     words = code_words(operands.bits)
-    at_once = _STEP if operands.holds[0] == "uint4" else 1
+    at_once = 4 if operands.holds[0] == "nibble" else 1  # whose sums fit 16 bits together
     step, group = te.reduce_axis((0, words // at_once), "step"), te.reduce_axis((0, groups), "k")
 
     def dot(m: PrimExpr, g: PrimExpr, n: PrimExpr) -> PrimExpr:
@@ -144,9 +144,9 @@ def grouped_product(
     def total(*at: PrimExpr) -> PrimExpr:
         m, n = op.flat_index(at[:-1], leading), at[-1]
         scale, offset = _scale_and_offset(stored[group, words, n])
-        offset = offset + scale * operands.lowering if operands.lowering else offset
+        offset = offset - scale * operands.lift if operands.lift else offset
         scaled = dots[m, group, n].astype(FLOAT32) * scale
-        return te.sum(scaled * scales[m, group] + offset * sums[m, group], group)
+        return te.sum(op.fma(offset, sums[m, group], scaled) * scales[m, group], group)
 
     dots = te.compute((data.shape[0], groups, columns), dot, "dots")
     return te.compute((*leading, columns), total, "matmul")
@@ -157,7 +157,7 @@ def _scale_and_offset(word: PrimExpr) -> tuple[PrimExpr, PrimExpr]:
 
 
 def _require_stored(stored: te.Tensor, bits: int, depth: PrimExpr) -> None:
-    if bits not in CODE_BITS:
+    if bits not in CODES:
         raise InvalidValueError(f"a code has 4 or 8 bits, not {bits!r}")
     if stored.dtype is not INT32:
         raise InvalidTypeError(f"groups are stored as int32, not {stored.dtype}")

@@ -110,7 +110,7 @@ def _call_intrinsic(w: ExpressionWriter, call: Call, name: Any, *args: Any) -> V
     values = [w.value(arg) for arg in args]
     with located(call.span):
         result = intrinsic_result(name.value, type_of(call.dtype), values)
-    w.module.has_named_intrinsics = True
+    w.module.has_named_intrinsics |= name.value not in w.module.known_intrinsics
     return w.call(result, name.value, *values)
 
 

@@ -53,8 +53,11 @@ define internal ptr @ticket_of(i64 %worker) alwaysinline #0 {
 }
 
 ; Run tasks until none is left, going round the workers. A failure is recorded in the context.
+; They are counted off together, since the count's cache line would travel for each.
 define internal void @run_tasks(i64 %worker) #0 {
 start:
+  %tally = alloca i64
+  store i64 0, ptr %tally
   br label %visit
 visit:
   %owner = phi i64 [ %worker, %start ], [ %next_owner, %leave ]
@@ -102,9 +105,18 @@ call:
   call i32 %body(ptr %context, ptr %closure, i64 %begin, i64 %end, i64 %worker)
   br label %finish
 finish:
-  atomicrmw sub ptr @unfinished, i64 1 acq_rel
+  %so_far = load i64, ptr %tally
+  %with_this = add i64 %so_far, 1
+  store i64 %with_this, ptr %tally
   br label %look
 done:
+  %finished = load i64, ptr %tally
+  %was_idle = icmp eq i64 %finished, 0
+  br i1 %was_idle, label %return, label %count_off
+count_off:
+  atomicrmw sub ptr @unfinished, i64 %finished acq_rel
+  br label %return
+return:
   ret void
 }
 

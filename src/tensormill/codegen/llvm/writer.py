@@ -12,6 +12,7 @@ from tensormill.base.dtype import HANDLE, DataType
 from tensormill.base.errors import UnsupportedError
 from tensormill.runtime.abi import ALIGNMENT, SHOWN_VALUES
 from tensormill.target import Target
+from tensormill.target.dot_products import intrinsic_names
 
 
 class Value(NamedTuple):
@@ -80,6 +81,7 @@ class ModuleWriter:
         self.definitions: list[str] = []
         self.defined: set[str] = set()
         self.declarations: dict[str, str] = {}
+        self.known_intrinsics = intrinsic_names(target)
         self.has_named_intrinsics = False  # which a user chose, and the CPU may lack
         self._stored: dict[Value, Value] = {}
         self._strings: dict[str, Value] = {}

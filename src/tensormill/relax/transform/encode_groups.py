@@ -8,7 +8,7 @@ import numpy as np
 from ml_dtypes import bfloat16
 
 from tensormill.base.host import on_every_core
-from tensormill.topi.groups import GROUP, code_words
+from tensormill.topi.groups import CODES, GROUP, code_words
 
 _CHUNK = 1 << 17  # weights at once, so that the many sweeps stay in cache
 _LARGEST = 2.0**100  # beyond it a number stands for infinity, as in a mask
@@ -54,27 +54,30 @@ def encode_groups(
 @np.errstate(all="ignore")
 def _words(values: np.ndarray, bits: int) -> np.ndarray:
     """For each row of `values`, which is one group."""
-    top, low, high = (1 << bits) - 1, values.min(1), values.max(1)
-    scale, offset = high / top - low / top, low
+    span, low, high = CODES[bits], values.min(1), values.max(1)
+    scale = (high - low) / (len(span) - 1)
+    offset = low - span[0] * scale
     for _ in range(_FITS[bits]):
-        scale, offset = _fitted(values, _codes(values, scale, offset, top), scale, offset)
+        scale, offset = _fitted(values, _codes(values, scale, offset, span), scale, offset)
     # The codes are chosen last, and so make up for the rounding of these.
     offset = offset.astype(bfloat16)
     if not _FITS[bits]:  # a fit clips the extremes on purpose, and this must not
-        scale = np.abs(high / top - offset.astype(np.float32) / top) * (1 + 2**-8)
+        reach = np.maximum(high - offset.astype(np.float32), offset.astype(np.float32) - low)
+        scale = reach * ((1 + 2**-8) / span[-1])
     scale = scale.astype(bfloat16)
-    codes = _codes(values, scale.astype(np.float32), offset.astype(np.float32), top)
-    planes = codes.astype(np.uint32).reshape(len(values), -1, code_words(bits))
+    codes = _codes(values, scale.astype(np.float32), offset.astype(np.float32), span)
+    fields = codes.astype(np.int32).view(np.uint32) & (1 << bits) - 1
+    planes = fields.reshape(len(values), -1, code_words(bits))
     words = sum(planes[:, at] << at * bits for at in range(planes.shape[1]))
     header = scale.view(np.uint16).astype(np.uint32) << 16 | offset.view(np.uint16)
     return np.column_stack([words, header])
 
 
-def _codes(values: np.ndarray, scale: np.ndarray, offset: np.ndarray, top: int) -> np.ndarray:
+def _codes(values: np.ndarray, scale: np.ndarray, offset: np.ndarray, span: range) -> np.ndarray:
     inverse = np.nan_to_num(1 / scale, posinf=0)
     codes = values - offset[:, None]
     codes *= inverse[:, None]
-    return np.rint(codes, out=codes).clip(0, top, out=codes)
+    return np.rint(codes, out=codes).clip(span[0], span[-1], out=codes)
 
 
 def _fitted(

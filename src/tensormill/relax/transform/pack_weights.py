@@ -78,6 +78,8 @@ class _Packer(Mutator):
         is_exact = 1 < per_group < weights.channels
         target, dtype = self._target, accumulator_dtype(var.struct_info.dtype)
         tile = panel_width(target, dtype, columns, rows, is_exact)
+        if isinstance(call.attrs, MatmulOfGroups):  # a narrow one leaves registers for decoding
+            tile = panel_width(target, dtype, None)
         # One vector leaves the most registers for neighbours, which share taps.
         if per_group == 1 and not target.is_small:
             tile = min(tile, target.vector_lanes(dtype))
