@@ -19,11 +19,14 @@ from tensormill.meta_schedule.budget import Budget
 from tensormill.meta_schedule.utils import require_count
 from tensormill.meta_schedule.whole_model import Bench, ModelTuner, Search, TuningReport
 from tensormill.meta_schedule.whole_model.feeds import feeds_at
+from tensormill.relax.transform import QuantizeWeights
 from tensormill.runtime.containers import TensorSpec, regrouped, taken_apart
 from tensormill.runtime.feeds import as_array, require_inputs
 from tensormill.runtime.model import Model
 from tensormill.schedule.database import Database
 from tensormill.target import Target
+
+Feeds = Mapping[str, Any]
 
 
 def tune_model(
@@ -36,25 +39,28 @@ def tune_model(
     seconds: float | None = None,
     trials: int | None = None,
     sizes: Sizes | None = None,
-    inputs: Mapping[str, Any] | None = None,
+    inputs: Feeds | Callable[[Sequence[TensorSpec]], Feeds] | None = None,
     cluster: Any = None,
     seed: int | None = None,
     example_inputs: Any = None,
     dynamic_shapes: Any = None,
     constants: Mapping[str, Any] | None = None,
     exact: bool = False,
+    quantize: str | None = None,
     progress: Callable[[TuningReport], object] | None = None,
 ) -> TuningReport:
     """Tune what `compile_model` makes of the same arguments, into the database `tuning`.
 
     It goes on from what the database holds, until `seconds` or `trials` are spent. The model is
     timed on `inputs`, or else on made-up ones, whose open dimensions have the values in `sizes`.
+    `inputs` may also be a function that makes them from the model's list of inputs.
     `cluster` is a Dask client or its scheduler's address. After Ctrl-C, what has been found is
     checked and kept, and `progress` gets the last report before the interrupt is passed on.
     """
     budget = _budget(seconds, trials)
     target, threads = Target(target), thread_count(threads)
     require_dicts(shapes, constants)
+    first = None if quantize is None else QuantizeWeights(quantize)
     if not isinstance(sizes, Mapping | None):
         raise InvalidTypeError("sizes must be a dict from the name of a dimension to its size")
     if sizes and inputs is not None:
@@ -65,7 +71,8 @@ def tune_model(
         )
 
     def feeds_for(specs: Sequence[TensorSpec]) -> Mapping[str, Any]:
-        feeds = feeds_at(specs, sizes or {}) if inputs is None else inputs
+        given = inputs(specs) if callable(inputs) else inputs
+        feeds = feeds_at(specs, sizes or {}) if given is None else given
         require_inputs(feeds, specs)
         return feeds
 
@@ -83,7 +90,7 @@ def tune_model(
             parts = (x for spec in specs for x in taken_apart(spec, given.get(spec.name), as_array))
             return {spec.name: part for spec, part in zip(built.inputs, parts)}
 
-        bench = Bench(graph, target, threads, tensors_for)
+        bench = Bench(first(graph) if first else graph, target, threads, tensors_for)
         search = Search(trials, seed=seed, options={"cluster": cluster})
         return ModelTuner(bench, database, budget, search, progress).run()
 

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-INTERRUPTED = 130  # as a shell reports Ctrl-C
+from tensormill.cli.status import Status
+
 _AGAIN_SECONDS = 0.01
 
 
@@ -54,4 +55,4 @@ def ending_on_interrupt() -> Iterator[None]:
         if not was_interrupted:
             sys.unraisablehook = hook
     if was_interrupted:
-        sys.exit(INTERRUPTED)
+        sys.exit(Status.INTERRUPTED)

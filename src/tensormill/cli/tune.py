@@ -2,98 +2,114 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
-from tensormill.base.errors import InvalidValueError
 from tensormill.base.files import writing
-from tensormill.cli.arrays import parse_constants, parse_shapes, parse_sizes, read_npz
-from tensormill.cli.common import (
-    ConstantOptions,
-    OptionalInputs,
-    ShapeOptions,
-    TargetName,
-    Threads,
-    is_compiled,
-    say,
-)
-from tensormill.cli.interrupts import INTERRUPTED
+from tensormill.cli import options
+from tensormill.cli.failures import UsageError
+from tensormill.cli.output import is_terminal, remark, report
+from tensormill.cli.plots import plot_as_svg, plot_as_text
+from tensormill.cli.request import ModelRequest
+from tensormill.cli.status import Status
+
+if TYPE_CHECKING:
+    from tensormill.meta_schedule.whole_model import TuningReport
 
 _USUAL_SECONDS = 300.0
 _START_AND_EXIT = 1.5  # seconds of Python's own
 
 
+@click.command(short_help="Search for faster schedules.")
+@options.request(
+    options.model_name,
+    options.target,
+    options.shapes,
+    options.constants,
+    options.exact,
+    options.quantize,
+    options.tuning(required=True),
+    options.threads,
+    options.given_inputs,
+    options.sizes,
+)
+@options.seconds("How long the whole command takes. Without --trials, the default is 300.")
+@click.option("--trials", type=int, metavar="N", help="The most schedules to measure.")
+@click.option("--cluster", metavar="ADDRESS", help="A Dask scheduler, to share the work.")
+@click.option(
+    "--plot", type=options.PATH, metavar="FILE.svg", help="Where to draw the gain over time."
+)
+@options.as_json
 def tune(
-    model: Annotated[
-        str, typer.Argument(metavar="MODEL", help="An .onnx or .pt2 file, or hf:OWNER/REPO/PATH.")
-    ],
-    tuning: Annotated[
-        Path, typer.Option("--tuning", help="The database to make, or to go on with.")
-    ],
-    seconds: Annotated[
-        float | None, typer.Option(help="For everything. Without --trials, the default is 300.")
-    ] = None,
-    trials: Annotated[int | None, typer.Option(help="The most schedules to measure.")] = None,
-    size: Annotated[
-        list[str] | None,
-        typer.Option(metavar="batch=1", help="Where to time a dimension that stays open."),
-    ] = None,
-    inputs: OptionalInputs = None,
-    target: TargetName = None,
-    shape: ShapeOptions = None,
-    constant: ConstantOptions = None,
-    threads: Threads = None,
-    cluster: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler, to share the work.")
-    ] = None,
-    plot: Annotated[
-        Path | None, typer.Option(metavar="FILE.svg", help="Where to draw the gain over time.")
-    ] = None,
+    request: ModelRequest,
+    seconds: float | None,
+    trials: int | None,
+    cluster: str | None,
+    plot: Path | None,
+    as_json: bool,
 ) -> None:
-    """Search for faster schedules, which the other commands use when given --tuning."""
+    """Search for faster schedules, which the other commands use when given the same --tuning.
+
+    MODEL is an .onnx or .pt2 file, or hf:OWNER/REPO/PATH. The search goes on from what the database
+    holds. If a dimension is open, give --size or --input.
+    """
     started = time.perf_counter()
+    request.require_source("tune")
+    if plot and (plot.suffix.lower() != ".svg" or not plot.parent.is_dir()):
+        raise UsageError(f"--plot takes an .svg file in a folder that exists, not {plot}")
     from tensormill.api.tune import tune_model
-    from tensormill.cli.plots import plot_as_svg, plot_as_text
     from tensormill.cli.tuning_display import TuningDisplay
 
-    if is_compiled(model):
-        raise InvalidValueError(f"{model} is compiled already", hint="tune the model's own file")
-    if plot and (plot.suffix.lower() != ".svg" or not plot.parent.is_dir()):
-        raise InvalidValueError(f"--plot takes an .svg file in a folder that exists, not {plot}")
     seconds = _USUAL_SECONDS if seconds is None and trials is None else seconds
-    if seconds is not None and seconds > 0:  # loading the compiler counts too
+    if seconds:  # loading the compiler counts too
         seconds = max(seconds - (time.perf_counter() - started) - _START_AND_EXIT, seconds / 2)
     is_interrupted = False
     with TuningDisplay() as display:
         try:
             tune_model(
-                model,
-                target or "llvm",
-                parse_shapes(shape or ()),
-                threads,
-                tuning=tuning,
+                request.name,
+                **request.compile_arguments,
                 seconds=seconds,
                 trials=trials,
-                sizes=parse_sizes(size or ()),
-                inputs=read_npz(inputs) if inputs else None,
+                sizes=request.sizes,
+                inputs=request.given and request.given.feeds,
                 cluster=cluster,
-                constants=parse_constants(constant or ()),
                 progress=display.show,
             )
         except KeyboardInterrupt:
             is_interrupted = True
-    if (report := display.report).before is not None:
-        say(
-            "\n".join([*display.rows_as_text(), "", *plot_as_text(report.history), "", str(report)])
-        )
+    outcome, lines = display.report, []
+    if outcome.before is not None:
+        curve = [*plot_as_text(outcome.history), ""] if is_terminal(sys.stdout) else []
+        lines = [*display.rows_as_text(), "", *curve, str(outcome)]
         if plot:
             with writing(plot) as file:
-                file.write(plot_as_svg(report.history).encode())
+                file.write(plot_as_svg(outcome.history).encode())
+    if not is_interrupted:
+        lines.append(f"compile it with the same options and --tuning {request.tuning}")
+    report(as_json, {**_record(outcome), "interrupted": is_interrupted}, lines)
     if is_interrupted:
-        say(f"interrupted: the same command goes on from what {tuning} holds", to=sys.stderr)
-        raise typer.Exit(INTERRUPTED)
-    say(f"compile it with the same options and --tuning {tuning}")
+        remark(f"interrupted: the same command goes on from what {request.tuning} holds")
+        sys.exit(Status.INTERRUPTED)
+
+
+def _record(outcome: TuningReport) -> dict[str, object]:
+    kernels = [
+        {key: None if value == math.inf else value for key, value in vars(kernel).items()}
+        for kernel in outcome.kernels
+    ]
+    return {
+        "before_seconds": outcome.before,
+        "after_seconds": outcome.after,
+        "speedup": None if outcome.before is None else outcome.speedup,
+        "trials": outcome.trials,
+        "tuned_kernels": outcome.tuned_kernels,
+        "changed_decisions": outcome.changed_decisions,
+        "kernels": kernels,
+        "history": outcome.history,
+    }

@@ -1,9 +1,8 @@
-"""How tuning is going, on stderr: a live table on a terminal, and plain lines anywhere else."""
+"""How tuning is going, on stderr: a live table on a terminal, and nothing anywhere else."""
 
 from __future__ import annotations
 
 import math
-import sys
 import time
 from typing import Self
 
@@ -12,29 +11,30 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from tensormill.cli.common import printable, say
+from tensormill.base.text import printable
+from tensormill.cli.output import is_terminal
 from tensormill.meta_schedule.whole_model import KernelReport, TuningReport
 
 _HEADINGS = "kernel", "share", "default µs", "best µs", "trials"
 _NAME_WIDTH, _FINAL_ROWS = 40, 15
-_LINE_SECONDS = 10  # between two plain lines of one stage
 
 
 class TuningDisplay:
     def __init__(self) -> None:
         self.report = TuningReport()
         self._console = Console(stderr=True)
-        self._received = self._said = time.perf_counter()
+        self._received = time.perf_counter()
         # Drawing takes a core from the kernel that is being timed, so it is done seldom.
         self._live = Live(
             console=self._console,
             get_renderable=self._picture,
             refresh_per_second=1,
             transient=True,
+            redirect_stdout=False,
         )
 
     def __enter__(self) -> Self:
-        if self._console.is_terminal:
+        if is_terminal(self._console.file):
             self._live.start(refresh=True)
         return self
 
@@ -42,12 +42,7 @@ class TuningDisplay:
         self._live.stop()
 
     def show(self, report: TuningReport) -> None:
-        is_news, self._received = report.stage != self.report.stage, time.perf_counter()
-        self.report = report
-        is_due = is_news or self._received - self._said >= _LINE_SECONDS
-        if is_due and not self._console.is_terminal and report.before is None:
-            self._said = self._received
-            say(self._status(), to=sys.stderr)
+        self.report, self._received = report, time.perf_counter()
 
     def rows_as_text(self) -> list[str]:
         rows = [_HEADINGS, *map(_cells, self.report.kernels[:_FINAL_ROWS])]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,11 +21,14 @@ _HOST_MEMORY = (1, 3, 11)  # DLPack's numbers for the CPU's, plain and pinned
 
 
 def made_up_inputs(
-    inputs: Sequence[TensorSpec], shapes: Mapping[str, tuple[int, ...]]
+    inputs: Sequence[TensorSpec],
+    shapes: Mapping[str, tuple[int, ...]],
+    sizes: Mapping[str, int] | None = None,
 ) -> dict[str, Any]:
-    """Random floats, and ones for integers. An open dimension that `shapes` leaves open is 1."""
-    specs = {spec.name: spec for spec in inputs}
-    sizes: dict[int | str, int] = {}
+    """Random floats, and ones for integers. An open dimension is 1, unless it is given."""
+    specs, sizes = {spec.name: spec for spec in inputs}, dict(sizes or {})
+    dimensions = (n for spec in inputs if spec.shape != ANY_RANK for n in spec.shape)
+    require_open(sizes, [n for n in dimensions if isinstance(n, str)])
     for name, shape in shapes.items():
         if name not in specs:
             raise InvalidValueError(
@@ -48,6 +51,17 @@ def made_up_inputs(
         if spec.is_sequence:
             feeds[name] = [feeds[name]]
     return feeds
+
+
+def require_open(names: Iterable[str], dimensions: Sequence[str]) -> None:
+    for name in names:
+        if name not in dimensions:
+            listing = ", ".join(dict.fromkeys(dimensions))
+            hint = f"the open ones are {listing}" if dimensions else "none is open"
+            raise InvalidValueError(
+                f"{name!r} is not an open dimension of the model",
+                hint=did_you_mean(str(name), dimensions) or hint,
+            )
 
 
 def require_inputs(feeds: Mapping[str, Any], specs: Sequence[TensorSpec]) -> None:

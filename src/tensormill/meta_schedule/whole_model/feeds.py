@@ -5,20 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tensormill.base.errors import InvalidValueError, did_you_mean
+from tensormill.base.errors import InvalidValueError
 from tensormill.meta_schedule.arg_info import Sizes
 from tensormill.meta_schedule.utils import require_count
 from tensormill.runtime.containers import ANY_RANK, TensorSpec
-from tensormill.runtime.feeds import made_up_inputs
+from tensormill.runtime.feeds import made_up_inputs, require_open
 
 
 def require_sizes(dimensions: Iterable[str], sizes: Sizes) -> None:
     names = list(dict.fromkeys(dimensions))
+    require_open(sizes, names)
     for name, size in sizes.items():
-        if name not in names:
-            listing = f"the open ones are {', '.join(names)}" if names else "none is open"
-            hint = did_you_mean(str(name), names) or listing
-            raise InvalidValueError(f"{name!r} is not an open dimension of the model", hint=hint)
         require_count(f"the size of {name!r}", size)
     if missing := [name for name in names if name not in sizes]:
         given, flags = dict.fromkeys(missing, 1), " ".join(f"--size {x}=1" for x in missing)

@@ -1,0 +1,114 @@
+"""The list of commands, and running one of them to its exit status."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+import traceback
+import warnings
+from itertools import takewhile
+from typing import Any, NoReturn
+
+import click
+
+from tensormill.base.errors import TVMError, did_you_mean
+from tensormill.base.version import __version__
+from tensormill.cli import completion
+from tensormill.cli.bench import bench
+from tensormill.cli.compile import compile_command
+from tensormill.cli.demo import demo
+from tensormill.cli.failures import InternalError, UsageError, fail
+from tensormill.cli.generate import generate
+from tensormill.cli.inspect import inspect
+from tensormill.cli.output import remark, write
+from tensormill.cli.profile import profile
+from tensormill.cli.run import run
+from tensormill.cli.status import Status
+from tensormill.cli.targets import targets
+from tensormill.cli.tune import tune
+
+COMMANDS = [
+    demo,
+    compile_command,
+    run,
+    generate,
+    inspect,
+    bench,
+    profile,
+    tune,
+    targets,
+    completion.completion,
+]
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order in which a newcomer needs them
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in self.commands and not ctx.resilient_parsing:
+            hint = (
+                did_you_mean(args[0], self.commands) or f"it is one of {', '.join(self.commands)}"
+            )
+            raise UsageError(f"there is no command {args[0]!r}", hint=hint)
+        return super().resolve_command(ctx, args)
+
+
+@click.group(
+    "tensormill",
+    cls=_Commands,
+    commands=COMMANDS,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Start with `tensormill demo`. `tensormill COMMAND --help` lists a command's flags.",
+)
+@click.version_option(__version__, message="tensormill %(version)s")
+def app() -> None:
+    """Compile deep-learning models to fast native code."""
+
+
+def run_command(arguments: list[str]) -> NoReturn:
+    if instruction := os.environ.get(completion.VARIABLE):
+        sys.exit(completion.answer(app, instruction))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name need not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # Read here, since a line that cannot be parsed is answered in JSON too.
+    as_json = "--json" in takewhile("--".__ne__, arguments)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _remark_warning
+            _invoke(arguments)
+    except TVMError as error:
+        fail(error, as_json)
+    except MemoryError as error:
+        fail(TVMError(str(error) or "out of memory"), as_json)
+    except Exception as error:
+        if isinstance(error.__context__, KeyboardInterrupt):
+            raise
+        remark(traceback.format_exc().rstrip())
+        hint = "this is a fault in tensormill; please report it with the lines above"
+        fail(InternalError(f"{type(error).__name__}: {error}", hint=hint), as_json)
+    sys.exit(Status.DONE)
+
+
+def _invoke(arguments: list[str]) -> None:
+    """Not click's `main`, which has its own statuses and words for Ctrl-C and a closed pipe."""
+    try:
+        with app.make_context("tensormill", list(arguments)) as context:
+            app.invoke(context)
+    except click.exceptions.Exit as ending:  # after --help or --version
+        sys.exit(ending.exit_code)
+    except click.exceptions.NoArgsIsHelpError as error:
+        write(f"{error.format_message()}\n")
+        sys.exit(Status.BAD_USAGE)
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "tensormill"
+        raise UsageError(error.format_message(), hint=f"see `{command} --help`") from None
+    except BrokenPipeError:  # click prints the help itself
+        write("\n")
+        raise
+
+
+def _remark_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    """Without the line of our source that Python would show."""
+    remark(f"warning: {message}")
