@@ -193,3 +193,39 @@ def test_an_onnx_model_is_quantized_on_request_and_cached_apart():
         (result,) = tm.compile_model(proto, quantize=scheme).run(g.feeds).values()
         errors.append(relative_error(result, expected))
     assert errors[0] < 1e-5 < errors[1] < 0.02 < errors[2] < 0.2
+
+
+@pytest.mark.parametrize("columns", [pytest.param(1536, marks=pytest.mark.slow), 1530])
+def test_one_row_meets_large_weights_whether_or_not_that_is_known(columns):
+    weights = Constant(floats(300, columns))
+
+    def product(x):
+        return op.matmul(x, weights)
+
+    vm = machine(module(one=((1, 300), "float32", product), many=(("n", 300), "float32", product)))
+    for name, rows in [("one", 1), *(("many", count) for count in (1, 2, 5, 7, 9, 13))]:
+        x = floats(rows, 300)
+        assert relative_error(vm[name](x).numpy(), x @ weights.array) < 1e-5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scheme", [None, "q8"])
+def test_projections_into_heads_are_one_product_in_every_function(scheme):
+    matrices = [Constant(floats(64, columns)) for columns in (128, 64)]
+
+    def heads(x):
+        parts = (
+            op.reshape(op.matmul(x, each), (x.struct_info.shape[0], -1, 16)) for each in matrices
+        )
+        return op.concat([op.nn.softmax(part) for part in parts], axis=1)
+
+    mod = module(one=((1, 64), "float32", heads), many=(("n", 64), "float32", heads))
+    mod = QuantizeWeights(scheme)(mod) if scheme else mod
+    executable, x = relax.build(mod, "llvm"), floats(5, 64) / 8
+    assert sum("matmul" in name for name in executable.mod.code.graphs["sites"]) == 2
+    assert executable.mod.constants.nbytes < 64 * 192 * (1.1 if scheme else 4.1)
+    powers = np.exp(x @ np.hstack([each.array for each in matrices])).reshape(5, -1, 16)
+    result = relax.VirtualMachine(executable, tm.cpu())["many"](x).numpy()
+    assert relative_error(result, powers / powers.sum(-1, keepdims=True)) < (
+        0.03 if scheme else 1e-5
+    )

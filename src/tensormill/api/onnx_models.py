@@ -20,6 +20,7 @@ from tensormill.base.files import PathLike
 from tensormill.driver import build_model, cache
 from tensormill.driver.kernels import Progress
 from tensormill.driver.tuned import consulting
+from tensormill.frontend.common import SourceNames
 from tensormill.frontend.onnx import OnnxSource
 from tensormill.frontend.onnx.builder import Need, NeedsInputs
 from tensormill.frontend.onnx.graph import import_model
@@ -107,6 +108,7 @@ def onnx_graph(
     shapes: Shapes,
     constants: Mapping[str, Any],
     make_feeds: Callable[[list[TensorSpec]], Mapping[str, Any]],
+    source_names: SourceNames | None = None,
 ) -> tuple[IRModule, Mapping[str, TensorSpec], Mapping[str, Any]]:
     """The graph that a compiled model would run on some feeds, its containers, and those feeds."""
     source = open_onnx(model)
@@ -117,7 +119,7 @@ def onnx_graph(
         sizes, values = settings_for(needs, specs, feeds)
         try:
             mod, containers, _ = import_model(
-                source, _narrowed(shapes, inputs, sizes), arrays | values
+                source, _narrowed(shapes, inputs, sizes), arrays | values, source_names=source_names
             )
             return mod, containers, feeds
         except NeedsInputs as error:

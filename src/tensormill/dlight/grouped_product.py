@@ -11,6 +11,7 @@ from tensormill.dlight.inlining import inlined_schedule, top_blocks
 from tensormill.dlight.product import Product
 from tensormill.dlight.product_plan import Plan, plan_for_groups
 from tensormill.dlight.row_wise import schedule_stages
+from tensormill.lowering.lone_rows import MAY_BE_ALONE
 from tensormill.schedule import BlockRV, LoopRV, Schedule
 from tensormill.schedule.structure import Contraction, Stage, match_grouped_product, match_stages
 from tensormill.target import Target
@@ -55,6 +56,8 @@ class _ByGroups(Product):
         sch.compute_at(self._dots, group, preserve_unit_loops=True)
         own_rows, _, own_lanes, step = sch.get_loops(self._dots)[-4:]
         self._write_out(self._dots, own_rows, [step], own_lanes, self._lanes)
+        if self._plan.may_have_one_row:
+            sch.annotate(own_rows, MAY_BE_ALONE, 1)
         if ahead is not None:
             loads = Stage(sch.get(self._dots)).loads
             matrix = Stage(sch.get(self.block)).loads[self._operand].buffer

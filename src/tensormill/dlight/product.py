@@ -18,6 +18,7 @@ from tensormill.dlight.product_plan import Plan, plan_for, size_of, usual_width
 from tensormill.dlight.row_wise import even_run, transpose_in_tiles
 from tensormill.ir import walk
 from tensormill.lowering.half_floats import converts_float16
+from tensormill.lowering.lone_rows import MAY_BE_ALONE
 from tensormill.schedule import BlockRV, LoopRV, Schedule, structure
 from tensormill.schedule.structure import Stage, match_contraction
 from tensormill.schedule.tree import access_key
@@ -141,6 +142,8 @@ class Product:
             return
         if ahead is not None:
             sch.prefetch(self.block, self._operand, ahead, rows)
+        if self._plan.may_have_one_row:
+            sch.annotate(rows, MAY_BE_ALONE, 1)
         self._unroll_steps(k[-1])
 
     def _write_out(

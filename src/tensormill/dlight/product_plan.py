@@ -38,6 +38,7 @@ class Plan:
     tiles_per_block: int = 0  # that use the same panels in turn; 0 puts all the panels innermost
     panels_per_block: int = 1
     streams: int = 1  # panels that one tile spans
+    may_have_one_row: bool = False  # as a decoder has, and then it must keep up with memory
     is_parallel: bool = False
     prefetches: bool = False  # the next panel, while it works on this one
     fetches_results: bool = False  # those of the next tile, with what its epilogue adds
@@ -66,7 +67,9 @@ def plan_for(
     if is_resident:
         return replace(plan, tiles_per_block=_even_share(tiles, _MOST_TILES_FOR_A_COPY) * copies)
     if is_packed:
-        plan = replace(plan, streams=_streams(stage, product, target))
+        is_plain = sum(axis.is_reduction for axis in stage.axes) == 1
+        alone = m is None and is_plain and _outgrows_cache(product, target)
+        plan = replace(plan, streams=_streams(stage, product, target), may_have_one_row=alone)
     return _with_blocks(sch, plan, stage, product, target)
 
 
@@ -93,7 +96,7 @@ def plan_for_groups(
     streams = 1 if target.is_small else _streams(total, product, target)
     follows = _packed_width(product) is not None and (size_of([product.n]) or 0) > streams * width
     plan = Plan(rows, width, tiles_per_block=per_block, streams=streams, is_parallel=is_parallel)
-    return replace(plan, prefetches=follows)
+    return replace(plan, prefetches=follows, may_have_one_row=m is None)
 
 
 def _with_blocks(
@@ -125,14 +128,18 @@ def _tiles_per_block(plan: Plan, stage: Stage, product: Contraction, target: Tar
     tiles = None if m is None else -(-m // plan.rows)
     if plan.copies_panel:
         return _even_share(tiles, _MOST_TILES_FOR_A_COPY)
-    weights = op.const_int(op.product(product.b.buffer.shape))
-    if weights is not None and weights * product.b.dtype.itemsize <= budget and (tiles or 16) >= 16:
+    if not _outgrows_cache(product, target) and (tiles or 16) >= 16:
         return 0
     # As many rows of A as stay in cache. Overlapping windows share theirs.
     depth = size_of([axis for axis in stage.axes if axis.is_reduction])
     everything = op.const_int(op.product(product.a.buffer.shape))
     per_row = min(depth or 1024, everything // m if everything and m else 1 << 30)
     return _even_share(tiles, max(4, budget // (max(per_row, 1) * itemsize * plan.rows)))
+
+
+def _outgrows_cache(product: Contraction, target: Target) -> bool:
+    weights = op.const_int(op.product(product.b.buffer.shape))
+    return weights is None or weights * product.b.dtype.itemsize > cache_budget(target)
 
 
 def usual_width(stage: Stage, product: Contraction, target: Target) -> int:

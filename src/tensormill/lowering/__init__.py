@@ -42,6 +42,7 @@ from tensormill.lowering.half_floats import LowerHalfFloats
 from tensormill.lowering.idle_steps import SkipIdleSteps
 from tensormill.lowering.imports import LiftImports
 from tensormill.lowering.intrinsics import LowerIntrin
+from tensormill.lowering.lone_rows import SplitOffLoneRows
 from tensormill.lowering.match_buffers import LowerMatchBuffer
 from tensormill.lowering.narrow import NarrowDataType
 from tensormill.lowering.opaque_blocks import ConvertBlocksToOpaque, LowerOpaqueBlock
@@ -97,6 +98,7 @@ def default_lowering() -> Sequential:
         PlanAndUpdateBufferAllocationLocation(),
         *for_a_gpu(PlaceInKernels),
         ConvertBlocksToOpaque(),
+        *for_a_cpu(SplitOffLoneRows),
         ClampTails(),
         *for_a_gpu(UnifyThreadBinding),
         CompactBufferAllocation(),

@@ -22,11 +22,19 @@ _SECTION_ALIGNMENT = 64
 # Linux caches a file in the pieces that it was written in, and maps a whole piece at a touch. With
 # large ones, looking up a few rows would make all of an embedding table resident.
 _PIECE = 64 << 10
+_HUGE_PAGE = 2 << 20
 _MISMATCH = "a checksum does not match"
 _UNREADABLE = "its manifest cannot be read"
 
 
-def write(path: PathLike, manifest: dict[str, Any], sections: Sequence[bytes | np.ndarray]) -> None:
+def write(
+    path: PathLike,
+    manifest: dict[str, Any],
+    sections: Sequence[bytes | np.ndarray],
+    is_read_whole: bool = False,
+) -> None:
+    """A file that `is_read_whole` in each run goes in large pieces, which are quicker to read."""
+    size = _HUGE_PAGE if is_read_whole else _PIECE
     arrays = [np.frombuffer(section, np.uint8) for section in sections]
     table = [{"size": array.size, "checksum": checksum.of_array(array)} for array in arrays]
     text = json.dumps({**manifest, "sections": table}).encode()
@@ -34,7 +42,7 @@ def write(path: PathLike, manifest: dict[str, Any], sections: Sequence[bytes | n
         file.write(_HEADER.pack(MAGIC, FORMAT_VERSION, zlib.crc32(text), len(text)) + text)
         for array in arrays:
             file.write(bytes(-file.tell() % _SECTION_ALIGNMENT))
-            for piece in np.split(array, range(-file.tell() % _PIECE, array.size, _PIECE)):
+            for piece in np.split(array, range(-file.tell() % size, array.size, size)):
                 file.write(piece.data)
 
 

@@ -28,7 +28,7 @@ from tensormill.runtime.native_code import NativeCode
 from tensormill.runtime.peaks import measure_peaks
 from tensormill.runtime.profile import Profile
 from tensormill.runtime.results import filled, run_on_cpu, run_on_gpu
-from tensormill.runtime.watching import Clock
+from tensormill.runtime.watching import Clock, Instrument, checked_instrument
 
 if TYPE_CHECKING:
     from tensormill.deploy.export import Exported
@@ -95,6 +95,10 @@ class Model:
         clock = Clock(self.kernels)
         self._run(feeds, {}, clock)
         return clock.table[:, Tally.NANOSECONDS].tolist()
+
+    def set_instrument(self, instrument: Instrument | None) -> None:
+        """Watch each call of a kernel, as `VirtualMachine.set_instrument` does."""
+        self._module.graphs.instrument = checked_instrument(instrument)
 
     def profile(self, feeds: Mapping[str, Any] | None = None, seconds: float = 1.0) -> Profile:
         """Run for about `seconds`, and time each kernel. Without `feeds`, inputs are made up."""
@@ -175,7 +179,8 @@ def write_module(path: PathLike, module: Module, interface: Mapping[str, Any]) -
     """Write a `.mill` file, whose manifest also has the keys of `interface`."""
     code = module.code
     manifest = {**code.manifest(), **interface}
-    mill_file.write(path, manifest, [module.constants, code.support, *code.objects])
+    sections: list[Any] = [module.constants, code.support, *code.objects]
+    mill_file.write(path, manifest, sections, is_read_whole=LANGUAGE_MODEL in interface)
 
 
 def read_module(path: PathLike, threads: int | None) -> tuple[Module, dict[str, Any]]:

@@ -10,14 +10,14 @@ from __future__ import annotations
 import itertools
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tensormill.ir import Span, digest
+from tensormill.ir import IRModule, Span, digest
 from tensormill.ir.transform import Pass
 from tensormill.relax.analysis.calls import may_overwrite
 from tensormill.relax.block_builder import BlockBuilder
@@ -26,6 +26,7 @@ from tensormill.relax.expr import (
     Call,
     Constant,
     DataflowBlock,
+    DataflowVar,
     Expr,
     Function,
     MatchCast,
@@ -36,34 +37,41 @@ from tensormill.relax.expr import (
 )
 from tensormill.relax.instance import has_instance
 from tensormill.relax.matching import canonical
-from tensormill.relax.mutator import Mutator, mutator_pass
+from tensormill.relax.mutator import Mutator, mutate_functions
 from tensormill.relax.op.combine import Concat, Split
 from tensormill.relax.op.elementwise import Add, Elementwise
+from tensormill.relax.op.groups import DecodeGroups
 from tensormill.relax.op.implementations import Pack
 from tensormill.relax.op.index import SliceAxis, StridedSlice
 from tensormill.relax.op.linear_algebra import Matmul
 from tensormill.relax.op.manipulate import ExpandDims, PermuteDims, Reshape, Squeeze
-from tensormill.relax.transform.weights import match_weights
+from tensormill.relax.transform.weights import match_weights, storage_of
 from tensormill.tir import op
 from tensormill.tir.arith import Analyzer
 
 Check = Callable[[Var, list[Any], list[Any], Mapping[Var, Expr]], bool]
+# Layers and functions may share their weights. The parts stay, since the key has their addresses.
+_Joined = dict[Hashable, tuple[Constant, Sequence[np.ndarray]]]
 
 _INDEX_MAPS = (PermuteDims, ExpandDims, Squeeze, SliceAxis, StridedSlice, Pack)
 
 
 def CombineParallelMatmul(check: Check | None = None) -> Pass:
     """`check(input, weights, biases, bindings)` may refuse a set of matmuls."""
-    return mutator_pass("CombineParallelMatmul", partial(_Combiner, check))
+    return Pass("CombineParallelMatmul", partial(_combined, _Combiner, check))
 
 
 def CombineProjections() -> Pass:
     """`CombineParallelMatmul` where it is free, as for the queries, keys and values of attention.
 
-    The weights are constants, and each result only goes through index maps into another product.
-    So no epilogue is lost, and the split becomes one more index map.
+    The weights are constants, and each result goes through index maps into what is no epilogue.
+    So none is lost, and the split becomes one more index map.
     """
-    return mutator_pass("CombineProjections", partial(_ProjectionCombiner, None), opt_level=2)
+    return Pass("CombineProjections", partial(_combined, _ProjectionCombiner, None), opt_level=2)
+
+
+def _combined(kind: type[_Combiner], check: Check | None, mod: IRModule) -> IRModule:
+    return mutate_functions(mod, partial(kind, check, {}))
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,10 +91,12 @@ class _Branch:
 
 
 class _Combiner(Mutator):
-    def __init__(self, check: Check | None, builder: BlockBuilder, func: Function) -> None:
+    def __init__(
+        self, check: Check | None, joined: _Joined, builder: BlockBuilder, func: Function
+    ) -> None:
         super().__init__(builder, func)
-        self._check = check
-        self._joined: dict[tuple[Expr, ...], Constant] = {}  # layers may share their weights
+        self._check, self._joined = check, joined
+        self._values: dict[Expr, Expr] = {each.var: each.value for each in func.bindings()}
         self._pending: dict[Expr, Binding] = {}  # in order, up to the next cast or write
         self._users: dict[Expr, Binding] = {}
         self._parts: dict[Expr, Expr] = {}
@@ -130,7 +140,9 @@ class _Combiner(Mutator):
             if self.accepts(branch):
                 weight, data = branch.weight.struct_info, branch.product.args[0]
                 dtypes = weight.dtype, branch.start.struct_info.dtype
-                sets[data, dtypes, canonical(weight.shape[:-1])].append(branch)
+                decoding = self._decoding(branch.weight)
+                bits = decoding and decoding.attrs.bits
+                sets[data, dtypes, bits, canonical(weight.shape[:-1])].append(branch)
         return {each[0].start: each for each in sets.values() if len(each) > 1}
 
     def _match_branch(self, binding: Binding) -> _Branch | None:
@@ -160,10 +172,7 @@ class _Combiner(Mutator):
         starts = {branch.start for branch in branches}
         if not self._pending.keys() >= starts or starts & {binding.var for binding in early}:
             return
-        values = (
-            {binding.var: binding.value for binding in self.func.bindings()} if self._check else {}
-        )
-        if self._check and not self._check(first.product.args[0], weights, given, values):  # type: ignore[arg-type]
+        if self._check and not self._check(first.product.args[0], weights, given, self._values):  # type: ignore[arg-type]
             return
         for binding in early:
             self._emit(binding)
@@ -197,14 +206,24 @@ class _Combiner(Mutator):
         is_shared = is_unary and len({digest(user.value.attrs) for user in users}) == 1
         return users if is_shared and self.written.isdisjoint(user.var for user in users) else []
 
+    def _decoding(self, weight: Expr) -> Any:
+        """The call that gives `weight`, if it is a quantized constant."""
+        match self._values.get(weight):
+            case Call(args=(Constant(), _), attrs=DecodeGroups()) as call:
+                return call
+        return None
+
     def _concat(self, tensors: Sequence[Expr]) -> Expr:
-        key = tuple(map(self.visit_expr, tensors))
-        arrays = [tensor.array for tensor in key if isinstance(tensor, Constant)]
-        if len(arrays) < len(key):
-            return Concat(key[0].struct_info.ndim - 1)(key)
-        if key not in self._joined:
-            self._joined[key] = Constant(np.concatenate(arrays, axis=-1))
-        return self._joined[key]
+        if all(calls := [self._decoding(tensor) for tensor in tensors]):
+            stored = self._concat([call.args[0] for call in calls])
+            return calls[0].attrs(stored, calls[0].args[1])
+        parts = tuple(map(self.visit_expr, tensors))
+        arrays = [part.array for part in parts if isinstance(part, Constant)]
+        if len(arrays) < len(parts):
+            return Concat(parts[0].struct_info.ndim - 1)(parts)
+        if (key := tuple(map(storage_of, arrays))) not in self._joined:
+            self._joined[key] = Constant(np.concatenate(arrays, axis=-1)), arrays
+        return self._joined[key][0]
 
 
 class _ProjectionCombiner(_Combiner):
@@ -213,9 +232,13 @@ class _ProjectionCombiner(_Combiner):
         while (user := self.only_user(value)) and _is_index_map(user.value):
             value = user.var
         call: Any = user and user.value
-        feeds_product = call and isinstance(call.attrs, Matmul) and not match_weights(call)
-        is_constant = isinstance(branch.bias, Constant | None) and match_weights(branch.product)
-        return bool(feeds_product and is_constant)
+        if call and isinstance(call.attrs, Matmul):
+            is_free = not (match_weights(call) or self._decoding(call.args[1]))
+        else:  # as where heads are rotated, or go into a cache
+            is_mapped = value is not branch.end and isinstance(value, DataflowVar)
+            is_free = is_mapped and not (call and isinstance(call.attrs, Elementwise | Reshape))
+        is_constant = match_weights(branch.product) or self._decoding(branch.weight)
+        return bool(is_free and is_constant and isinstance(branch.bias, Constant | None))
 
 
 def _constant_bias(branches: Sequence[_Branch]) -> Constant:
