@@ -79,7 +79,7 @@ def scales_of_rows(data: te.Tensor, operands: Operands) -> te.Tensor:
     """For each [row, group] of `data`, the step that makes its peak the largest integer."""
     *leading, depth = data.shape
     shape, k = (op.product(leading), op.ceildiv(depth, GROUP)), te.reduce_axis((0, GROUP), "k")
-    peaks = te.compute(shape, lambda m, g: te.max(op.abs(_value(data, m, g, k)), k), "peaks")
+    peaks = te.compute(shape, lambda m, g: te.max(op.abs(_value(data, m, g, k.var)), k), "peaks")
     share = 1 / operands.data.limits[1]
     return te.compute(shape, lambda *at: op.max(peaks[at], _LEAST_PEAK) * share, "scales")
 
@@ -102,7 +102,9 @@ def words_of_rows(data: te.Tensor, scales: te.Tensor, operands: Operands) -> te.
 def sums_of_rows(data: te.Tensor, scales: te.Tensor) -> te.Tensor:
     """The sum of the integers of each [row, group], which an offset multiplies."""
     k = te.reduce_axis((0, GROUP), "k")
-    return te.compute(scales.shape, lambda m, g: te.sum(_rounded(data, scales, m, g, k), k), "sums")
+    return te.compute(
+        scales.shape, lambda m, g: te.sum(_rounded(data, scales, m, g, k.var), k), "sums"
+    )
 
 
 def _value(data: te.Tensor, row: PrimExpr, group: PrimExpr, at: PrimExpr) -> PrimExpr:

@@ -60,7 +60,7 @@ class _Folder(Mutator):
         return fold(call, self.builder) if kernel_call is None else self._run(kernel_call)
 
     def _is_only_weights(self, var: Var) -> bool:
-        user = self._users.get(var) if self.uses[var] == 1 else None
+        user: Any = self._users.get(var) if self.uses[var] == 1 else None
         match user and user.value:
             case Call(attrs=PermuteDims()):
                 return self._is_only_weights(user.var)

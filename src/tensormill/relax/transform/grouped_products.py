@@ -49,5 +49,5 @@ class _Rewriter(Decomposer):
         return groups.MatmulOfGroups(*kind)(words, stored, scales, sums, leading)
 
     def _once(self, operator: groups.Operator, *args: Expr) -> Expr:
-        key = type(operator), getattr(operator, "operands", None), *args
+        key = operator.name, getattr(operator, "operands", None), args
         return self.builder.once(key, lambda: self.builder.leaf(operator(*args)))
