@@ -14,8 +14,10 @@ from tensormill.base.version import __version__
 if TYPE_CHECKING:
     from tensormill.api.compile import compile_model
     from tensormill.api.tune import tune_model
+    from tensormill.debug import debug_model, verify_model
     from tensormill.driver.builder import build
     from tensormill.driver.pipeline import lower
+    from tensormill.explain import draw_graph, explain_model
     from tensormill.ir import IRModule
     from tensormill.llm import load_llm
     from tensormill.runtime import Model, load_model

@@ -84,7 +84,6 @@ MODULES = {
     "rpc": "classic.rpc",
     **{f"classic.rpc.{x}": "classic.rpc" for x in ["client", "proxy", "server", "tracker"]},
     "runtime.params": "classic.param_dict",
-    "runtime.profiling": "runtime.watching",
     "runtime.relax_vm": "runtime.vm",
     "runtime.packed_func": "base.registry",
     "script.parser.ir": "script.ir",
@@ -106,7 +105,9 @@ NAMES: dict[str, dict[str, str]] = {
         "base.registry": "get_global_func list_global_func_names register_func "
         "register_global_func remove_global_func",
         "classic.te_schedule": "create_schedule decl_tensor_intrin scan",
+        "debug": "debug_model verify_model",
         "driver": "build compile lower",
+        "explain": "draw_graph explain_model",
         "ir": "IRModule",
         "llm": "load_llm",
         "tir.conversion": "convert",

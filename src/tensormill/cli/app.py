@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import sys
-import traceback
 import warnings
-from itertools import takewhile
 from typing import Any, NoReturn
 
 import click
@@ -18,7 +17,8 @@ from tensormill.cli import completion
 from tensormill.cli.bench import bench
 from tensormill.cli.compile import compile_command
 from tensormill.cli.demo import demo
-from tensormill.cli.failures import InternalError, UsageError, fail
+from tensormill.cli.explain import explain
+from tensormill.cli.failures import UsageError, asks_for_json, fail
 from tensormill.cli.generate import generate
 from tensormill.cli.inspect import inspect
 from tensormill.cli.output import remark, write
@@ -27,6 +27,7 @@ from tensormill.cli.run import run
 from tensormill.cli.status import Status
 from tensormill.cli.targets import targets
 from tensormill.cli.tune import tune
+from tensormill.cli.verify import verify
 
 COMMANDS = [
     demo,
@@ -36,6 +37,8 @@ COMMANDS = [
     inspect,
     bench,
     profile,
+    verify,
+    explain,
     tune,
     targets,
     completion.completion,
@@ -72,8 +75,7 @@ def run_command(arguments: list[str]) -> NoReturn:
         sys.exit(completion.answer(app, instruction))
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name need not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Read here, since a line that cannot be parsed is answered in JSON too.
-    as_json = "--json" in takewhile("--".__ne__, arguments)
+    as_json = asks_for_json(arguments)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _remark_warning
@@ -82,12 +84,6 @@ def run_command(arguments: list[str]) -> NoReturn:
         fail(error, as_json)
     except MemoryError as error:
         fail(TVMError(str(error) or "out of memory"), as_json)
-    except Exception as error:
-        if isinstance(error.__context__, KeyboardInterrupt):
-            raise
-        remark(traceback.format_exc().rstrip())
-        hint = "this is a fault in tensormill; please report it with the lines above"
-        fail(InternalError(f"{type(error).__name__}: {error}", hint=hint), as_json)
     sys.exit(Status.DONE)
 
 
@@ -102,9 +98,13 @@ def _invoke(arguments: list[str]) -> None:
         write(f"{error.format_message()}\n")
         sys.exit(Status.BAD_USAGE)
     except click.UsageError as error:
-        command = error.ctx.command_path if error.ctx else "tensormill"
-        raise UsageError(error.format_message(), hint=f"see `{command} --help`") from None
-    except BrokenPipeError:  # click prints the help itself
+        hint = (
+            f"see `tensormill {arguments[0]} --help`"
+            if arguments[0] in app.commands
+            else "the command comes first, and then its flags; see `tensormill --help`"
+        )
+        raise UsageError(re.sub(r"\n\t?", " ", error.format_message()), hint=hint) from None
+    except BrokenPipeError:  # click prints help itself; this ends quietly if stdout is the pipe
         write("\n")
         raise
 

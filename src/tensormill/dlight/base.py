@@ -6,7 +6,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
-from tensormill.ir.transform import Pass, each_function
+from tensormill.ir.transform import Pass, PassContext, each_function
 from tensormill.schedule import Schedule, ScheduleError
 from tensormill.target import Target
 from tensormill.tir import PrimFunc
@@ -60,5 +60,6 @@ def first_schedule(
             warnings.warn(f"{text}: {reason}", SlowKernelWarning, stacklevel=1)
             continue
         if sch is not None:
+            PassContext.current().notify("run_after_schedule", func, sch, rule)
             return sch
     return None

@@ -203,9 +203,7 @@ def model_of(
 ) -> Model:
     """The rest of `build_model`, once the graph pipeline has made `fused` of `mod`."""
     host = lower_to_host(fused, device_type=target.kind.default_device_type)
-    named = set(fused["main"].dimensions())
-    inputs = [_spec(each.name_hint, each.struct_info, named) for each in fused["main"].params]
-    outputs = [_spec(name, info, named) for name, info in host.results["main"]]
+    inputs, outputs = signature_of(host)
     kernels = with_callees(fused, host.description["kernels"])
 
     def build(progress: Progress | None = None, workers: Workers | None = None) -> Module:
@@ -217,6 +215,18 @@ def model_of(
     if target.has_static_arena:
         return StaticModel(mod, target, build, (inputs, outputs), host.kernels)
     return Model(build(progress, workers), inputs, outputs)
+
+
+def signature_of(host: HostProgram) -> tuple[list[TensorSpec], list[TensorSpec]]:
+    """The inputs and the outputs of `main`, which must be tensors."""
+    main = host.entries["main"].func
+    named = set(main.dimensions())
+    return input_specs(main), [_spec(name, info, named) for name, info in host.results["main"]]
+
+
+def input_specs(graph: Function) -> list[TensorSpec]:
+    named = set(graph.dimensions())
+    return [_spec(each.name_hint, each.struct_info, named) for each in graph.params]
 
 
 def _spec(name: str, info: Any, named: set[tir.Var]) -> TensorSpec:

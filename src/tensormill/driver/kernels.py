@@ -98,6 +98,7 @@ def compile_kernels(
     mod, records = _with_records(mod, target)
     units = {name: _unit(mod, name, target, records.get(name)) for name in names}
     symbols = {name: symbol for name, (symbol, _) in units.items()}
+    PassContext.current().notify("run_before_kernels", symbols)
     distinct = {symbol: unit[symbol] for symbol, unit in units.values()}
     helpers = {symbol: unit for symbol, unit in units.values() if len(unit) > 1}
     portable = {symbol for symbol, func in distinct.items() if _is_portable(func, target)}

@@ -104,6 +104,10 @@ class IRModule(Printable):
         text = self._own_text()
         return text(self, show_meta_data, annotate) if text else self.script()
 
+    def draw(self) -> Any:
+        """A drawing of the graph functions, which a notebook shows and `save` writes."""
+        return lazy_names("tensormill")("draw_graph")(self)  # which stands on this package
+
     def _own_text(self) -> Any:
         """A function that has no form in TVMScript says how its module prints."""
         texts = (getattr(func, "module_text", None) for func in self._functions.values())

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from tensormill.base.errors import InvalidValueError, UnsupportedError, did_you_mean
+from tensormill.ir import notebook
 
 _RESERVED = frozenset({"T", "R", "I", "Module", "metadata", "range", "float", *keyword.kwlist})
 _PREFIXES = {"tir_prefix": "T", "ir_prefix": "I", "relax_prefix": "R"}
@@ -72,8 +73,14 @@ class Printable:
         return "\n".join(lines)
 
     def show(self, style: str | None = None, black_format: Any = None, **options: Any) -> None:
-        """Print `script(**options)`. The text is plain, so `style` and `black_format` are hints."""
-        print(self.script(**options))
+        """Print `script(**options)`. A notebook highlights it, in a `style` of Pygments.
+
+        `black_format` is a hint.
+        """
+        notebook.show(self.script(**options), style)
+
+    def _repr_html_(self) -> str:
+        return notebook.highlighted(self.script())
 
     def __repr__(self) -> str:
         return self.script()

@@ -30,6 +30,7 @@ class Zone:
     unit: PrimExpr
     height: int = 0  # in units
     offsets: dict[Hashable, int] = field(default_factory=dict)
+    tensors: list[Lifetime] = field(default_factory=list)
     _occupied: list[tuple[int, int, int]] = field(default_factory=list)  # start, end, last step
 
     def place(self, tensor: Lifetime, units: int) -> None:
@@ -42,6 +43,7 @@ class Zone:
             start = other_end
         self._occupied.append((start, start + units, tensor.last))
         self.offsets[tensor.owner] = start
+        self.tensors.append(tensor)
         self.height = max(self.height, start + units)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from tensormill import tir
 from tensormill.base.dtype import HANDLE, INT64, DataType
 from tensormill.ir import GlobalVar, walk
+from tensormill.ir.transform import PassContext
 from tensormill.lowering import tensor_arguments
 from tensormill.lowering import words as w
 from tensormill.lowering.structures import quoted
@@ -164,6 +165,7 @@ class Entry(_FunctionBody):
             *(bind_output(x, x.name, y.dtype, y.shape, placement) for x, y in outputs),
             frame.with_arena(scope.code, placement.reserve_arena),
         ])  # fmt: skip
+        PassContext.current().notify("run_after_memory_plan", self, frame.zones)
         params = (frame.run, *self._params, *(handle for handle, _ in outputs))
         attrs = {"global_symbol": func.attrs.get("global_symbol", self.name), IS_HOST: True}
         return PrimFunc(params, frame.finish(body), buffer_map=self._buffers, attrs=attrs)

@@ -17,6 +17,7 @@ from tensormill import tir
 from tensormill.base.dtype import HANDLE
 from tensormill.base.errors import UnsupportedError, located
 from tensormill.ir import IRModule, Span, walk
+from tensormill.ir.transform import PassContext
 from tensormill.lowering import words as w
 from tensormill.lowering.placement import Placement
 from tensormill.relax import expr as e
@@ -26,10 +27,10 @@ from tensormill.relax.host.frame import Frame, Owned, byte_size
 from tensormill.relax.host.kernels import Kernel
 from tensormill.relax.host.tables import Tables
 from tensormill.relax.host.values import Borrowed, Fields, Held, Scalar, Value, data_of, leaves_in
-from tensormill.relax.memory import Lifetime, pack_by_size
+from tensormill.relax.memory import Lifetime, Zone, pack_by_size
 from tensormill.relax.struct_info import PrimStructInfo, TensorStructInfo, TupleStructInfo
 from tensormill.runtime.graph_abi import Source
-from tensormill.tir import PrimExpr, PrimFunc, Stmt, Var, builtin
+from tensormill.tir import PrimExpr, PrimFunc, Stmt, Var, builtin, op
 from tensormill.tir.stmt import sequence
 
 Scratch = Mapping[str, int | None]  # the bytes that each kernel needs; None: they vary
@@ -126,7 +127,9 @@ class _Main(Body):
             homes = list(map(self._output, results))
         for param in (param for param, memory in inputs.items() if memory.is_written):
             raise UnsupportedError(f"the model overwrites its input {param.name_hint!r}")
-        offsets, size = pack_by_size([*frame.lifetimes(), *homes])
+        offsets, size = pack_by_size(tensors := [*frame.lifetimes(), *homes])
+        whole = Zone(op.int64(1), size, dict(offsets), tensors)
+        PassContext.current().notify("run_after_memory_plan", self, [whole])
         outputs = [home.owner for home in homes]
         output_offsets = list(map(offsets.pop, outputs))
         frame.place_at(arena, offsets)

@@ -14,6 +14,7 @@ from typing import Any, Literal, get_args
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.ir import IRModule, digest, load_json, save_json, walk
+from tensormill.ir.transform import PassContext
 from tensormill.schedule.schedule import Schedule
 from tensormill.schedule.trace import Trace
 from tensormill.target import Target
@@ -173,8 +174,9 @@ class TuningRecord:
             raise InvalidValueError("this tuning record is for another kernel")
         is_spelled_alike = asked.spelling == self.workload.spelling
         func = asked.func if is_spelled_alike else self.workload.func
-        sch = Schedule(func.replace(attrs=asked.func.attrs))
+        sch = Schedule(start := func.replace(attrs=asked.func.attrs))
         self.trace.apply_to_schedule(sch)
+        PassContext.current().notify("run_after_schedule", start, sch, self)
         return sch
 
     def as_json(self) -> dict[str, Any]:

@@ -1,0 +1,138 @@
+"""`explain_model`: an ordinary build and a profile, with a `Recorder` watching."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from tensormill.api.compile import compile_model, database_at, passes_for
+from tensormill.api.locate import locate
+from tensormill.api.specialize import SpecializingModel
+from tensormill.base.errors import InvalidValueError, UnsupportedError
+from tensormill.base.files import PathLike
+from tensormill.driver.graphs import build_graphs, signature_of
+from tensormill.driver.kernels import Progress
+from tensormill.driver.static_model import StaticModel
+from tensormill.driver.tuned import consulting
+from tensormill.explain.kernels import KernelReport, kernel_reports
+from tensormill.explain.layout import graphviz
+from tensormill.explain.recording import Recorder
+from tensormill.explain.report import Report
+from tensormill.explain.sources import as_module, is_compiled
+from tensormill.explain.trial import Inputs, Trial
+from tensormill.frontend.onnx.signature import Shapes
+from tensormill.ir import IRModule
+from tensormill.ir.transform import PassContext
+from tensormill.relax.host import public_graphs
+from tensormill.relax.transform import QuantizeWeights
+from tensormill.runtime.model import Model, read_model
+from tensormill.schedule.database import Database
+from tensormill.target import Target
+
+
+def explain_model(
+    model: Any,
+    target: str | Target | None = None,
+    shapes: Shapes | None = None,
+    threads: int | None = None,
+    *,
+    inputs: Inputs | None = None,
+    sizes: Mapping[str, int] | None = None,
+    seconds: float | None = 0.3,
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
+    constants: Mapping[str, Any] | None = None,
+    exact: bool = False,
+    quantize: str | None = None,
+    tuning: PathLike | Database | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Report what `compile_model` does with the same arguments, or `relax.build` with a module.
+
+    The model is timed for about `seconds`; with None it is not run. It gets `inputs`, which may be
+    a function of their specs, or else made-up ones, whose open dimensions are 1 or as in `sizes`.
+    Of a `.mill` file, only the times can be told.
+    """
+    trial = Trial(inputs, sizes, seconds)
+    if is_compiled(model):
+        if target or constants or exact or quantize or tuning:
+            raise InvalidValueError(f"{os.fspath(model)} is compiled already, and takes no options")
+        return _explain_file(model, shapes, threads, trial)
+    graphviz()  # its absence is told before the wait
+    target, recorder = Target(target or "llvm"), Recorder()
+    with _watched_by(recorder):
+        mod = as_module(model, shapes, constants, example_inputs, dynamic_shapes)
+        if mod is None:
+            built: Model | None = compile_model(
+                model, target, shapes, threads, example_inputs=example_inputs,
+                dynamic_shapes=dynamic_shapes, constants=constants, exact=exact,
+                quantize=quantize, tuning=tuning, progress=progress,
+            )  # fmt: skip
+        else:
+            with passes_for(exact), nullcontext() if tuning is None else database_at(tuning):
+                built = _build(QuantizeWeights(quantize)(mod) if quantize else mod, target, threads)
+    if isinstance(built, StaticModel):
+        built.program()  # what is exported, and not the stand-in that could run here
+        target = built.target
+        trial.notes.append("Not timed: the code is for a program of its own, with a static arena.")
+    elif built is None:
+        trial.notes.append("Not timed: only a function `main` of tensors can be.")
+    elif isinstance(built, SpecializingModel):
+        _specialize(built, trial, recorder)
+    else:
+        trial.run(built)
+    build = recorder.build
+    tables = build.plans[0][0].tables
+    kernels = kernel_reports(build, tables.sites, target)
+    calls = list(zip(tables.sites, tables.origins))
+    title = Path(model).name if isinstance(model, str | os.PathLike) else _title(model)
+    return Report(
+        title, str(target), calls, kernels, trial.profile, trial.notes, build, trial.feeds
+    )
+
+
+def _title(model: Any) -> str:
+    return getattr(getattr(model, "graph", None), "name", None) or type(model).__name__
+
+
+def _watched_by(recorder: Recorder) -> PassContext:
+    outer = PassContext.current()
+    passes = outer.required_pass, outer.disabled_pass
+    return PassContext(outer.opt_level, *passes, [*outer.instruments, recorder], outer.config)
+
+
+def _build(mod: IRModule, target: Target, threads: int | None) -> Model | None:
+    """None if the module is built, but does not have the form of a model."""
+    if not public_graphs(mod):
+        raise InvalidValueError("the module has no graph function to explain")
+    with consulting(target):
+        module, host = build_graphs(mod, target, None, threads)
+    try:
+        return Model(module, *signature_of(host)) if "main" in host.entries else None
+    except UnsupportedError:
+        return None
+
+
+def _specialize(model: SpecializingModel, trial: Trial, recorder: Recorder) -> None:
+    """Such a model is compiled by its first run."""
+    trial.run(model)
+    if not model.kernels and not recorder.build.plans:
+        raise trial.failure or InvalidValueError(
+            f"the model must run to be compiled, since its code depends on {model.dependence}",
+            hint="let it run, or give those as constants and shapes",
+        )
+    trial.notes.append(
+        f"The code depends on {model.dependence}: this is the code for these inputs."
+    )
+
+
+def _explain_file(path: PathLike, shapes: Any, threads: int | None, trial: Trial) -> Report:
+    model = read_model(locate(path)[0], threads)
+    trial.run(model, shapes)
+    trial.notes.append("A compiled file keeps no IR. Explain its source model to see the rest.")
+    calls = list(zip(model.kernels, model.code.graphs["origins"]))
+    kernels = [KernelReport([name]) for name in dict.fromkeys(model.kernels)]
+    return Report(Path(path).name, model.code.triple, calls, kernels, trial.profile, trial.notes)

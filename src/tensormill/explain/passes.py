@@ -1,0 +1,81 @@
+"""The script of a module after each pass, and how it differs from the one before."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tensormill.ir import BaseFunc, IRModule
+
+Change = tuple[int, int, int, int]  # the old lines from and to, and the new lines from and to
+
+# One constant or variable more renumbers all the later ones, which is not worth showing.
+_NUMBERING = re.compile(r'(?<=Constant"\])\[\d+\]|(?<=[a-z])_\d+\b')
+
+
+@dataclass(frozen=True)
+class PassRecord:
+    name: str
+    seconds: float
+    functions: Mapping[str, str]  # the script of each, afterwards
+
+
+class PassLog:
+    def __init__(self, titles: Mapping[str, str] | None = None) -> None:
+        """`titles` has other names to show for some functions."""
+        self.records: list[PassRecord] = []
+        self._titles = titles or {}
+        self._printed: dict[str, tuple[BaseFunc, str]] = {}
+
+    def add(self, name: str, seconds: float, mod: IRModule) -> None:
+        """Most passes leave most functions as they are, and those are not printed again."""
+        earlier, self._printed = self._printed, {}
+        for key in mod:
+            func, title = mod[key], self._titles.get(key, key)
+            is_same = title in earlier and earlier[title][0] is func
+            self._printed[title] = earlier[title] if is_same else (func, func.script(name=title))
+        scripts = {title: script for title, (_, script) in self._printed.items()}
+        self.records.append(PassRecord(name, seconds, scripts))
+
+
+class Texts:
+    """Each distinct text once, by number."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[str, int] = {}
+
+    def number(self, text: str) -> int:
+        return self.numbers.setdefault(text, len(self.numbers))
+
+
+def passes_as_json(records: list[PassRecord], texts: Texts) -> list[dict[str, Any]]:
+    """Each pass lists only the functions that it has made, changed or removed."""
+    rows, before = [], dict[str, str]()
+    for record in records:
+        pairs = {
+            name: (before.get(name, ""), record.functions.get(name, ""))
+            for name in {**record.functions, **before}
+        }
+        edits = [
+            {"name": name, "text": texts.number(new), "changes": changes(old, new)}
+            for name, (old, new) in pairs.items()
+            if old != new
+        ]
+        rows.append({"name": record.name, "seconds": record.seconds, "edits": edits})
+        before = dict(record.functions)
+    return rows
+
+
+def changes(old: str, new: str) -> list[Change]:
+    """Lines that differ only in indentation or in numbering count as the same, if others differ."""
+    exact = old.splitlines(), new.splitlines()
+    loose = ([_NUMBERING.sub("", line).lstrip() for line in lines] for lines in exact)
+    return _changes(*loose) or _changes(*exact)
+
+
+def _changes(old: list[str], new: list[str]) -> list[Change]:
+    steps = difflib.SequenceMatcher(None, old, new).get_opcodes()
+    return [(a, b, c, d) for tag, a, b, c, d in steps if tag != "equal"]
