@@ -13,7 +13,7 @@ libnet.a: $(MODEL)
 	$(PYTHON) -m tensormill compile $(MODEL) -o $@
 
 model.onnx:
-	$(PYTHON) -c "import onnx, tensormill.cli.demo_network as demo; onnx.save(demo.demo_network(), '$@')"
+	$(PYTHON) -m tensormill demo --save $@
 
 run: classify
 	./classify

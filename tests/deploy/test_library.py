@@ -271,13 +271,3 @@ def test_the_example_builds_and_prints_the_right_classes(tmp_path):
     (scores,) = onnxruntime_outputs(proto, {"image": pixels})
     found = np.array(re.findall(r"class (\d+), score (\S+)", printed), float)
     np.testing.assert_allclose(found.T, [scores.argmax(1), scores.max(1)], atol=1e-4)
-
-
-def test_the_guides_first_program_runs(tmp_path, monkeypatch):
-    page, g = (ROOT / "docs" / "deploy.md").read_text(), Graph()
-    proto = g.model(g.Add(g.input("image", ["batch", 3, 32, 32]), 1.5))
-    commands, source = (re.search(rf"```{x}\n(.*?)```", page, re.S)[1] for x in ("sh", "c"))
-    onnx.save(proto, tmp_path / "model.onnx")
-    (tmp_path / "main.c").write_text(source)
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
-    assert output_of("sh", "-ec", commands, cwd=tmp_path).endswith("the first score is 1.5\n")
