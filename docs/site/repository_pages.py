@@ -20,6 +20,7 @@ README = ROOT / "README.md"
 
 # Code comes first, since `f[0](x)` looks like a link.
 _CODE_OR_LINK = re.compile(r"(`+).*?\1|(?<=\]\()(?P<path>(?!\w+:)[^)#\s]+)", re.S)
+_OUTPUT = re.compile(r"^<!-- output -->\n+(```\w+)", re.M)
 _LANGUAGES = {
     ".c": "c", ".h": "c", ".ld": "text", ".mjs": "js", ".py": "python", "Makefile": "make"
 }  # fmt: skip
@@ -51,7 +52,7 @@ def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
         target = _page_of((Path(source).parent / link["path"]).resolve())
         return os.path.relpath(target, Path(page.file.src_uri).parent)
 
-    return _CODE_OR_LINK.sub(relink, markdown)
+    return _OUTPUT.sub(r'\1 title="prints"', _CODE_OR_LINK.sub(relink, markdown))
 
 
 def _page_of(path: Path) -> str:

@@ -20,7 +20,7 @@ from tensormill.tir import Call, ForKind, PrimExpr, PrimFunc, op
 
 
 class Backend(ABC):
-    """From lowered TensorIR to object code. A new one usually derives from one of the two below."""
+    """From lowered TensorIR to object code. Most derive from `LLVMBackend` or `CBackend`."""
 
     base: str  # the built-in kind whose lowerings of data types serve this one too
     language: str  # the suffix of its source files

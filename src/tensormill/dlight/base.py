@@ -19,6 +19,8 @@ class SlowKernelWarning(UserWarning):
 
 
 class ScheduleRule(ABC):
+    """Recognises a kernel's structure, and schedules it with public primitives."""
+
     @abstractmethod
     def apply(self, func: PrimFunc, target: Target, tunable: bool) -> Schedule | None:
         """A schedule for `func`, or None if it is not this rule's kind.

@@ -38,6 +38,7 @@ class Metadata(Node):
 
 
 def save_json(node: Node | IRModule) -> str:
+    """The text that `load_json` reads back, with any constants' data."""
     if not isinstance(node, Node | IRModule):
         raise InvalidTypeError(f"cannot save a {type(node).__name__}: give a node or a module")
     root = node.as_node() if isinstance(node, IRModule) else node
@@ -50,6 +51,7 @@ def save_json(node: Node | IRModule) -> str:
 
 
 def load_json(json_str: str) -> Any:
+    """The node or module that `save_json` wrote. Nothing in the text is run."""
     try:
         document = json.loads(json_str)
         if not isinstance(document, dict) or document.get("format") != FORMAT:

@@ -46,6 +46,8 @@ class _OpenFunction:
 
 
 class BlockBuilder(Normalizer):
+    """Builds graph functions binding by binding, into a copy of `mod` or a new module."""
+
     def __init__(self, mod: IRModule | None = None) -> None:
         super().__init__(IRModule() if mod is None else mod.clone())
         self.notes_source_lines = True  # a call with no span gets the line that emits it

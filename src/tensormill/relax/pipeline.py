@@ -31,6 +31,7 @@ def register_pipeline(name: str) -> Callable[[F], F]:
 
 
 def get_pipeline(name: str = "zero", **kwargs: Any) -> Any:
+    """The pass that the pipeline registered as `name` makes of `kwargs`."""
     if name not in PIPELINE_MAP:
         hint = did_you_mean(name, PIPELINE_MAP) or f"there are {', '.join(PIPELINE_MAP)}"
         raise InvalidValueError(f"there is no pipeline {name!r}", hint=hint)

@@ -232,6 +232,7 @@ def as_shape(shape: Any, name: str) -> Shape:
 
 
 def placeholder(shape: Any, dtype: str | None = None, name: str = "placeholder") -> Tensor:
+    """An input of a computation; float32 unless `dtype` says otherwise."""
     return PlaceholderOp(name, as_shape(shape, name), DataType(dtype or "float32")).output(0)
 
 
