@@ -10,6 +10,7 @@ from typing import Any
 
 from tensormill.api.locate import locate
 from tensormill.base.errors import InvalidTypeError, TVMError, UnsupportedError
+from tensormill.frontend.common import SourceNames
 from tensormill.ir import IRModule
 
 
@@ -19,6 +20,7 @@ def pytorch_graph(
     example_inputs: Any = None,
     dynamic_shapes: Any = None,
     constants: Mapping[str, Any] | None = None,
+    source_names: SourceNames | None = None,
 ) -> IRModule | None:
     """The graph of a module, an exported program or a `.pt2` file; None for any other model."""
     torch = sys.modules.get("torch")
@@ -35,4 +37,4 @@ def pytorch_graph(
         raise UnsupportedError("constants can be given only for an ONNX model")
     from tensormill.frontend.torch.model import model_graph
 
-    return model_graph(model, shapes, example_inputs, dynamic_shapes)
+    return model_graph(model, shapes, example_inputs, dynamic_shapes, source_names)

@@ -69,6 +69,9 @@ class SpecializingModel(Model):
         variant, rest = self._variant(made_up_inputs(self.inputs, {}) if feeds is None else feeds)
         return variant.profile(rest, seconds)
 
+    def set_instrument(self, instrument: object) -> None:
+        self._refuse("instrumented")
+
     def save(self, path: PathLike) -> None:
         self._refuse("saved")
 

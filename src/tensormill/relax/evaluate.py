@@ -6,7 +6,7 @@ against the StructInfo of its variable, so a wrong inference shows too.
 
 from __future__ import annotations
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -35,9 +35,16 @@ from tensormill.tir.evaluate import Evaluator
 # A computation that yields each call of a graph function to `_drive`, and is sent its result. So a
 # graph may recurse more deeply than Python can.
 Steps = Generator[Any, Any, Any]
+# Given a binding, its value, and the variables and sizes in scope, it says what to go on with.
+Observer = Callable[[e.Binding, Any, Mapping[e.Var, Any], Mapping[tir.Var, Any]], Any]
 
 
-def evaluate(func: e.Function | IRModule, *args: Any, module: IRModule | None = None) -> Any:
+def evaluate(
+    func: e.Function | IRModule,
+    *args: Any,
+    module: IRModule | None = None,
+    observer: Observer | None = None,
+) -> Any:
     """The result of a function, or of a module's `main`. `module` has the functions that it calls.
 
     Tensors are NumPy arrays, or the runtime's on the way in; scalars are numbers.
@@ -46,7 +53,14 @@ def evaluate(func: e.Function | IRModule, *args: Any, module: IRModule | None = 
         func, module = func["main"], func
     if not isinstance(func, e.Function):
         raise InvalidTypeError(f"expected a Relax function, not a {type(func).__name__}")
-    return _Closure(func, _Scope(IRModule() if module is None else module))(*args)
+    return _Closure(func, _Scope(IRModule() if module is None else module, observer))(*args)
+
+
+def evaluate_expr(
+    expr: e.Expr, mod: IRModule, values: Mapping[e.Var, Any], sizes: Mapping[tir.Var, Any]
+) -> Any:
+    """The value of an expression of `mod`, given those of its free variables."""
+    return _drive(_Scope(mod, None, dict(values), dict(sizes)).value(expr))
 
 
 def evaluate_call(call: e.Call, arrays: Sequence[np.ndarray], sizes: Mapping[tir.Var, Any]) -> Any:
@@ -99,11 +113,12 @@ class _Closure:
 @dataclass(frozen=True, eq=False)
 class _Scope:
     mod: IRModule
+    observer: Observer | None
     values: dict[e.Var, Any] = field(default_factory=dict)
     sizes: dict[tir.Var, Any] = field(default_factory=dict)
 
     def copy(self) -> _Scope:
-        return _Scope(self.mod, dict(self.values), dict(self.sizes))
+        return _Scope(self.mod, self.observer, dict(self.values), dict(self.sizes))
 
     def define(self, variables: Sequence[e.Var], values: Sequence[Any]) -> None:
         named = [(repr(var.name_hint), var.struct_info, x) for var, x in zip(variables, values)]
@@ -115,6 +130,8 @@ class _Scope:
         for binding in sequence.bindings():
             with located(binding.value.span or binding.span):
                 value = yield from scope.value(binding.value)
+                if self.observer:
+                    value = self.observer(binding, value, scope.values, scope.sizes)
                 if isinstance(binding, e.MatchCast):
                     name = repr(binding.var.name_hint)
                     match_values([(name, binding.struct_info, value)], scope.sizes)
@@ -167,7 +184,7 @@ class _Scope:
             case e.Function():
                 return _Closure(expr, self.copy())
             case GlobalVar():
-                return _Scope(self.mod)._leaf(self.mod[expr])
+                return _Scope(self.mod, self.observer)._leaf(self.mod[expr])
             case tir.PrimFunc():
                 return expr
             case e.ExternFunc(name):
@@ -219,7 +236,7 @@ class _Scope:
 
     def _operator(self, call: e.Call, args: Sequence[Any]) -> Steps:
         """By its definition or, if that is not one tensor expression, by its legalization."""
-        operator, scope = operator_of(call), replace(self, values={})
+        operator, scope = operator_of(call), replace(self, observer=None, values={})
         is_direct = operator is not None and type(operator).expand is Operator.expand
         if not (is_direct and has_instance(call)):
             call = call.replace(args=[exact_operand(arg, scope.values) for arg in args])

@@ -26,7 +26,7 @@ from tensormill.runtime.devices import Device
 from tensormill.runtime.gpu.arrays import Array, is_writable
 from tensormill.runtime.graph_abi import Box, Holds, Lookup, Passing, Run
 from tensormill.runtime.ndarray import Tensor, memory_of
-from tensormill.runtime.watching import Clock, Instrument, Watchers, lent_arguments
+from tensormill.runtime.watching import Clock, Instrument, WatchedKernel, Watchers, lent_arguments
 
 if TYPE_CHECKING:
     from tensormill.runtime.module import Module
@@ -271,7 +271,9 @@ def _watch_kernel(run: int, site: int, words: int, is_before: int) -> None:
     description = call.program.description
     name = description["sites"][site]
     with lent_arguments(description["kernels"][name], words, call.program.device) as args:
-        call.run.skips = call.watchers.tell_of_kernel(name, bool(is_before), args)
+        call.run.skips = call.watchers.tell_of_kernel(
+            WatchedKernel(name, site), bool(is_before), args
+        )
 
 
 register_global_func(graph_abi.CALL, _call_python)

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
+from tensormill.runtime.chrome_trace import chrome_trace
 from tensormill.runtime.graph_abi import Tally
 from tensormill.runtime.peaks import Peaks
 from tensormill.runtime.watching import Clock
@@ -105,14 +106,22 @@ class Profile:
         return "\n".join(lines)
 
     def json(self) -> str:
-        kernels = [
-            {**asdict(each), "gflops": each.gflops, "gbytes_per_second": each.gbytes_per_second}
-            for each in self.kernels
-        ]
+        kernels = list(map(_figures, self.kernels))
         return json.dumps({**asdict(self), "kernels": kernels}, indent=1)
+
+    def chrome_trace(self) -> str:
+        """JSON that Perfetto and chrome://tracing show as a timeline."""
+        called = (each for each in self.kernels if each.calls)
+        calls = ((each.name, each.milliseconds * 1e3, _figures(each)) for each in called)
+        return chrome_trace(calls, self.milliseconds * 1e3)
 
     def __str__(self) -> str:
         return self.table()
+
+
+def _figures(kernel: KernelProfile) -> dict[str, object]:
+    rates = {"gflops": kernel.gflops, "gbytes_per_second": kernel.gbytes_per_second}
+    return asdict(kernel) | rates
 
 
 def _summed(group: Sequence[KernelProfile], name: str | None = None) -> KernelProfile:

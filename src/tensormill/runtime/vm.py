@@ -14,8 +14,9 @@ from tensormill.runtime.devices import Device
 from tensormill.runtime.graph_calls import GraphFunction, GraphProgram
 from tensormill.runtime.module import Executable, Module
 from tensormill.runtime.ndarray import Tensor, tensor
+from tensormill.runtime.profiling import Report, profiled
 from tensormill.runtime.timing import BenchmarkResult, Timer, clock_for, make_timer
-from tensormill.runtime.watching import Instrument, Report, VMInstrumentReturnKind, profiled
+from tensormill.runtime.watching import Instrument, VMInstrumentReturnKind, checked_instrument
 
 __all__ = ["Report", "VMExecutable", "VMInstrumentReturnKind", "VirtualMachine"]
 
@@ -163,9 +164,7 @@ class VirtualMachine:
         """Call `instrument(func, name, before_run, result, *args)` round each kernel and packed
         call. It may answer `VMInstrumentReturnKind.SKIP_RUN`. A kernel's tensors are only lent.
         """
-        if instrument is not None and not callable(instrument):
-            raise InvalidTypeError(f"expected a function, not a {type(instrument).__name__}")
-        self._program.instrument = instrument
+        self._program.instrument = checked_instrument(instrument)
 
     def time_evaluator(self, func_name: str, dev: Device, *args: Any, **options: Any) -> Timer:
         """See `Module.time_evaluator`."""

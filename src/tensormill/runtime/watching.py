@@ -1,23 +1,19 @@
-"""Watching a run of a graph: the clock of its kernels, instruments, and the report of a profile."""
+"""Watching a run of a graph: the clock of its kernels, and instruments."""
 
 from __future__ import annotations
 
-import csv
 import ctypes
-import io
-import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
-from time import perf_counter_ns
 from typing import Any
 
 import numpy as np
 
 from tensormill.base.dtype import DataType
-from tensormill.base.errors import UnsupportedError
+from tensormill.base.errors import InvalidTypeError, UnsupportedError
 from tensormill.base.registry import PackedFunc
 from tensormill.runtime import dlpack
 from tensormill.runtime.devices import Device
@@ -32,6 +28,25 @@ class VMInstrumentReturnKind(IntEnum):
 
     NO_OP = 0
     SKIP_RUN = 1
+
+
+def checked_instrument(instrument: Instrument | None) -> Instrument | None:
+    if instrument is not None and not callable(instrument):
+        raise InvalidTypeError(f"expected a function, not a {type(instrument).__name__}")
+    return instrument
+
+
+class WatchedKernel(PackedFunc):
+    """The function that an instrument is shown for a kernel. `site` numbers the graph's calls."""
+
+    def __init__(self, name: str, site: int) -> None:
+        self.name, self.site = name, site
+
+    def __call__(self, *args: Any) -> Any:
+        raise UnsupportedError(f"only the graph can call its kernel {self.name!r}")
+
+    def __repr__(self) -> str:
+        return f"<PackedFunc {self.name}>"
 
 
 class Clock:
@@ -76,14 +91,11 @@ class Watchers:
         if self.instrument is not None:
             self.instrument(function, name, False, result, *args)
 
-    def tell_of_kernel(self, name: str, is_before: bool, args: Sequence[Any]) -> bool:
-        def kernel(*args: Any) -> None:
-            raise UnsupportedError(f"only the graph can call its kernel {name!r}")
-
+    def tell_of_kernel(self, kernel: WatchedKernel, is_before: bool, args: Sequence[Any]) -> bool:
         if is_before:
-            return self.skips(PackedFunc(kernel), name, args)
+            return self.skips(kernel, kernel.name, args)
         assert self.instrument is not None
-        self.instrument(PackedFunc(kernel), name, False, None, *args)
+        self.instrument(kernel, kernel.name, False, None, *args)
         return False
 
 
@@ -112,60 +124,3 @@ def lent_arguments(
         for arg in args:
             if isinstance(arg, Tensor):
                 arg.expire()
-
-
-def profiled(run: Callable[[Clock | None], object], sites: Sequence[str], device: Device) -> Report:
-    """The report of one `run`, after another to warm up."""
-    run(None)
-    device.sync()
-    clock, start = Clock(sites), perf_counter_ns()
-    run(clock)
-    return Report(clock, perf_counter_ns() - start, device)
-
-
-class Report:
-    """What `VirtualMachine.profile` returns. `calls` has a row for each site that has run."""
-
-    def __init__(self, clock: Clock, total_ns: int, device: Device) -> None:
-        self._total = max(total_ns, 1)
-        self._rows = clock.rows()
-        self.calls = [self._row(*each) for each in self._rows]
-        self.device_metrics = {f"{device.type}{device.index}": self._row("Total", self._total, 1)}
-
-    def _row(self, name: str, time: int, count: int) -> dict[str, Any]:
-        share = 100 * time / self._total
-        return {"Name": name, "Duration (us)": time / 1e3, "Percent": share, "Count": count}
-
-    def table(self, sort: bool = True, aggregate: bool = True, col_sums: bool = True) -> str:
-        """With `aggregate`, the calls of one function share a row."""
-        rows = list(self._rows)
-        if aggregate:
-            totals: dict[str, tuple[int, int]] = {}
-            for name, time, count in rows:
-                so_far = totals.get(name, (0, 0))
-                totals[name] = so_far[0] + time, so_far[1] + count
-            rows = [(name, *total) for name, total in totals.items()]
-        if sort:
-            rows.sort(key=lambda row: -row[1])
-        if col_sums:
-            rows.append(("Sum", sum(row[1] for row in rows), sum(row[2] for row in rows)))
-        rows.append(("Total", self._total, 1))
-        width = max(len(name) for name, _, _ in rows)
-        lines = [f"{'Name':{width}}  Duration (us)  Percent  Count"]
-        for name, time, count in rows:
-            share = 100 * time / self._total
-            lines.append(f"{name:{width}}  {time / 1e3:13.2f}  {share:7.2f}  {count:5}")
-        return "\n".join(lines)
-
-    def csv(self) -> str:
-        text = io.StringIO()
-        writer = csv.DictWriter(text, list(self._row("", 0, 0)), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(self.calls)
-        return text.getvalue()
-
-    def json(self) -> str:
-        return json.dumps({"calls": self.calls, "device_metrics": self.device_metrics})
-
-    def __str__(self) -> str:
-        return self.table()

@@ -24,7 +24,8 @@ from tensormill.contrib.utils import TempDirectory
 from tensormill.runtime import BenchmarkResult, Device, Tensor, tensor
 from tensormill.runtime.graph_abi import Tally
 from tensormill.runtime.timing import make_timer
-from tensormill.runtime.watching import Clock, Report, profiled
+from tensormill.runtime.profiling import Report, profiled
+from tensormill.runtime.watching import Clock
 
 
 def create(

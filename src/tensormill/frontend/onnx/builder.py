@@ -12,6 +12,7 @@ import numpy as np
 from tensormill import te, tir
 from tensormill.base.dtype import INT64, DataType
 from tensormill.base.errors import UnsupportedError
+from tensormill.frontend.common import SourceNames
 from tensormill.frontend.onnx.sizes import Sizes
 from tensormill.ir import Node, rewrite, rule, walk
 from tensormill.relax import BlockBuilder, Call, Constant, Expr, MatchCast, ShapeStructInfo, Var
@@ -89,6 +90,7 @@ class GraphBuilder(BlockBuilder):
         self._origins: dict[Node, Expr] = {}  # of each variable and each matched dimension
         self._read: dict[Expr, Sequence[PrimExpr]] = {}
         self.sizes = Sizes()
+        self.source_names: SourceNames | None = None  # kept only for the debugger
 
     @contextmanager
     def testing_scope(self, def_vars: Sequence[Any] = ()) -> Iterator[None]:

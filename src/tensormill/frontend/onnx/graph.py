@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import onnx
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, UnsupportedError
-from tensormill.frontend.common import PARAMS
+from tensormill.frontend.common import PARAMS, SourceNames
 from tensormill.frontend.onnx import signature
 from tensormill.frontend.onnx.builder import GraphBuilder
 from tensormill.frontend.onnx.coverage import opsets_of, require_supported, used_nodes
@@ -78,9 +78,16 @@ def import_model(
     keeps_weights: bool = False,
     sanitizes: bool = False,
     gives_tuples: bool = False,
+    source_names: SourceNames | None = None,
 ) -> Imported:
-    """Raises `NeedsInputs` if the model can be imported once more is known of its inputs."""
+    """Raises `NeedsInputs` if the model can be imported once more is known of its inputs.
+
+    `source_names` is filled with what each tensor of the model has become.
+    """
     graph, builder = source.model.graph, GraphBuilder()
+    if source_names is not None:
+        source_names.clear()
+        builder.source_names = source_names
     if not graph.output:
         raise InvalidValueError("the model has no outputs")
     opsets = _opsets(source.model, opset)

@@ -10,6 +10,7 @@ from typing import Any
 import onnx
 
 from tensormill.base.errors import InvalidTypeError, UnsupportedError, located
+from tensormill.frontend.common import SourceTensor
 from tensormill.frontend.onnx import functions
 from tensormill.frontend.onnx.builder import GraphBuilder
 from tensormill.frontend.onnx.coverage import kind_of, name_of, opsets_of
@@ -67,6 +68,7 @@ class Scope:
         if name not in self.values:
             if name in self.initializers:
                 self.values[name] = Constant(self.context.source.array(self.initializers[name]))
+                self._note(name, SourceTensor(self.values[name]))
             elif self._outer is not None:
                 return self._outer.value(name)
             else:
@@ -82,7 +84,7 @@ class Scope:
                 if self.context.names_nodes:
                     builder.span = Span(_describe(proto, self.context.calls))
                 with located(builder.span):
-                    self._define(proto.output, self._results(proto))
+                    self._define(proto, self._results(proto))
                 if functions.key_of(proto) not in self.context.functions:
                     self._makers.update(dict.fromkeys(proto.output, proto))
         finally:
@@ -100,15 +102,21 @@ class Scope:
         inner.convert_all(graph.node)
         return [inner.value(info.name) for info in graph.output]
 
-    def _define(self, names: Sequence[str], results: Sequence[Value | None]) -> None:
-        for position, name in enumerate(names):
+    def _define(self, proto: onnx.NodeProto, results: Sequence[Value | None]) -> None:
+        span = self.context.builder.span
+        for position, name in enumerate(proto.output):
             if name in self.values or (name and name in self.initializers):
                 raise MalformedModel(f"{name!r} is defined twice")
             if name:
                 result = results[position] if position < len(results) else None
-                self.values[name] = (
-                    _Refused(self.context.builder.span) if result is None else result
-                )
+                self.values[name] = _Refused(span) if result is None else result
+                self._note(name, SourceTensor(result, str(span), proto.input))
+
+    def _note(self, name: str, tensor: SourceTensor) -> None:
+        """The names inside a function are left out, since each of its calls has them."""
+        names = self.context.builder.source_names
+        if names is not None and not self.context.calls:
+            names.setdefault(name, []).append(tensor)
 
     def _results(self, proto: onnx.NodeProto) -> Sequence[Value | None]:
         context, builder = self.context, self.context.builder

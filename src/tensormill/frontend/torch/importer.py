@@ -86,7 +86,7 @@ class Importer:
         """A call that cannot be converted goes into `refused`, so that one pass finds them all."""
         outer = self.block_builder.span
         for call in calls:
-            self.block_builder.span = span = Span(_describe(call))
+            self.block_builder.span = span = Span(describe(call))
             try:
                 with located(span):
                     self._convert(call)
@@ -192,7 +192,7 @@ def _converter_for(call: fx.Node) -> Converter | None:
     return COMPLEX_CONVERTERS.get(call.target)
 
 
-def _describe(call: fx.Node) -> str:
+def describe(call: fx.Node) -> str:
     modules = [path for path, _ in call.meta.get("nn_module_stack", {}).values() if path]
     return f"{name_of(call)} node {call.name!r}" + (f" of {modules[-1]}" if modules else "")
 

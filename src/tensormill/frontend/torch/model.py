@@ -21,7 +21,9 @@ from tensormill.base.errors import (
     did_you_mean,
 )
 from tensormill.base.files import reading
+from tensormill.frontend.common import SourceNames
 from tensormill.frontend.torch.exported import GRADIENTS, ProgramImporter
+from tensormill.frontend.torch.names import names_in
 from tensormill.frontend.torch.symbols import formula_of
 from tensormill.frontend.torch.tensors import as_tensor
 from tensormill.ir import IRModule
@@ -31,7 +33,11 @@ from tensormill.tir import op
 
 
 def model_graph(
-    model: Any, shapes: Mapping[str, Sequence[Any]], example_inputs: Any, dynamic_shapes: Any
+    model: Any,
+    shapes: Mapping[str, Sequence[Any]],
+    example_inputs: Any,
+    dynamic_shapes: Any,
+    source_names: SourceNames | None = None,
 ) -> IRModule:
     if isinstance(model, torch.nn.Module):
         program = export(model, example_inputs, dynamic_shapes)
@@ -45,7 +51,10 @@ def model_graph(
     named = {name: result for name, result in named.items() if result is not None}
     if not named:
         raise InvalidValueError("the model has no outputs")
-    return importer.module(list(named.values()), unwraps=True, attrs={OUTPUT_NAMES: tuple(named)})
+    mod = importer.module(list(named.values()), unwraps=True, attrs={OUTPUT_NAMES: tuple(named)})
+    if source_names is not None:
+        source_names.update(names_in(importer))
+    return mod
 
 
 def export(module: torch.nn.Module, example_inputs: Any, dynamic_shapes: Any) -> Any:

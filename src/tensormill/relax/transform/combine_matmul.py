@@ -176,17 +176,22 @@ class _Combiner(Mutator):
             return
         for binding in early:
             self._emit(binding)
-        data, span = first.product.args[0], Span.join([each.product.span for each in branches])
+        data, span = first.product.args[0], self._span_of([each.start for each in branches])
         args = self.visit_expr(data), self._concat(weights)
         whole: Expr = first.product.replace(args=args, span=span)
-        if given:
-            whole += _constant_bias(branches) if is_constant else self._concat(given)
         ends = [branch.end for branch in branches]
+        if given:
+            bias = _constant_bias(branches) if is_constant else self._concat(given)
+            whole = Add()(whole, bias).replace(span=self._span_of(ends))
         if activations := self._shared_activation(ends):
-            whole, ends = activations[0].value.attrs(whole), [each.var for each in activations]
+            ends = [each.var for each in activations]
+            whole = activations[0].value.attrs(whole).replace(span=self._span_of(ends))
         *cuts, _ = itertools.accumulate(branch.columns for branch in branches)
         parts = self.builder.leaf(Split(tuple(cuts), first.start.struct_info.ndim - 1)(whole))
         self._parts.update((end, TupleGetItem(parts, at)) for at, end in enumerate(ends))
+
+    def _span_of(self, values: Sequence[Var]) -> Span | None:
+        return Span.join(self._values[each].span for each in values if each in self._values)
 
     def _pending_sources(self, values: Sequence[Expr]) -> list[Binding]:
         """The bindings that `values` need and that are still to come, in order."""

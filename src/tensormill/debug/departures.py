@@ -1,0 +1,67 @@
+"""Which kernel is the first to go wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tensormill.debug.closeness import Difference, Expected
+from tensormill.debug.findings import Departure
+from tensormill.debug.following import Follower, Step
+from tensormill.debug.kernel_runs import KernelRun
+from tensormill.debug.names import Names
+
+
+def first_departure(
+    runs: Sequence[KernelRun], outputs: Mapping[str, np.ndarray], follower: Follower, names: Names
+) -> Departure | None:
+    """A kernel that has no counterpart in the model proves nothing, since a pass may have meant
+    that. So the graph is at fault only if an output is wrong.
+    """
+    found = [*_in_code(runs, follower, names), *_in_graph(outputs, follower, names)]
+    return min(found, key=lambda pair: pair[0])[1] if found else None
+
+
+def _in_code(
+    runs: Sequence[KernelRun], follower: Follower, names: Names
+) -> Iterator[tuple[float, Departure]]:
+    if run := next((run for run in runs if run.difference), None):
+        stored = [step for step in follower.steps if step.stored_by is run]
+        step = next((step for step in stored if step.difference), None)
+        tensor = step and names.name_of(step.value)
+        # The model's layout is the one that the user knows.
+        difference = step.difference if step and tensor else run.difference
+        yield run.position, Departure(run.name, run.site, run.nodes, "code", tensor, difference)
+
+
+def _in_graph(
+    outputs: Mapping[str, np.ndarray], follower: Follower, names: Names
+) -> Iterator[tuple[float, Departure]]:
+    for (name, actual), wanted in zip(outputs.items(), follower.outputs, strict=True):
+        step, difference = follower.step_of(wanted), None
+        if (actual.shape, actual.dtype) == (wanted.shape, wanted.dtype):
+            expected = follower.expected(step) if step else Expected(wanted, 0, lambda _: wanted)
+            is_hopeful = step is not None and step.is_hopeful()
+            if (difference := expected.difference(actual, is_hopeful)) is None:
+                continue
+        wrong = Departure(None, None, step.node if step else "", "graph", name, difference)
+        yield _blamed(step, wrong, names) if step else (np.inf, wrong)
+
+
+def _blamed(output: Step, wrong: Departure, names: Names) -> tuple[float, Departure]:
+    """The first kernel after the last values that were right."""
+    stretch = output.stretch()
+    misses: list[tuple[KernelRun, Difference, Step]] = [(*x.missed, x) for x in stretch if x.missed]
+    if misses:
+        run, difference, step = min(misses, key=lambda miss: miss[0].position)
+        wrong = replace(wrong, tensor=names.name_of(step.value), difference=difference)
+    elif suspects := [run for step in stretch for run in step.kernels]:
+        run = min(suspects, key=lambda run: run.position)
+    elif last := [x.stored_by for step in stretch for x in step.parents if x.stored_by]:
+        run = max(last, key=lambda run: run.position)  # the nodes after it were lost
+    else:
+        return np.inf, wrong
+    wrong = replace(wrong, kernel=run.name, site=run.site, nodes=run.nodes)
+    return run.position, wrong if run.is_checked else replace(wrong, cause="unknown")

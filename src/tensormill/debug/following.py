@@ -1,0 +1,223 @@
+"""The reference evaluation of the source model, which follows the compiled run.
+
+Wherever a kernel has stored one of the source's tensors, the reference goes on with the stored
+value in place of its own. So rounding errors never pile up, each comparison spans about one kernel,
+and a tensor that fusion removed is computed from the operands that the kernel really had.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensormill import tir
+from tensormill.debug.closeness import Difference, Expected, Noise, tolerance_of
+from tensormill.debug.kernel_runs import KernelRun
+from tensormill.debug.layouts import arrangements
+from tensormill.ir import IRModule
+from tensormill.relax import Function, Var
+from tensormill.relax.evaluate import evaluate, evaluate_expr
+from tensormill.relax.expr import Binding, operands
+from tensormill.relax.mutator import all_bindings
+from tensormill.relax.op.groups import DecodeGroups
+from tensormill.relax.op.linear_algebra import Matmul
+from tensormill.relax.op.nn.windows import Convolution
+from tensormill.relax.op.uniform import FreshKey
+from tensormill.relax.operator import operator_of
+
+_GROUPED_TOLERANCE = 5e-2  # a product with quantized weights rounds its data to 8 bits too
+
+
+@dataclass(eq=False)
+class Step:
+    """A tensor that a binding has computed."""
+
+    position: int
+    binding: Binding
+    part: int  # among the tensors of the binding's value
+    value: np.ndarray
+    operands: Mapping[Var, Any]
+    sizes: Mapping[tir.Var, Any]
+    parents: list[Step]
+    tolerance: float
+    kernels: list[KernelRun]  # those that work on its node
+    stored_by: KernelRun | None = None  # then `value` is that kernel's
+    difference: Difference | None = None  # of that kernel's value from the right one
+    missed: tuple[KernelRun, Difference] | None = None  # the kernel ends here, with other values
+
+    @property
+    def node(self) -> str:
+        return node_of(self.binding)
+
+    def stretch(self) -> list[Step]:
+        """This step and those behind it, back to the values that kernels have stored, in order."""
+        found, waiting = {self}, [self]
+        while waiting:
+            new = {x for x in waiting.pop().parents if x.stored_by is None} - found
+            found |= new
+            waiting += new
+        return sorted(found, key=lambda step: step.position)
+
+    def is_hopeful(self) -> bool:
+        """After a fault nothing agrees, and noise would be tried on ever more of the model."""
+        return sum(step.missed is not None for step in self.stretch()[:-1]) < 2
+
+    def adopt(self, run: KernelRun, actual: np.ndarray, expected: Expected) -> None:
+        self.difference = run.difference and expected.difference(actual, tries_noise=False)
+        self.value, self.stored_by, self.missed = np.array(actual, order="C"), run, None
+
+
+def node_of(binding: Binding) -> str:
+    return str(binding.value.span or binding.span or "")
+
+
+def arrays_in(value: Any) -> Iterator[np.ndarray]:
+    if isinstance(value, np.ndarray):
+        yield value
+    elif type(value) is tuple:
+        yield from (array for part in value for array in arrays_in(part))
+
+
+def _mapped(change: Callable[[np.ndarray], np.ndarray], value: Any) -> Any:
+    if type(value) is tuple:
+        return tuple(_mapped(change, part) for part in value)
+    return change(value) if isinstance(value, np.ndarray) else value
+
+
+@dataclass(eq=False)
+class _Site:
+    nodes: str
+    runs: list[KernelRun] = field(default_factory=list)
+
+
+class Follower:
+    """Evaluates `mod`. A tensor is known by its identity, which loops and tuples keep."""
+
+    def __init__(
+        self, mod: IRModule, args: Sequence[Any], runs: Sequence[KernelRun], tolerance: float
+    ) -> None:
+        self._mod, self._tolerance = mod, tolerance
+        self._sites = _sites_by_first_words(runs)
+        self._users: dict[Any, set[str]] = defaultdict(set)
+        for func in mod.functions_of(Function).values():
+            for binding in all_bindings(func):
+                for operand in operands(binding.value):
+                    self._users[operand].add(node_of(binding))
+        self._rounds: Counter[Var] = Counter()
+        self._by_identity: dict[int, Step] = {}
+        self.steps: list[Step] = []
+        self.values: dict[str, Any] = {}  # the latest of each variable, by its name
+        self.outputs = list(arrays_in(evaluate(mod, *args, observer=self._observe)))
+
+    def step_of(self, array: np.ndarray) -> Step | None:
+        """None for an input or a constant."""
+        return self._by_identity.get(id(array))
+
+    def expected(self, step: Step) -> Expected:
+        return Expected(step.value, step.tolerance, partial(self._with_noise, step))
+
+    def _observe(
+        self, binding: Binding, value: Any, values: Mapping[Var, Any], sizes: Mapping[tir.Var, Any]
+    ) -> Any:
+        given: Any = {x: values[x] for x in operands(binding.value) if x in values}  # type: ignore[index]
+        read = [array for operand in given.values() for array in arrays_in(operand)]
+        parents = list(filter(None, map(self.step_of, read)))
+        sites = self._sites_of(node_of(binding))
+        # In a loop, the nth value of a binding goes with the nth call of a kernel.
+        nth = self._rounds[binding.var]
+        self._rounds[binding.var] += 1
+        kernels = [site.runs[nth] for site in sites if nth < len(site.runs)]
+        kernels.sort(key=lambda run: run.position)
+        parts = {id(array): at for at, array in enumerate(arrays_in(value))}
+
+        def follow(array: np.ndarray) -> np.ndarray:
+            if self.step_of(array) or any(array is each for each in read):
+                return array
+            place = len(self.steps), binding, parts[id(array)]
+            tolerance = self._tolerance_for(binding, array, parents)
+            step = Step(*place, array, given, dict(sizes), parents, tolerance, kernels)
+            self._adopt(step)
+            self.steps.append(step)
+            self._by_identity[id(step.value)] = step
+            return step.value
+
+        value = _mapped(follow, value)
+        self.values[binding.var.name_hint] = value
+        return value
+
+    def _sites_of(self, node: str) -> list[_Site]:
+        return [site for site in self._sites.get(node.split(", ")[0], ()) if node in site.nodes]
+
+    def _tolerance_for(self, binding: Binding, array: np.ndarray, parents: list[Step]) -> float:
+        inherited = [step.tolerance for step in parents if step.stored_by is None]
+        is_grouped = isinstance(operator_of(binding.value), DecodeGroups)
+        return tolerance_of(
+            array, max(self._tolerance, _GROUPED_TOLERANCE * is_grouped, *inherited)
+        )
+
+    def _adopt(self, step: Step) -> None:
+        expected = self.expected(step)
+        is_random = isinstance(operator_of(step.binding.value), FreshKey)
+        offers = [(run, *pair) for run in step.kernels[::-1] for pair in _offers(run, step.value)]
+        for run, defined, actual in offers:
+            if is_random or expected.is_near(defined):
+                return step.adopt(run, actual, expected)
+        users = self._users[step.binding.var]  # a kernel ends where it has no user of a value
+        offers = [offer for offer in offers if not any(x and x in offer[0].nodes for x in users)]
+        is_hopeful = bool(offers) and step.is_hopeful()
+        for run, defined, actual in offers:
+            if (difference := expected.difference(defined, is_hopeful)) is None:
+                return step.adopt(run, actual, expected)
+            if not step.missed or (
+                run is step.missed[0] and _badness(difference) < _badness(step.missed[1])
+            ):
+                step.missed = run, difference
+        return None
+
+    def _with_noise(self, last: Step, noise: Noise) -> np.ndarray:
+        moved: dict[int, np.ndarray] = {}
+        for step in last.stretch():
+            values = {
+                var: _mapped(lambda array: moved.get(id(array), array), value)
+                for var, value in step.operands.items()
+            }
+            operator = operator_of(step.binding.value)
+            if operator is None or isinstance(operator, FreshKey):
+                continue
+            whole = evaluate_expr(step.binding.value, self._mod, values, step.sizes)
+            result = list(arrays_in(whole))[step.part]
+            shrinks = any(result.size < x.size for x in arrays_in(tuple(values.values())))
+            is_sum = isinstance(operator, Matmul | Convolution) or (shrinks and step.parents != [])
+            moved[id(step.value)] = noise(result, step.tolerance, is_sum)
+        return moved.get(id(last.value), last.value)
+
+
+def _sites_by_first_words(runs: Iterable[KernelRun]) -> dict[str, list[_Site]]:
+    """A site lists its nodes with commas, which a node's own name may have too."""
+    sites: dict[int, _Site] = {}
+    for run in runs:
+        sites.setdefault(run.site, _Site(run.nodes)).runs.append(run)
+    index = defaultdict(list)
+    for site in sites.values():
+        for words in set(site.nodes.split(", ")):
+            index[words].append(site)
+    return index
+
+
+def _offers(run: KernelRun, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """What the kernel should have stored and what it has, in each way that fits `wanted`.
+
+    The former finds the layout, so that a faulty kernel's wrong values can be read too.
+    """
+    for defined, actual in zip(run.defined or run.results, run.results):
+        for arrange in arrangements(defined, wanted):
+            yield arrange(defined), arrange(actual)
+
+
+def _badness(difference: Difference) -> tuple[int, float]:
+    return difference.count, abs(difference.actual - difference.expected)

@@ -1,0 +1,101 @@
+"""A model as its author wrote it: the graph, its names, and the inputs of one run."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensormill.api.onnx_models import onnx_graph
+from tensormill.api.pytorch import pytorch_graph
+from tensormill.base.errors import InvalidValueError
+from tensormill.debug.following import node_of
+from tensormill.driver.graphs import input_specs
+from tensormill.frontend.common import SourceNames, SourceTensor
+from tensormill.frontend.onnx.signature import Shapes
+from tensormill.ir import IRModule, Span, rewrite, rule
+from tensormill.relax import Call, Function, Var, VarBinding
+from tensormill.relax.expr import operands
+from tensormill.relax.mutator import all_bindings
+from tensormill.runtime import Model, TensorSpec
+from tensormill.runtime.containers import taken_apart
+from tensormill.runtime.feeds import as_array, made_up_inputs, require_inputs
+
+Feeds = Mapping[str, Any] | Callable[[list[TensorSpec]], Mapping[str, Any]]
+
+
+class Source(NamedTuple):
+    mod: IRModule
+    names: SourceNames
+    containers: Mapping[str, TensorSpec]  # the inputs that are several tensors in `mod`
+    feeds: Mapping[str, Any]
+
+    def arguments(self, model: Model) -> dict[Var, np.ndarray]:
+        given = (taken_apart(x, self.feeds.get(x.name), as_array) for x in model.inputs)
+        arrays = (np.array(x, x.dtype.newbyteorder("="), order="C") for xs in given for x in xs)
+        return dict(zip(self.mod["main"].params, arrays, strict=True))
+
+
+def open_source(
+    model: Any,
+    feeds: Feeds | None,
+    shapes: Shapes,
+    example_inputs: Any,
+    dynamic_shapes: Any,
+    constants: Mapping[str, Any] | None,
+) -> Source:
+    def feeds_for(specs: list[TensorSpec]) -> Mapping[str, Any]:
+        if feeds is None:
+            return _examples(example_inputs, specs) or made_up_inputs(specs, {})
+        require_inputs(given := feeds(specs) if callable(feeds) else feeds, specs)
+        return given
+
+    names: SourceNames = {}
+    if isinstance(model, Model) or str(_path_of(model)).lower().endswith(".mill"):
+        raise InvalidValueError(
+            "a compiled model has no graph to compare with", hint="give the model that it came from"
+        )
+    if isinstance(model, IRModule):
+        mod: IRModule | None = _with_variables_as_nodes(model, names)
+    else:
+        mod = pytorch_graph(model, shapes, example_inputs, dynamic_shapes, constants, names)
+    if mod is not None:
+        return Source(mod, names, {}, feeds_for(input_specs(mod["main"])))
+    mod, containers, given = onnx_graph(model, shapes, constants or {}, feeds_for, names)
+    taken = {*containers, *(param.name_hint for param in mod["main"].params)}
+    return Source(mod, names, containers, {x: value for x, value in given.items() if x in taken})
+
+
+def _path_of(model: Any) -> str | None:
+    return os.fspath(model) if isinstance(model, str | os.PathLike) else None
+
+
+def _examples(example_inputs: Any, specs: Sequence[TensorSpec]) -> dict[str, Any] | None:
+    if example_inputs is None:
+        return None
+    leaves = sys.modules["torch"].utils._pytree.tree_leaves(example_inputs)
+    tensors = [x.detach() if hasattr(x, "detach") else x for x in leaves if hasattr(x, "shape")]
+    return {x.name: each for x, each in zip(specs, tensors)} if len(tensors) == len(specs) else None
+
+
+def _with_variables_as_nodes(mod: IRModule, names: SourceNames) -> IRModule:
+    """A module's tensors go by the names of their variables."""
+    if not isinstance(mod["main"], Function):
+        raise InvalidValueError("the module's `main` is no graph")
+
+    @rule
+    def label(binding: VarBinding) -> VarBinding | None:
+        if not isinstance(binding.value, Call):
+            return None
+        span = Span(f"the binding of {binding.var.name_hint!r}")
+        return binding.replace(value=binding.value.replace(span=span))
+
+    mod = mod.clone()
+    mod["main"] = rewrite(mod["main"], [label])
+    for binding in all_bindings(mod["main"]):
+        reads = [each.name_hint for each in operands(binding.value) if isinstance(each, Var)]
+        names[binding.var.name_hint] = [SourceTensor(binding.var, node_of(binding), reads)]
+    return mod
