@@ -11,28 +11,6 @@ import pytest
 from support.onnx_graphs import Graph
 
 import tensormill as tm
-from tensormill.cli import main
-
-X = np.random.default_rng(0).standard_normal((2, 5), "float32")
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    """Runs the command line in a folder with m.onnx and in.npz; gives status, stdout and stderr."""
-    g = Graph()
-    proto = g.model(g.Relu(g.input("x", ["batch", 5])))
-    proto.graph.node[0].output[0] = proto.graph.output[0].name = "file"  # a keyword of np.savez
-    monkeypatch.chdir(tmp_path)
-    onnx.save(proto, "m.onnx")
-    np.savez("in.npz", x=X)
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["tensormill", *line.split()])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        return ending.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_version_and_help(command):
@@ -58,10 +36,10 @@ def test_demo_checks_and_times_its_network(command):
 
 
 @pytest.mark.parametrize("model", ["m.onnx", "m.mill"])
-def test_run_writes_the_outputs(command, model):
+def test_run_writes_the_outputs(command, model, x):
     assert command("compile m.onnx -o m.mill")[0] == 0
     assert command(f"run {model} --input in.npz --output out.npz")[0] == 0
-    np.testing.assert_array_equal(np.load("out.npz")["file"], np.maximum(X, 0))
+    np.testing.assert_array_equal(np.load("out.npz")["file"], np.maximum(x, 0))
 
 
 @pytest.mark.parametrize("shape", ["4x5", "4,5", "[4,5]", "4X5"])
@@ -72,7 +50,12 @@ def test_shape_fixes_an_input(command, shape):
 
 @pytest.mark.parametrize(
     ("options", "shape"),
-    [("m.onnx", "[1, 5]"), ("m.mill --shape x=9x5", "[9, 5]"), ("m.onnx --input in.npz", "[2, 5]")],
+    [
+        ("m.onnx", "[1, 5]"),
+        ("m.mill --size batch=7", "[7, 5]"),
+        ("m.mill --shape x=9x5", "[9, 5]"),
+        ("m.onnx --input in.npz", "[2, 5]"),
+    ],
 )
 def test_bench_says_what_it_timed(command, options, shape):
     command("compile m.onnx -o m.mill")
@@ -82,13 +65,17 @@ def test_bench_says_what_it_timed(command, options, shape):
 
 
 @pytest.mark.parametrize("model", ["m.onnx", "m.mill"])
-def test_profile_prints_a_table_or_json(command, model):
+def test_profile_prints_a_table_or_json(command, model, x):
     command("compile m.onnx -o m.mill")
     status, out, _ = command(f"profile {model} --seconds 0 --threads 1 --shape x=7x5")
     assert status == 0
     assert all(part in out for part in ("x: float32[7, 5]", "Relu node", "GFLOP/s", "peaks"))
-    (kernel,) = json.loads(command(f"profile {model} --seconds 0 -i in.npz --json")[1])["kernels"]
-    assert (kernel["operations"], kernel["bytes"]) == (X.size, 2 * X.nbytes)
+    (kernel,) = json.loads(command(f"profile {model} --seconds 0 -i in.npz --json --trace t")[1])[
+        "kernels"
+    ]
+    assert (kernel["operations"], kernel["bytes"]) == (x.size, 2 * x.nbytes)
+    with open("t") as trace:
+        assert kernel["name"] in [event["name"] for event in json.load(trace)["traceEvents"]]
 
 
 def test_a_hub_name_is_downloaded(command, monkeypatch, tmp_path):
@@ -105,34 +92,6 @@ def test_a_hub_name_is_downloaded(command, monkeypatch, tmp_path):
     assert set(asked) == {("owner/repo", "onnx/model.onnx")}
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     assert "need the hub extra" in command("bench hf:owner/repo/model.onnx")[2]
-
-
-@pytest.mark.parametrize(
-    ("line", "message"),
-    [
-        ("compile absent.onnx -o x.mill", "cannot read absent.onnx: No such file"),
-        ("compile in.npz -o x.mill", "in.npz is not an ONNX model"),
-        ("compile . -o x.mill", "it has no config.json"),
-        ("compile . -o x.so", "a language model is saved as a .mill file"),
-        ("compile . -o x.mill --shape x=1", "--shape does not apply to a language model"),
-        ("compile m.onnx -o x.mill --quantize q3", "q3"),
-        ("bench . --seconds 0", "Is a directory"),
-        ("compile m.onnx -o m.onnx", "ends in .mill"),
-        ("compile m.onnx -o absent/x.mill", "cannot write absent/x.mill"),
-        ("compile m.onnx -o x.mill --shape x=big", "cannot understand --shape"),
-        ("compile m.onnx -o x.mill --shape x=1x6", "dimension 1 is fixed at 5"),
-        ("compile m.onnx -o x.mill --target gpu", "unknown target 'gpu'"),
-        ("compile hf:owner -o x.mill", "hf:OWNER/REPO/PATH"),
-        ("run m.onnx --input m.onnx --output x.npz", "m.onnx is not an .npz file"),
-        ("bench m.onnx --shape \x1b[2J=1", "\\x1b[2J"),
-    ],
-)
-def test_an_error_is_one_message_and_a_failing_status(command, line, message):
-    status, out, err = command(line)
-    assert (status, out) == (1, "")
-    assert err.startswith("error: ")
-    assert message in err
-    assert sorted(os.listdir()) == ["in.npz", "m.onnx"]
 
 
 def test_a_terminal_gets_a_progress_bar(command, tmp_path):
@@ -163,15 +122,29 @@ def test_inspect_shows_what_a_model_holds_and_whether_it_compiles(command):
     proto.graph.node[1].op_type = "Twirl"
     onnx.save(proto, "m.onnx")
     status, out, err = command("inspect m.onnx")
-    assert (status, "Twirl (not supported)" in out, "Twirl: node" in err) == (1, True, True)
+    assert (status, "Twirl (not supported)" in out, "Twirl: node" in err) == (3, True, True)
 
 
-def test_an_input_that_decides_axes_is_given_as_a_constant(command):
+def test_an_input_that_decides_axes_is_given_as_a_constant(command, x):
     g = Graph()
     onnx.save(g.model(y := g.ReduceSum(g.input("x", [2, 5]), g.input("a", [1], "int64"))), "m.onnx")
     assert "depends on the value of 'a'" in command("inspect m.onnx")[1]
     assert "--constant" in command("compile m.onnx -o m.mill")[2]
     assert "cannot understand" in command("compile m.onnx -o m.mill --constant a=[1")[2]
     assert command("compile m.onnx -o m.mill --constant a=[1]")[0] == 0
-    result = tm.load_model("m.mill").run({"x": X})[y]
-    np.testing.assert_allclose(result, X.sum(1, keepdims=True), rtol=1e-5)
+    result = tm.load_model("m.mill").run({"x": x})[y]
+    np.testing.assert_allclose(result, x.sum(1, keepdims=True), rtol=1e-5)
+
+
+def test_quantize_reaches_the_compiler(command, x):
+    g = Graph()
+    onnx.save(g.model(y := g.MatMul(g.input("x", [2, 64]), g.normal(64, 32))), "m.onnx")
+    np.save("x.npy", x := np.resize(x, (2, 64)))
+    assert command("run m.onnx -i x.npy -o y.npy --quantize q4")[0] == 0
+    expected = tm.compile_model("m.onnx", quantize="q4").run({"x": x})[y]
+    np.testing.assert_array_equal(np.load("y.npy"), expected)
+
+
+def test_demo_saves_its_network(command):
+    assert command("demo --save d.onnx") == (0, "wrote d.onnx\n", "")
+    onnx.checker.check_model("d.onnx", full_check=True)

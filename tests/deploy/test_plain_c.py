@@ -5,6 +5,7 @@ import re
 import numpy as np
 import onnx
 import pytest
+from click.testing import CliRunner
 from support.deployment import (
     BAD_ARGUMENT,
     DRIVER,
@@ -15,12 +16,11 @@ from support.deployment import (
     transformer_block,
 )
 from support.onnx_graphs import Graph, type_of
-from typer.testing import CliRunner
 
 import tensormill as tm
 from tensormill.base import toolchain
 from tensormill.base.errors import FileError, UnsupportedError
-from tensormill.cli.commands import app
+from tensormill.cli.app import app
 from tensormill.codegen.c import plain
 
 STRICT = ("-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror")

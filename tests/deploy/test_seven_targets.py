@@ -3,11 +3,12 @@
 import re
 
 import pytest
+from click.testing import CliRunner
 
 import tensormill as tvm
 from tensormill import te, tir
 from tensormill.base.host import host_cpu, llvm
-from tensormill.cli.targets import describe_targets
+from tensormill.cli.targets import targets
 
 SIDE = 64
 # What the source says, and what the assembly does.
@@ -58,4 +59,4 @@ def test_a_gpu_gets_kernels_in_its_own_language(target):
 
 def test_the_command_says_that_hexagon_runs_elsewhere(monkeypatch):
     monkeypatch.setattr("tensormill.target.kinds.list_kinds", lambda: ["hexagon"])
-    assert re.match(r"hexagon\s+no\s.*another processor", next(describe_targets()))
+    assert re.match(r"hexagon\s+no\s.*another processor", CliRunner().invoke(targets).output)

@@ -88,17 +88,17 @@ def test_the_end_of_the_context_is_a_warning(command):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"),
+    ("arguments", "message", "expected"),
     [
-        (["-p", "x", "--top-p", "0"], "top_p must be"),
-        (["-p", "x", "--temperature", "nan"], "temperature must be"),
-        (["-p", "x" * 400], "context length of 400"),
-        ([], "there is no prompt"),
+        (["-p", "x", "--top-p", "0"], "top_p must be", 1),
+        (["-p", "x", "--temperature", "nan"], "temperature must be", 1),
+        (["-p", "x" * 400], "context length of 400", 1),
+        ([], "there is no prompt", 2),
     ],
 )
-def test_an_error_is_one_message(command, arguments, message):
+def test_an_error_is_one_message(command, arguments, message, expected):
     status, out, err = command(*arguments)
-    assert (status, out, err[:7], message in err) == (1, "", "error: ", True)
+    assert (status, out, err[:7], message in err) == (expected, "", "error: ", True)
 
 
 @pytest.mark.programs
@@ -139,7 +139,7 @@ def test_a_closed_pipe_and_ctrl_c_end_an_answer_quietly():
         """
 class FailingImport:
     def find_spec(self, name, *_):
-        if name == "typer":
+        if name == "click":
             try:
                 signal.raise_signal(signal.SIGINT)
             except KeyboardInterrupt:
@@ -152,12 +152,23 @@ class Finalized:
         signal.raise_signal(signal.SIGINT)
 opening.open_model = lambda *_: Finalized() and compiled
 """,
+        """
+def swallowing(*_):
+    try:
+        signal.raise_signal(signal.SIGINT)
+    except:
+        return compiled
+opening.open_model = swallowing
+""",
     ],
-    ids=["import", "finalizer"],
+    ids=["import", "finalizer", "swallowed"],
 )
 def test_ctrl_c_is_not_lost_or_disguised(setup):
     with started("-p", "x", setup=setup) as child:
-        assert (child.communicate(timeout=60)[1], child.returncode) == (b"", 130)
+        try:
+            assert (child.communicate(timeout=60)[1], child.returncode) == (b"", 130)
+        finally:
+            child.kill()  # its model never stops talking
 
 
 @pytest.mark.programs

@@ -239,7 +239,8 @@ def test_the_command_keeps_what_it_found_before_ctrl_c(world, tmp_path, monkeypa
     onnx.save(layer(), "m.onnx")
     world.runner.interrupts_at = 3
     status, out, err = command("tune m.onnx --trials 5 --size batch=12 --tuning t --plot p.svg")
-    assert (status, "searching" in err, "\x1b" in out + err) == (130, True, False)
+    assert (status, err) == (130, "interrupted: the same command goes on from what t holds\n")
+    assert not set(out) & set("\x1b█│")
     assert "before 1000.000 ms, after 800.000 ms: 1.250×" in out
     assert ET.parse("p.svg").findall(".//{*}text")[-1].text.endswith("1.250×")
     assert not is_default(choice_in(open_database("t")))
@@ -247,6 +248,9 @@ def test_the_command_keeps_what_it_found_before_ctrl_c(world, tmp_path, monkeypa
     assert command("compile m.onnx -o plain.mill")[0] == 0
     check(tuned := tm.load_model("tuned.mill"))
     assert tuned.code.objects != tm.load_model("plain.mill").code.objects
+    np.save("x.npy", np.zeros((12, *tuned.inputs[0].shape[1:]), "float32"))
+    status, out, err = command("tune m.onnx --trials 0 -i x.npy --tuning t --json")
+    assert (status, err, json.loads(out)["speedup"]) == (0, "", pytest.approx(1.25))
     assert "--tuning cannot apply" in command("bench tuned.mill --tuning t")[2]
     assert "no tuning database" in command("profile m.onnx --tuning absent")[2]
     assert "cannot understand --size" in command("tune m.onnx --tuning t --size 4")[2]
@@ -254,6 +258,7 @@ def test_the_command_keeps_what_it_found_before_ctrl_c(world, tmp_path, monkeypa
 
 def test_a_terminal_gets_a_table_in_which_names_stay_text(monkeypatch):
     screen = io.StringIO()
+    screen.isatty = lambda: True
     terminal = Console(file=screen, force_terminal=True, width=100, height=20)
     monkeypatch.setattr(tuning_display, "Console", lambda **_: terminal)
     kernels = (KernelReport("[bold]conv\x07", 0.25, 7, 2e-3, 1e-3),)

@@ -23,6 +23,8 @@ _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
     tokenize.TokenError,
+    SyntaxError,
+    TypeError,
     ValueError,
     EOFError,
     RuntimeError,  # an archive that is encrypted, or compressed in an unknown way
@@ -114,7 +116,7 @@ def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
                 f"{path} can hold one array, and there are {len(arrays)}", hint="name an .npz file"
             )
         with writing(path) as file:
-            np.lib.format.write_array(file, *arrays.values(), allow_pickle=False)
+            np.lib.format.write_array(file, next(iter(arrays.values())), allow_pickle=False)
         return
     # Not `savez`, which takes names as keywords and so has some that it cannot store.
     with writing(path) as file, zipfile.ZipFile(file, "w") as archive:

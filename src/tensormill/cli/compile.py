@@ -17,7 +17,9 @@ from tensormill.cli.request import ModelRequest, refuse_flags
 @click.command("compile", short_help="Compile a model to a .mill file, or to a C library.")
 @options.model
 @options.output(
-    "A .mill file, a library (.so, .dylib, .a, .o, .wasm), or a folder for plain C.", required=True
+    "A .mill file, a library (.so, .dylib, .a, .o, .wasm), or a folder for plain C.",
+    required=True,
+    callback=None,  # plain C makes the folders that it needs
 )
 @click.option("--prefix", metavar="NAME", help="How a library's C names start: net, for libnet.so.")
 @click.option("--cc", metavar="COMMAND", help="The C compiler that makes a library.")
@@ -33,6 +35,8 @@ def compile_command(
     from tensormill.llm.opening import is_language_model
 
     is_library = output.suffix.lower() != ".mill"
+    if not (is_library and _is_for_c(request)):
+        options.require_folder(output)
     if not is_library:
         refuse_flags({"--prefix": prefix, "--cc": cc}, f"{output} is not a library")
     if is_language_model(request.name):
@@ -43,6 +47,10 @@ def compile_command(
         _export_library(request, output, prefix, cc, as_json)
     else:
         _save_model(request, output, as_json)
+
+
+def _is_for_c(request: ModelRequest) -> bool:
+    return (request.target or "").partition(" ")[0] == "c"
 
 
 def _save_model(request: ModelRequest, output: Path, as_json: bool) -> None:
@@ -58,7 +66,7 @@ def _export_library(
     request: ModelRequest, output: Path, prefix: str | None, cc: str | None, as_json: bool
 ) -> None:
     started = time.perf_counter()
-    if output.suffix and (request.target or "").partition(" ")[0] != "c":
+    if not request.target or (output.suffix and not _is_for_c(request)):
         # This comes before the wait for the compiler.
         from tensormill.deploy.export import require_library_name
 

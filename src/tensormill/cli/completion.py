@@ -10,7 +10,7 @@ VARIABLE = "_TENSORMILL_COMPLETE"
 
 
 @click.command(short_help="Print the script that completes commands in a shell.")
-@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]), metavar="SHELL")
 @click.pass_context
 def completion(context: click.Context, shell: str) -> None:
     """Print the script that completes commands, flags and targets in a shell.

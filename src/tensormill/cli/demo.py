@@ -21,9 +21,7 @@ _BATCH = 2
 @click.command(short_help="Compile a small network, check it, and time it.")
 @options.target
 @options.threads
-@click.option(
-    "--save", type=options.PATH, metavar="FILE.onnx", help="Only write the network, to try out."
-)
+@options.destination("--save", metavar="FILE.onnx", help="Only write the network, to try out.")
 @options.as_json
 def demo(target: str | None, threads: int | None, save: Path | None, as_json: bool) -> None:
     """Build a small network, compile it, check it against the reference, and time it."""

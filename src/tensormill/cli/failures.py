@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from typing import NoReturn
 
 from tensormill.base.errors import TVMError, UnsupportedError
@@ -31,6 +32,11 @@ _STATUSES = {
 }
 
 
+def asks_for_json(arguments: Sequence[str]) -> bool:
+    """Without parsing them, since a line that cannot be parsed is answered in JSON too."""
+    return "--json" in takewhile(lambda argument: argument != "--", arguments)
+
+
 def fail(error: TVMError, as_json: bool, found: Mapping[str, object] | None = None) -> NoReturn:
     """End with `error`. In JSON, it joins what the command has `found` so far."""
     kinds = (status for kind, status in _STATUSES.items() if isinstance(error, kind))
@@ -46,3 +52,11 @@ def fail(error: TVMError, as_json: bool, found: Mapping[str, object] | None = No
         }
         say_json({**(found or {}), "error": described})
     sys.exit(status)
+
+
+def crash(error: Exception, as_json: bool) -> NoReturn:
+    import traceback
+
+    remark("".join(traceback.format_exception(error)).rstrip())
+    hint = "this is a fault in tensormill; please report it with the lines above"
+    fail(InternalError(f"{type(error).__name__}: {error}", hint=hint), as_json)

@@ -16,9 +16,7 @@ from tensormill.cli.request import ModelRequest
 
 @click.command(short_help="Show what a model holds, and whether it compiles.")
 @options.model
-@click.option(
-    "--graph", type=options.PATH, metavar="FILE", help="Draw the graph in an .svg or .dot file."
-)
+@options.destination("--graph", metavar="FILE", help="Draw the graph in an .svg or .dot file.")
 @options.as_json
 def inspect(request: ModelRequest, graph: Path | None, as_json: bool) -> None:
     """Show a model's inputs, outputs, parameters and operators, and whether it compiles.

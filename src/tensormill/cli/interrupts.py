@@ -20,21 +20,24 @@ def ending_on_interrupt() -> Iterator[None]:
     """KeyboardInterrupt still unwinds the body, which removes its files and stops its workers.
 
     But it may not arrive as itself: an extension that is being imported turns it into ImportError,
-    and a finalizer or a callback from C drops it.
+    or drops it, as a finalizer or a callback from C does. One that is dropped is raised again.
     """
-    was_interrupted = False
+    was_interrupted = has_ended = False
+
+    class Interrupt(KeyboardInterrupt):
+        def __del__(self) -> None:
+            if not has_ended:
+                again = threading.Timer(_AGAIN_SECONDS, _thread.interrupt_main)
+                again.daemon = True
+                again.start()
 
     def interrupt(*_: Any) -> None:
         nonlocal was_interrupted
         was_interrupted = True
-        raise KeyboardInterrupt
+        raise Interrupt
 
-    def repeat_if_dropped(dropped: Any) -> None:
-        if isinstance(dropped.exc_value, KeyboardInterrupt):
-            again = threading.Timer(_AGAIN_SECONDS, _thread.interrupt_main)
-            again.daemon = True
-            again.start()
-        elif not was_interrupted:  # afterwards, half-made objects fail in their finalizers
+    def show_unless_interrupted(dropped: Any) -> None:
+        if not was_interrupted:  # afterwards, half-made objects fail in their finalizers
             hook(dropped)
 
     handler, hook = signal.getsignal(signal.SIGINT), sys.unraisablehook
@@ -44,12 +47,16 @@ def ending_on_interrupt() -> Iterator[None]:
         return
     try:
         signal.signal(signal.SIGINT, interrupt)
-        sys.unraisablehook = repeat_if_dropped
+        sys.unraisablehook = show_unless_interrupted
         yield
+    except KeyboardInterrupt:
+        if not was_interrupted:  # no signal has come, so the handlers can be put back
+            sys.exit(Status.INTERRUPTED)
     except BaseException:
         if not was_interrupted:
             raise
     finally:
+        has_ended = True
         # A second Ctrl-C must not break into the exit that the first has begun.
         signal.signal(signal.SIGINT, signal.SIG_IGN if was_interrupted else handler)
         if not was_interrupted:

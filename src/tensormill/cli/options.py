@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+import os
 from collections.abc import Callable
 from json import loads
 from pathlib import Path
@@ -16,6 +17,7 @@ from typing import Any
 
 import click
 
+from tensormill.base.errors import FileError
 from tensormill.cli.assignments import parse_assignments, parse_shape, parse_size
 from tensormill.cli.request import ModelRequest
 
@@ -66,10 +68,13 @@ constants = _assignments(
     "A value to compile in for an input. Repeatable.",
 )
 threads = click.option(
-    "--threads", type=int, metavar="N", help="Run on N threads. The default is every usable core."
+    "--threads",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Run on N threads. The default is every usable core.",
 )
 exact = click.option(
-    "--exact", is_flag=True, help="Use no Winograd's method, and fold no scale into weights."
+    "--exact", is_flag=True, help="Round less: no Winograd's method, no folded scales."
 )
 quantize = click.option(
     "--quantize", type=click.Choice(["q8", "q4"]), help="Keep weights in 8 or 4 bits."
@@ -100,8 +105,25 @@ sizes = _assignments(
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, and only JSON.")
 
 
+def require_folder(path: Path) -> None:
+    if not os.path.isdir(path.parent):
+        raise FileError(f"cannot write {path}: there is no folder {path.parent}")
+
+
+def destination(*flags: str, metavar: str, help: str, **settings: Any) -> Decorator:
+    """A path to write. If its folder is missing, that is said before the wait for the compiler."""
+
+    def checked(context: click.Context, _: object, path: Path | None) -> Path | None:
+        if path and not context.resilient_parsing:
+            require_folder(path)
+        return path
+
+    settings.setdefault("callback", checked)
+    return click.option(*flags, type=PATH, metavar=metavar, help=help, **settings)
+
+
 def output(help: str, **settings: Any) -> Decorator:
-    return click.option("--output", "-o", type=PATH, metavar="PATH", help=help, **settings)
+    return destination("--output", "-o", metavar="PATH", help=help, **settings)
 
 
 def seconds(help: str, default: float | None = None) -> Decorator:

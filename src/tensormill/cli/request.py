@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tensormill.base.text import printable
 from tensormill.cli.failures import UsageError
 from tensormill.cli.output import progress_bar
 
@@ -71,6 +72,18 @@ class ModelRequest:
                 f"{self.name} is compiled already", hint=f"{purpose} the model's own file"
             )
 
+    def require_flags_apply(self) -> None:
+        flags = {
+            "--target": self.target,
+            "--shape": self.shapes and not self.makes_up_inputs,
+            "--constant": self.constants,
+            "--exact": self.exact,
+            "--quantize": self.quantize,
+            "--tuning": self.tuning,
+        }
+        if self.is_compiled:
+            refuse_flags(flags, f"{self.name} is compiled already")
+
     def open(self, to_run: bool = True) -> Model:
         """Compile the model, or load it. Unless it is `to_run`, it may be for another machine."""
         if not self.is_compiled:
@@ -80,15 +93,7 @@ class ModelRequest:
                 return compile_model(self.name, **self.compile_arguments, progress=progress)
         from tensormill.runtime.model import load_model, read_model
 
-        flags = {
-            "--target": self.target,
-            "--shape": self.shapes and not self.makes_up_inputs,
-            "--constant": self.constants,
-            "--exact": self.exact,
-            "--quantize": self.quantize,
-            "--tuning": self.tuning,
-        }
-        refuse_flags(flags, f"{self.name} is compiled already")
+        self.require_flags_apply()
         return (load_model if to_run else read_model)(self.path, self.threads)
 
     def open_language_model(self) -> LanguageModel:
@@ -118,7 +123,7 @@ class ModelRequest:
             return made_up_inputs(specs, self.shapes, self.sizes)
         if self.given is not None:
             return self.given.feeds(specs)
-        if needed := [str(spec) for spec in specs if not spec.is_optional]:
+        if needed := [printable(str(spec)) for spec in specs if not spec.is_optional]:
             raise UsageError(
                 f"the model needs {'; '.join(needed)}",
                 hint="give --input FILE.npz, or --input NAME=FILE.npy for each",

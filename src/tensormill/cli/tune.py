@@ -13,12 +13,12 @@ import click
 from tensormill.base.files import writing
 from tensormill.cli import options
 from tensormill.cli.failures import UsageError
-from tensormill.cli.output import is_terminal, remark, report
+from tensormill.cli.output import is_terminal, remark, report, say
 from tensormill.cli.plots import plot_as_svg, plot_as_text
 from tensormill.cli.request import ModelRequest
-from tensormill.cli.status import Status
 
 if TYPE_CHECKING:
+    from tensormill.cli.tuning_display import TuningDisplay
     from tensormill.meta_schedule.whole_model import TuningReport
 
 _USUAL_SECONDS = 300.0
@@ -41,9 +41,7 @@ _START_AND_EXIT = 1.5  # seconds of Python's own
 @options.seconds("How long the whole command takes. Without --trials, the default is 300.")
 @click.option("--trials", type=int, metavar="N", help="The most schedules to measure.")
 @click.option("--cluster", metavar="ADDRESS", help="A Dask scheduler, to share the work.")
-@click.option(
-    "--plot", type=options.PATH, metavar="FILE.svg", help="Where to draw the gain over time."
-)
+@options.destination("--plot", metavar="FILE.svg", help="Where to draw the gain over time.")
 @options.as_json
 def tune(
     request: ModelRequest,
@@ -60,29 +58,39 @@ def tune(
     """
     started = time.perf_counter()
     request.require_source("tune")
-    if plot and (plot.suffix.lower() != ".svg" or not plot.parent.is_dir()):
-        raise UsageError(f"--plot takes an .svg file in a folder that exists, not {plot}")
+    if plot and plot.suffix.lower() != ".svg":
+        raise UsageError(f"--plot takes an .svg file, not {plot}")
     from tensormill.api.tune import tune_model
     from tensormill.cli.tuning_display import TuningDisplay
 
     seconds = _USUAL_SECONDS if seconds is None and trials is None else seconds
     if seconds:  # loading the compiler counts too
         seconds = max(seconds - (time.perf_counter() - started) - _START_AND_EXIT, seconds / 2)
-    is_interrupted = False
-    with TuningDisplay() as display:
-        try:
+    display = TuningDisplay()
+    try:
+        with display:
             tune_model(
                 request.name,
                 **request.compile_arguments,
                 seconds=seconds,
                 trials=trials,
                 sizes=request.sizes,
-                inputs=request.given and request.given.feeds,
+                inputs=request.given.feeds if request.given else None,
                 cluster=cluster,
                 progress=display.show,
             )
-        except KeyboardInterrupt:
-            is_interrupted = True
+    except KeyboardInterrupt:
+        _conclude(display, plot, as_json, is_interrupted=True)
+        remark(f"interrupted: the same command goes on from what {request.tuning} holds")
+        raise
+    _conclude(display, plot, as_json, is_interrupted=False)
+    if not as_json:
+        say(f"compile it with the same options and --tuning {request.tuning}")
+
+
+def _conclude(
+    display: TuningDisplay, plot: Path | None, as_json: bool, is_interrupted: bool
+) -> None:
     outcome, lines = display.report, []
     if outcome.before is not None:
         curve = [*plot_as_text(outcome.history), ""] if is_terminal(sys.stdout) else []
@@ -90,12 +98,7 @@ def tune(
         if plot:
             with writing(plot) as file:
                 file.write(plot_as_svg(outcome.history).encode())
-    if not is_interrupted:
-        lines.append(f"compile it with the same options and --tuning {request.tuning}")
     report(as_json, {**_record(outcome), "interrupted": is_interrupted}, lines)
-    if is_interrupted:
-        remark(f"interrupted: the same command goes on from what {request.tuning} holds")
-        sys.exit(Status.INTERRUPTED)
 
 
 def _record(outcome: TuningReport) -> dict[str, object]:

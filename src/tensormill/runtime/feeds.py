@@ -14,6 +14,7 @@ from tensormill.base.errors import (
     UnsupportedError,
     did_you_mean,
 )
+from tensormill.base.text import printable
 from tensormill.runtime.containers import ANY_RANK, TensorSpec
 from tensormill.runtime.ndarray import memory_of
 
@@ -26,7 +27,8 @@ def made_up_inputs(
     sizes: Mapping[str, int] | None = None,
 ) -> dict[str, Any]:
     """Random floats, and ones for integers. An open dimension is 1, unless it is given."""
-    specs, sizes = {spec.name: spec for spec in inputs}, dict(sizes or {})
+    specs, given = {spec.name: spec for spec in inputs}, sizes or {}
+    sizes = dict(given)
     dimensions = (n for spec in inputs if spec.shape != ANY_RANK for n in spec.shape)
     require_open(sizes, [n for n in dimensions if isinstance(n, str)])
     for name, shape in shapes.items():
@@ -35,9 +37,13 @@ def made_up_inputs(
                 f"a shape is given for {name!r}, which is not an input",
                 hint=did_you_mean(name, specs),
             )
-        sizes.update(
-            (dim, size) for dim, size in zip(specs[name].shape, shape) if isinstance(dim, str)
-        )
+        for dim, size in zip(specs[name].shape, shape):
+            if isinstance(dim, str) and given.get(dim, size) != size:
+                raise InvalidValueError(
+                    f"{dim!r} is given the size {given[dim]}, and {size} by the shape of {name!r}"
+                )
+            if isinstance(dim, str):
+                sizes[dim] = size
     random = np.random.default_rng(0)
     feeds: dict[str, Any] = {}
     for name, spec in specs.items():
@@ -46,7 +52,10 @@ def made_up_inputs(
         shape = shapes.get(
             name, tuple(dim if isinstance(dim, int) else sizes.get(dim, 1) for dim in spec.shape)
         )
-        values = random.standard_normal(shape) if "float" in spec.dtype else np.ones(shape)
+        try:
+            values = random.standard_normal(shape) if "float" in spec.dtype else np.ones(shape)
+        except (ValueError, MemoryError):
+            raise InvalidValueError(f"{name!r} cannot be made up in the shape {shape}") from None
         feeds[name] = np.asarray(values, spec.dtype)
         if spec.is_sequence:
             feeds[name] = [feeds[name]]
@@ -67,7 +76,7 @@ def require_open(names: Iterable[str], dimensions: Sequence[str]) -> None:
 def require_inputs(feeds: Mapping[str, Any], specs: Sequence[TensorSpec]) -> None:
     require_known(feeds, specs, "input")
     if missing := [str(spec) for spec in specs if spec.name not in feeds and not spec.is_optional]:
-        raise InvalidValueError(f"missing input: {'; '.join(missing)}")
+        raise InvalidValueError(f"missing input: {printable('; '.join(missing))}")
 
 
 def require_known(given: Mapping[str, Any], specs: Sequence[TensorSpec], what: str) -> None:
