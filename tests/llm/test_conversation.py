@@ -179,6 +179,24 @@ def test_a_seed_repeats_and_the_model_s_own_sampling_is_the_default():
     assert fresh("one", top_p=0.9, seed=1) == fresh("one", top_p=0.9, seed=1, temperature=1)
 
 
+def test_the_model_s_repetition_penalty_holds_for_prompt_and_answer_even_when_greedy():
+    model = model_of(generation_config={"repetition_penalty": 1.5})
+    prompt = list(range(4, 200))
+    expected = list(prompt)
+    for _ in range(40):
+        logits = Talker(model.compiled).feed(expected)
+        for token in set(expected):
+            logits[token] *= 1.5 if logits[token] < 0 else 1 / 1.5
+        expected.append(int(logits.argmax()))
+
+    def tokens(**options):
+        stream = model.generate(prompt, max_tokens=40, **options)
+        stream.read()
+        return prompt + stream.answer.tokens
+
+    assert tokens() == expected != tokens(repetition_penalty=1)
+
+
 @pytest.mark.parametrize(
     ("name", "values"),
     {
@@ -186,6 +204,7 @@ def test_a_seed_repeats_and_the_model_s_own_sampling_is_the_default():
         "temperature": [-1, np.nan, np.inf, "hot"],
         "top_k": [-1, 0.5],
         "top_p": [0, 1.1, np.nan],
+        "repetition_penalty": [0, -1, np.inf, "1"],
         "seed": [-1, "1"],
         "stop": ["", [""], [3], 3],
         "stop_tokens": [EOS, ["</s>"]],

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tensormill.base.errors import ExecutionError
-from tensormill.llm.sampling import Sampler
+from tensormill.llm.sampling import RepetitionPenalty, Sampler
 
 
 def probabilities(logits, temperature, top_k, top_p):
@@ -43,3 +43,9 @@ def test_the_limits_are_greedy(choice):
 def test_a_logit_that_is_no_number_is_an_error(temperature, bad):
     with pytest.raises(ExecutionError, match="gave token 1 a logit of"):
         Sampler(temperature, 0, 1, None)(np.float32([1, bad, 2]))
+
+
+def test_a_token_is_penalized_once_and_always_downwards():
+    penalized, logits = RepetitionPenalty(2, [0, 1, 1]), np.float32([4, -4, 6, 8])
+    assert penalized(logits, 1).tolist() == [2, -8, 6, 8]
+    assert penalized(logits, 2).tolist() == penalized(logits, 0).tolist() == [2, -8, 3, 8]

@@ -19,6 +19,7 @@ class Options:
     temperature: float | None = None
     top_k: int | None = None
     top_p: float | None = None
+    repetition_penalty: float | None = None
     seed: int | None = None
     stop: str | Collection[str] | None = None
     stop_tokens: Collection[int] | None = None
@@ -67,6 +68,7 @@ _VALID: dict[str, tuple[Any, str]] = {
     "temperature": (lambda t: _is_number(t) and t >= 0, "a finite number of at least 0"),
     "top_k": (is_whole, "a whole number of at least 0"),
     "top_p": (lambda p: _is_number(p) and 0 < p <= 1, "a number above 0 and at most 1"),
+    "repetition_penalty": (lambda r: _is_number(r) and r > 0, "a finite number above 0"),
     "seed": (is_whole, "a whole number of at least 0"),
     "stop": (_are_stop_strings, "a string or a list of strings, none of them empty"),
     "stop_tokens": (

@@ -7,6 +7,7 @@ here does either.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,6 +16,24 @@ from tensormill.base.errors import ExecutionError
 _BLOCK = 512
 _LEAST_EXPONENT = -60.0  # far too small to be drawn; subnormal weights would be slow
 _COLDEST = 1e-20  # float32 can still divide by it
+
+
+class RepetitionPenalty:
+    """Divides the logit of each token that has occurred, or multiplies it if it is negative."""
+
+    def __init__(self, penalty: float, prompt: Sequence[int]) -> None:
+        self._penalty = float(penalty)
+        self._seen = np.array(list(set(prompt)), np.intp)
+
+    def __call__(self, logits: np.ndarray, latest: int) -> np.ndarray:
+        """`logits` are those that follow the token `latest`."""
+        if self._penalty == 1:
+            return logits
+        if latest not in self._seen:
+            self._seen = np.append(self._seen, latest)
+        result, own = logits.copy(), logits[self._seen]
+        result[self._seen] = np.where(own < 0, own * self._penalty, own / self._penalty)
+        return result
 
 
 class Sampler:

@@ -12,7 +12,7 @@ from typing import Literal, Self
 
 from tensormill.llm.decoder import Decoder
 from tensormill.llm.options import Options
-from tensormill.llm.sampling import Sampler
+from tensormill.llm.sampling import RepetitionPenalty, Sampler
 from tensormill.llm.text import Detokenizer, StopStrings
 
 Ending = Literal["stop_token", "stop_string", "max_tokens", "context_length"]
@@ -93,13 +93,14 @@ def write_answer(
 ) -> Generator[str, None, None]:
     """Fill in `answer`, and give each new piece of its text."""
     sample = Sampler(options.temperature or 0, options.top_k or 0, options.top_p or 1, options.seed)
+    penalized = RepetitionPenalty(options.repetition_penalty or 1, answer.prompt_tokens)
     stops, stop_tokens = StopStrings(options.stop_strings), set(options.stop_tokens or ())
     with cache.lent_for(answer.prompt_tokens) as decoder:
         answer.reused_tokens = len(decoder.tokens)
         unread = answer.prompt_tokens[answer.reused_tokens :]
         while answer.ending is None:
             started = time.perf_counter()
-            token = sample(decoder.feed(unread))
+            token = sample(penalized(decoder.feed(unread), unread[-1]))
             piece = "" if token in stop_tokens else stops.add(detokenizer.add(token))
             answer.tokens.append(token)
             if len(answer.tokens) == 1:

@@ -72,7 +72,10 @@ class TextFiles:
     def options(self) -> Options:
         """The model's own choices."""
         config = self._parsed("generation_config.json")
-        chosen = {"stop": config.get("stop_strings")}
+        chosen = {
+            "stop": config.get("stop_strings"),
+            "repetition_penalty": config.get("repetition_penalty"),
+        }
         if config.get("do_sample"):
             chosen |= {name: config.get(name) for name in ("top_k", "top_p")}
             chosen["temperature"] = config.get("temperature", 1.0)
