@@ -70,6 +70,7 @@ def softmax_sum(s, i, j):
         (-np.inf, lambda s, i, j: -softmax_sum(s, i, j), te.max, False),
         (-np.inf, lambda s, i, j: softmax_sum(s, i, 8 - j), te.sum, False),
         (-np.inf, lambda s, i, j: te.exp(s[i, j] - s[i, 0]), te.sum, False),
+        (-np.inf, lambda s, i, j: te.exp(s[i, j]) * (te.exp(s[i, 8 - j]) + 1.0), te.sum, False),
     ],
 )
 def test_only_what_cannot_change_the_result_is_skipped(hidden, term, reducer, skips):

@@ -136,10 +136,11 @@ def _readers(tree: Tree, row: For, writer: BlockRealize, axis: int, hidden: floa
     steps: Steps = {}
     for block in blocks:
         store, *loads = _elements(block)
-        load = next((each for each in loads if each.buffer is buffer), None)
-        if not isinstance(load, BufferLoad) or block.block.init is not None:
-            return None
         poly = tree.inside(block).analyzer.poly
+        reads = {tuple(map(poly, x.indices)): x for x in loads if x.buffer is buffer}
+        if len(reads) != 1 or block.block.init is not None:  # a second place may have been skipped
+            return None
+        (load,) = reads.values()
         place, indices = poly(load.indices[axis]), list(map(poly, store.indices))
         found = _stepping(tree, _loops_below(tree, row, block), block, place)
         if not found or found[1] != 1 or found[0] not in tree.own_loops(block):
