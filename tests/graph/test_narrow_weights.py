@@ -169,10 +169,29 @@ def test_a_vocabulary_and_the_smallest_matrices_keep_8_bits():
     assert [x.bits for x in operators if isinstance(x, groups.DecodeGroups)] == [8, 8, 4, 4]
 
 
-def test_a_matrix_with_an_infinity_stays_as_it_is():
-    mask, x = np.triu(np.full((32, 32), -np.inf, "float32"), 1), np.array([3, 31])
-    mod = module(main=((2,), "int64", lambda x: op.take(Constant(mask), x, 0)))
-    np.testing.assert_array_equal(relax.evaluate(QuantizeWeights("q8")(mod), x), mask[x])
+@pytest.mark.parametrize(("hidden", "slope"), [(-np.inf, 0.1), (-1e4, 0), (-65504, 0), (1, 0)])
+def test_a_mask_or_a_matrix_with_an_infinity_stays_as_it_is(hidden, slope):
+    mask = np.triu(np.full((32, 32), hidden, "float32"), 1) + slope * floats(32, 32)
+
+    def body(x):
+        return relax.Tuple([op.take(Constant(each), x, 0) for each in (mask, floats(32, 32))])
+
+    x, mod = np.array([3, 31]), QuantizeWeights("q8")(module(main=((2,), "int64", body)))
+    np.testing.assert_array_equal(relax.evaluate(mod, x)[0], mask[x])
+
+
+@pytest.mark.slow
+def test_exact_leaves_the_data_in_floats():
+    g = Fed()
+    proto = g.model(g.MatMul(g.drawn(5, 64), g.normal(64, 40)))
+    (x,) = g.feeds.values()
+    for exact in (True, False):
+        model = tm.compile_model(proto, quantize="q8", exact=exact)
+        whole, *parts = (
+            next(iter(model.run(dict.fromkeys(g.feeds, each)).values()))
+            for each in (x, np.maximum(x, 0), np.minimum(x, 0))
+        )
+        assert (relative_error(sum(parts), whole) < 1e-6) == exact
 
 
 def test_bad_requests_are_refused():

@@ -21,7 +21,7 @@ _FOR_A_BACK_END = (
     "tir.LowerIntrin", "tir.SplitHostDevice", "tir.NarrowDeviceIndices", "tir.LowerDeviceCalls",
 )  # fmt: skip
 # These change how a result is rounded by more than the order of a sum does.
-INEXACT_PASSES = ("FoldScaleAxis", "UseIntegerProducts", "UseWinograd")
+INEXACT_PASSES = ("FoldScaleAxis", "UseGroupedProducts", "UseIntegerProducts", "UseWinograd")
 
 
 def graph_pipeline(target: Target) -> Sequential:

@@ -79,7 +79,18 @@ def _columns(call: Expr) -> np.ndarray | None:
         case _:
             return None
     is_large = array.ndim == 2 and min(array.shape) >= _LEAST_SIDE
-    return array if is_float and is_large and array.dtype.name in _DTYPES else None
+    is_eligible = is_float and is_large and array.dtype.name in _DTYPES
+    return array if is_eligible and not _is_mask(array) else None
+
+
+def _is_mask(matrix: np.ndarray) -> bool:
+    """Whether it has two values at most. It then hides or selects, and its zeros must stay."""
+    values: set[float] = set()
+    for row in matrix:
+        values.update(np.unique(row.astype(np.float32)).tolist())
+        if len(values) > 2:
+            return False
+    return True
 
 
 def _code_bits(matrices: Mapping[Hashable, np.ndarray], bits: int) -> dict[Hashable, int]:
