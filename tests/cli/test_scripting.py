@@ -128,7 +128,7 @@ def test_inspect_keeps_what_it_found_beside_the_error(command):
         ("compile . -o x.mill --shape x=1", 2, "language model, so --shape cannot apply"),
         ("compile m.onnx -o x.mill --quantize q3", 2, "q3"),
         ("compile m.onnx -o x.mill --cc gcc", 2, "--cc cannot apply"),
-        ("compile m.onnx -o m.onnx", 1, "ends in .mill"),
+        ("compile m.onnx -o x.onnx", 1, "ends in .mill"),
         ("compile m.onnx -o absent/x.mill", 1, "cannot write absent/x.mill"),
         ("compile m.onnx -o x.mill --shape x=big", 2, "cannot understand --shape"),
         ("compile m.onnx -o x.mill --shape x=1x6", 1, "dimension 1 is fixed at 5"),

@@ -19,6 +19,7 @@ import click
 
 from tensormill.base.errors import FileError
 from tensormill.cli.assignments import parse_assignments, parse_shape, parse_size
+from tensormill.cli.failures import UsageError
 from tensormill.cli.request import ModelRequest
 
 Function = Callable[..., Any]
@@ -138,6 +139,11 @@ def seconds(help: str, default: float | None = None) -> Decorator:
     )
 
 
+def _require_apart(written: Path, model: str) -> None:
+    if os.path.isfile(written) and os.path.isfile(model) and written.samefile(model):
+        raise UsageError(f"{written} would take the place of the model")
+
+
 def request(*declarations: Decorator) -> Decorator:
     """Declare flags that are fields of a `ModelRequest`, and pass them to the command as one."""
     fields = [field.name for field in dataclasses.fields(ModelRequest)]
@@ -146,6 +152,9 @@ def request(*declarations: Decorator) -> Decorator:
         @functools.wraps(command)
         def gathering(**values: Any) -> Any:
             own = {name: values.pop(name) for name in fields if name in values}
+            for value in values.values():
+                if isinstance(value, Path):  # a command's own paths are those that it writes
+                    _require_apart(value, own["name"])
             return command(request=ModelRequest(**own), **values)
 
         decorated: Function = gathering

@@ -17,7 +17,6 @@ from tensormill.cli.describing import (
     array_records,
     tensors_in,
 )
-from tensormill.cli.failures import UsageError
 from tensormill.cli.output import report, say, say_json
 from tensormill.cli.request import ModelRequest
 
@@ -35,8 +34,6 @@ def run(request: ModelRequest, output: Path | None, as_json: bool) -> None:
     """
     from tensormill.cli.array_files import write_arrays
 
-    if output and output.exists() and request.path.exists() and output.samefile(request.path):
-        raise UsageError(f"the outputs would take the place of the model, {output}")
     model = request.open()
     outputs = model.run(request.feeds(model.inputs))
     if output is not None:
