@@ -32,6 +32,14 @@ def compile_tensormill(
     return lambda feeds: list(model.run(feeds).values())
 
 
+def explain_tensormill(path: Path, threads: int, save_as: Path) -> Runner:
+    """Only the time to load counts, so there is nothing to run."""
+    import tensormill
+
+    tensormill.explain_model(path, threads=threads).save(save_as)
+    return lambda feeds: []
+
+
 def load_tensormill(path: Path, threads: int) -> Runner:
     import tensormill
 

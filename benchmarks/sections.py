@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import shutil
 import statistics
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -104,6 +105,26 @@ def compile_time(settings: Settings) -> None:
                 with Worker(load, cache=Path(cache)) as worker:
                     seconds.append(worker.load_seconds)
         print_row(name, f"{seconds[0]:.1f} s", f"{statistics.median(seconds[1:]):.2f} s")
+
+
+def explain(settings: Settings) -> None:
+    """The two commands' work in turn, each time in a new process and with an empty cache."""
+    print_header("Reports", "model", "compile", "report", "report ÷ compile", "size")
+    for name in settings.chosen(["bert"]):
+        arguments, page = (CASES[name].path(), settings.threads), settings.folder / "report.html"
+        times: dict[Loader, list[float]] = {
+            partial(engines.compile_tensormill, *arguments): [],
+            partial(engines.explain_tensormill, *arguments, page): [],
+        }
+        for _ in range(_FRESH_PROCESSES):
+            for load, seconds in times.items():
+                cache = Path(tempfile.mkdtemp(dir=settings.folder))
+                with Worker(load, cache=cache) as worker:
+                    seconds.append(worker.load_seconds)
+                shutil.rmtree(cache)
+        compiling, explaining = map(statistics.median, times.values())
+        cells = f"{compiling:.1f} s", f"{explaining:.1f} s", ratio(explaining / compiling)
+        print_row(name, *cells, f"{page.stat().st_size / 1e6:.1f} MB")
 
 
 def startup(settings: Settings) -> None:
@@ -279,6 +300,7 @@ DEFAULT = {
     "shapes": shapes,
     "one-thread": one_thread,
     "compile": compile_time,
+    "explain": explain,
     "startup": startup,
     "threads": thread_pool,
     "kernels": kernel_language,

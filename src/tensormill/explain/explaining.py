@@ -88,13 +88,15 @@ def explain_model(
     tables = build.plans[0][0].tables
     kernels = kernel_reports(build, tables.sites, target)
     calls = list(zip(tables.sites, tables.origins))
-    title = Path(model).name if isinstance(model, str | os.PathLike) else _title(model)
+    title = _title(model)
     return Report(
         title, str(target), calls, kernels, trial.profile, trial.notes, build, trial.feeds
     )
 
 
 def _title(model: Any) -> str:
+    if isinstance(model, str | os.PathLike):
+        return "/".join(Path(model).parts[-2:])  # most files are called model.onnx
     return getattr(getattr(model, "graph", None), "name", None) or type(model).__name__
 
 
@@ -135,4 +137,4 @@ def _explain_file(path: PathLike, shapes: Any, threads: int | None, trial: Trial
     trial.notes.append("A compiled file keeps no IR. Explain its source model to see the rest.")
     calls = list(zip(model.kernels, model.code.graphs["origins"]))
     kernels = [KernelReport([name]) for name in dict.fromkeys(model.kernels)]
-    return Report(Path(path).name, model.code.triple, calls, kernels, trial.profile, trial.notes)
+    return Report(_title(path), model.code.triple, calls, kernels, trial.profile, trial.notes)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from tensormill.base.errors import TVMError
 from tensormill.codegen import backend_for
 from tensormill.dlight import ScheduleRule
-from tensormill.explain.passes import PassLog, PassRecord
+from tensormill.explain.passes import PassLog, PassRecord, script_of
 from tensormill.explain.recording import Build, KernelBuild, Scheduling
 from tensormill.ir import IRModule, walk
 from tensormill.ir.printer import identifier
@@ -67,11 +67,11 @@ def kernel_reports(build: Build, names: Iterable[str], target: Target) -> list[K
         texts = [each.code["LLVM IR"] for each in reports if "LLVM IR" in each.code]
         assemblies = pool.map(lambda text: backend.assembly(text, target), texts)
         for report, symbol, kernel in zip(reports, sharing, built):
-            _tell_of_schedule(report, symbol, kernel, build.schedulings)
             log = PassLog({symbol: _title(report.names)})
             for run in [("the kernel as fused", 0.0, kernel.given), *kernel.runs]:
                 log.add(*run)
             report.passes = log.records
+            _tell_of_schedule(report, symbol, kernel, build.schedulings)
         for report, assembly in zip(reports, assemblies):
             report.code["Assembly"] = assembly
     return reports
@@ -98,20 +98,27 @@ def _source(lowered: IRModule, target: Target) -> dict[str, str]:
 def _tell_of_schedule(
     report: KernelReport, symbol: str, kernel: KernelBuild, schedulings: Sequence[Scheduling]
 ) -> None:
-    before = after = compiled = kernel.runs[0].result[symbol]
-    report.author = "No rule has taken this kernel, so its loops stay as they were written."
-    if found := _scheduling_of(compiled, schedulings):
-        before, after = found.before, found.schedule.func
-        report.steps = "".join(f"{line}\n" for line in found.schedule.trace.as_python())
-        is_rule = isinstance(found.author, ScheduleRule)
-        author = f"the rule {type(found.author).__name__}" if is_rule else "a tuning record"
-        report.author = f"Scheduled by {author}."
-        if after.body is not compiled.body:
-            report.note = (
-                "A graph pass has changed the kernel since, as when it writes into a "
-                "concatenation. Its passes start from the final form."
-            )
-    report.before, report.after = (x.script(name=_title(report.names)) for x in (before, after))
+    given, compiled, title = (
+        kernel.given[symbol],
+        kernel.runs[0].result[symbol],
+        _title(report.names),
+    )
+    report.before, report.after = (each.functions[title] for each in report.passes[:2])
+    if (found := _scheduling_of(compiled, schedulings)) is None:
+        report.author = "No rule has taken this kernel, so its loops stay as they were written."
+        return
+    report.steps = "".join(f"{line}\n" for line in found.schedule.trace.simplified().as_python())
+    is_rule = isinstance(found.author, ScheduleRule)
+    author = f"the rule {type(found.author).__name__}" if is_rule else "a tuning record"
+    report.author = f"Scheduled by {author}."
+    if found.before is not given:  # it came with its schedule
+        report.before = script_of(found.before, title)
+    if found.schedule.func.body is not compiled.body:
+        report.after = script_of(found.schedule.func, title)
+        report.note = (
+            "A graph pass has changed the kernel since, as when it writes into a concatenation. "
+            "Its passes start from the final form."
+        )
 
 
 def _scheduling_of(func: PrimFunc, schedulings: Sequence[Scheduling]) -> Scheduling | None:

@@ -8,12 +8,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tensormill.ir import BaseFunc, IRModule
+from tensormill.ir import BaseFunc, IRModule, Node, Variable
 
 Change = tuple[int, int, int, int]  # the old lines from and to, and the new lines from and to
 
 # One constant or variable more renumbers all the later ones, which is not worth showing.
-_NUMBERING = re.compile(r'(?<=Constant"\])\[\d+\]|(?<=[a-z])_\d+\b')
+_NUMBERING = re.compile(r'(?<=Constant"\])\[\d+\]|(?<=\b[lg]v)[\d_]+\b')
+
+
+def script_of(func: BaseFunc, name: str) -> str:
+    return func.script(name=name, show_derived=False)
 
 
 @dataclass(frozen=True)
@@ -35,10 +39,33 @@ class PassLog:
         earlier, self._printed = self._printed, {}
         for key in mod:
             func, title = mod[key], self._titles.get(key, key)
-            is_same = title in earlier and earlier[title][0] is func
-            self._printed[title] = earlier[title] if is_same else (func, func.script(name=title))
+            old, script = earlier.get(title, (None, ""))
+            self._printed[title] = func, script if _is_copy(old, func) else script_of(func, title)
         scripts = {title: script for title, (_, script) in self._printed.items()}
         self.records.append(PassRecord(name, seconds, scripts))
+
+
+def _is_copy(old: object, new: object) -> bool:
+    """Whether a pass has only rebuilt a function round the same variables and constants.
+
+    `structural_equal` would take longer than printing, since it looks into all that is shared.
+    """
+    pairs: list[tuple[Any, Any]] = [(old, new)]
+    while pairs:
+        a, b = pairs.pop()
+        if a is b:
+            continue
+        if type(a) is not type(b) or isinstance(a, Variable):
+            return False
+        if isinstance(a, Node):
+            pairs += ((getattr(a, x.name), getattr(b, x.name)) for x in a.node_fields)
+        elif isinstance(a, tuple) and len(a) == len(b):
+            pairs += zip(a, b)
+        elif isinstance(a, Mapping) and a.keys() == b.keys():
+            pairs += ((a[key], b[key]) for key in a)
+        elif not (isinstance(a, int | str) and a == b):
+            return False
+    return True
 
 
 class Texts:

@@ -19,7 +19,7 @@ from tensormill.tir import PrimFunc
 
 IMPORTED, REWRITTEN, FUSED = "Imported", "Before fusion", "After fusion"  # the stages of a graph
 
-_GRAPH_PIPELINE, _LEGALIZING = "graph", "LegalizeByDefinition"
+_GRAPH_PIPELINE, _LEGALIZING = "graph", "LegalizeOps"
 _SCHEDULING, _LOWERING = "ApplyDefaultSchedule", "tir.lower"
 
 

@@ -30,9 +30,11 @@ def as_module(model: Any, *import_options: object) -> IRModule | None:
 
 @rule
 def _name_call(binding: relax.VarBinding) -> relax.VarBinding | None:
+    """A line of source will not do, since one line of Python may have made every layer."""
     call = binding.value
-    if not isinstance(call, relax.Call) or call.span is not None:
+    if not isinstance(call, relax.Call) or (call.span and not call.span.line):
         return None
     kind = call.op.name.removeprefix("relax.") if isinstance(call.op, Op) else "call"
-    span = Span(f"{kind} node {binding.var.name_hint!r}")
+    place = f" at {os.path.basename(str(call.span))}" if call.span else ""
+    span = Span(f"{kind} node {binding.var.name_hint!r}{place}")
     return binding.replace(value=call.replace(span=span))

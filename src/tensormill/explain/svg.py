@@ -17,10 +17,10 @@ from tensormill.explain.layout import Box, Point, lay_out
 
 _NAMESPACE = "http://www.w3.org/2000/svg"
 _CELL, _LINE, _PADDING, _MARGIN = 7.25, 15, 9, 20  # pixels, for the font of graph.css
-_MOST_CHARACTERS = 40  # of a line
+_MOST_CHARACTERS = 44  # of a line
 _ROOM_FOR_A_TIME = 10  # characters, which the report's script fills
 _ARROW = 6
-_KIND_OF_NODE = re.compile(r"^\S+ node ")  # a box has its operator in its title already
+_KIND_OF_NODE = re.compile(r"(?:^|, )\S+ node ")  # a box has its operators in its title already
 
 
 def web_file(name: str) -> str:
@@ -29,9 +29,10 @@ def web_file(name: str) -> str:
 
 def captions(node: GraphNode) -> dict[str, str]:
     """The lines of a node's box, each under its class in the style sheet."""
+    first, *others = [name for name in _KIND_OF_NODE.split(node.origin) if name] or [""]
     lines = {
         "title": node.title,
-        "origin": _KIND_OF_NODE.sub("", node.origin),
+        "origin": f"{first} +{len(others)}" if others else first,
         "weights": f"with {node.weights[0]}" if node.kind == "weighted" else "",
         "result": node.result,
     }

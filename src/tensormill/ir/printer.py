@@ -43,10 +43,13 @@ class Printable:
         print_line_numbers: bool = False,
         syntax_sugar: bool = True,
         show_meta: bool = False,
+        show_derived: bool = True,
         **options: Any,
     ) -> str:
         """`show_meta` includes the large constants, without which the text cannot be parsed.
 
+        Without `show_derived`, the text has no `T.reads` and `T.writes`, and is not checked for
+        being well formed, which makes it shorter and quicker.
         `options` may also give `tir_prefix`, `ir_prefix` and `relax_prefix`.
         """
         for key, value in options.items():
@@ -59,6 +62,7 @@ class Printable:
             raise InvalidValueError(f"indent_spaces must be at least 1, not {indent_spaces}")
         prefixes = {old: options[key] for key, old in _PREFIXES.items() if key in options}
         printer = Printer(name, " " * indent_spaces, syntax_sugar, prefixes.values())
+        printer.shows_derived = show_derived
         statement(self, printer)
         lines = printer.lines
         if prefixes:
@@ -111,6 +115,7 @@ class Printer:
     ) -> None:
         self.own_name = own_name  # what the user calls the function or module
         self.uses_sugar = uses_sugar
+        self.shows_derived = True  # what an analysis finds, and the parser would find again
         self.is_in_function = False  # if not, the text is a fragment, and declares nothing
         self.lines: list[str] = []
         self.metadata: dict[str, dict[int, tuple[int, object]]] = {}  # see `stored`

@@ -34,7 +34,9 @@ const GRAMMARS = {
 const LINES_AT_ONCE = 1500;
 const CONTEXT = 3; // lines round a change
 
-function codeLine(text, language, number, change = "") {
+/** `T.int64(7)` is shown as 7, since nearly every index is one. A copy has the whole text. */
+function codeLine(source, language, number, change = "") {
+  const text = language === "Python" ? source.replace(/\bT\.int64\((-?\d+)\)/g, "$1") : source;
   const line = html("div", { class: `line ${change}`, "data-number": number });
   let end = 0;
   for (const match of text.matchAll(GRAMMARS[language] ?? C_FAMILY)) {

@@ -213,7 +213,7 @@ def _(func: e.Function, p: Printer, name: str | None = None, spelling: str | Non
         pure=None if func.is_pure else False,
         private=True if symbol is None else None,
         name=None if spelling == name else name,
-        check_well_formed=None if _is_well_formed(func, p) else False,
+        check_well_formed=False if p.shows_derived and not _is_well_formed(func, p) else None,
     )
     p.line(decorator.removesuffix("()"))
     p.notes[_MENTIONS] = Counter(parts_of(func, e.Var))

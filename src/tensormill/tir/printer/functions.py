@@ -74,12 +74,13 @@ def _(func: s.PrimFunc, p: Printer, name: str | None = None, spelling: str | Non
     symbol = func.attrs.get("global_symbol")
     name, attrs = p.name_and_attrs(func.attrs, name)
     spelling = spelling or identifier(name)
+    is_malformed = p.shows_derived and not verify_well_formed(func, assert_mode=False)
     options = p.call(
         "",
         private=True if symbol is None else None,
         name=None if spelling == name else name,
         implicit_root=False if needs_root_block(func.body) else None,
-        check_well_formed=None if verify_well_formed(func, assert_mode=False) else False,
+        check_well_formed=False if is_malformed else None,
     )
     p.line(f"@T.prim_func{options.removesuffix('()')}")
     with p.scope(), p.function():

@@ -296,7 +296,7 @@ def _is_in_scope(region: s.BufferRegion, p: Printer) -> bool:
 
 def emit_block(block: s.Block, p: Printer, is_implicit: bool = False) -> None:
     """All of a block but its axes."""
-    if not is_implicit:
+    if not is_implicit and p.shows_derived:
         for callee, regions in (("T.reads", block.reads), ("T.writes", block.writes)):
             shown = (each for each in regions if not p.is_in_function or _is_in_scope(each, p))
             p.line(p.call(callee, *(loose_region(p, region) for region in shown)))
