@@ -248,3 +248,13 @@ def test_projections_into_heads_are_one_product_in_every_function(scheme):
     assert relative_error(result, powers / powers.sum(-1, keepdims=True)) < (
         0.03 if scheme else 1e-5
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ids", [(), (1,), (2, 3)])
+def test_an_arena_never_holds_a_decoded_matrix(ids, tmp_path):
+    g = Fed()
+    rows = g.Gather(g.normal(100, 256), g.input("ids", list(ids), "int64"))
+    model = tm.compile_model(g.model(g.MatMul(rows, g.normal(256, 96))), "c", quantize="q4")
+    exported = model.export_library(tmp_path / "net")
+    assert exported.ram < exported.flash < 256 * 196

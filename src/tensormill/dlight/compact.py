@@ -10,7 +10,7 @@ from tensormill.dlight.row_wise import schedule_stages
 from tensormill.schedule import BlockRV, Schedule
 from tensormill.schedule.structure import Stage, usual_bytes
 from tensormill.target import Target
-from tensormill.tir import PrimFunc
+from tensormill.tir import Buffer, PrimFunc
 
 
 class Compact(ScheduleRule):
@@ -40,5 +40,11 @@ def _is_larger_copy(sch: Schedule, block: BlockRV, products: list[BlockRV]) -> b
     if stage.is_reduction or stage.store.buffer in sch.func.buffers:
         return False
     largest = max((load.buffer for load in stage.loads), key=usual_bytes, default=None)
-    widens = largest is not None and largest.dtype.bits <= 8 < stage.store.buffer.dtype.bits
+    widens = largest is not None and _is_packed(largest, stage.store.buffer)
     return stage.is_padding or (widens and set(sch.get_consumers(block)) <= set(products))
+
+
+def _is_packed(source: Buffer, result: Buffer) -> bool:
+    """Whether `source` holds the elements of `result` as bytes, or several to a word."""
+    is_words = not source.dtype.is_float and usual_bytes(source) < usual_bytes(result)
+    return is_words or source.dtype.bits <= 8 < result.dtype.bits
