@@ -1,5 +1,6 @@
 """`relax.build`, and the methods of the virtual machine."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,6 +11,7 @@ import tensormill as tm
 from tensormill import driver, relax
 from tensormill.ir.transform import Sequential
 from tensormill.relax.host import lower_to_host
+from tensormill.runtime.profiling import Report
 from tensormill.script import ir as I
 from tensormill.script import relax as R
 from tensormill.target import Target
@@ -88,6 +90,19 @@ def test_a_profile_times_each_kernel(vm):
     assert all(0 < row["Percent"] < 100 and row["Count"] == 1 for row in report.calls)
     assert "matmul" in report.calls[0]["Name"]
     assert all("Duration" in text for text in (str(report), report.csv(), report.json()))
+
+
+def test_a_profile_has_tvms_json_and_a_chrome_trace(vm):
+    report = vm.profile("main", X, W)
+    first = json.loads(report.json())["calls"][0]
+    assert first["Duration (us)"] == {"microseconds": report.calls[0]["Duration (us)"].microseconds}
+    assert first["Count"] == {"count": 1} and first["Device"] == "cpu0"
+    assert Report.from_json(report.json()).table() == report.table()
+    run, *calls = json.loads(report.chrome_trace())["traceEvents"]
+    assert [call["name"] for call in calls] == [row["Name"] for row in report.calls]
+    assert calls[1]["ts"] == calls[0]["dur"] and calls[-1]["ts"] + calls[-1]["dur"] <= run["dur"]
+    with pytest.raises(ValueError, match="not the JSON of a profiling report"):
+        Report.from_json("[]")
 
 
 def test_a_model_times_each_kernel():

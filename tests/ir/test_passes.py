@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from tensormill import IRModule, tir
-from tensormill.ir.instrument import PassTimingInstrument
+from tensormill.ir.instrument import DumpIR, PassTimingInstrument
 from tensormill.ir.transform import PassContext, Sequential, each_function
 from tensormill.tir.stmt import NO_OP
 
@@ -48,6 +48,19 @@ def test_instruments_see_each_pass_that_runs():
         PIPELINE(MODULE)
     assert " ".join(events) == "all(0 basic(0 1) usual(1 2) 2)"
     assert set(timer.seconds) == {"all", "basic", "usual"}
+    lines = timer.render().split("\n")
+    assert [line.partition(":")[0] for line in lines] == ["all", "\tbasic", "\tusual"]
+    assert lines[0].endswith("us] (100.00%; 100.00%)")
+
+
+def test_the_module_after_each_pass_is_written_to_a_folder(tmp_path):
+    for name in ("007_old.py", "mine.py"):
+        (tmp_path / name).touch()
+    with PassContext(instruments=[DumpIR(tmp_path, refresh=True)]):
+        result = PIPELINE(MODULE)
+    names = sorted(path.name for path in tmp_path.iterdir())
+    assert names == ["000_basic.py", "001_usual.py", "002_all.py", "mine.py"]
+    assert (tmp_path / "002_all.py").read_text() == result.script()
 
 
 def test_a_context_ends_with_its_block_even_after_an_error():

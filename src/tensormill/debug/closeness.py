@@ -83,7 +83,7 @@ class Expected:
     """A value of the reference. `recompute` gives it again, with noise."""
 
     def __init__(
-        self, value: np.ndarray, tolerance: float, recompute: Callable[[Noise], np.ndarray]
+        self, value: np.ndarray, tolerance: float, recompute: Callable[[Noise], np.ndarray] | None
     ) -> None:
         self.value, self._tolerance, self._recompute = value, tolerance, recompute
 
@@ -127,6 +127,8 @@ class Expected:
     @cached_property
     def _spread(self) -> np.ndarray:
         spread = np.zeros(self.value.shape)
+        if self._recompute is None:
+            return spread
         for trial in range(_TRIALS):
             with suppress(TVMError):  # noise may move an index out of bounds
                 if (moved := self._recompute(_noise(trial))).shape == spread.shape:

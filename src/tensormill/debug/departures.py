@@ -13,15 +13,21 @@ from tensormill.debug.following import Follower, Step
 from tensormill.debug.kernel_runs import KernelRun
 from tensormill.debug.names import Names
 
+_UNPLACED = Departure(None, None, "", "graph", None, None)
+
 
 def first_departure(
     runs: Sequence[KernelRun], outputs: Mapping[str, np.ndarray], follower: Follower, names: Names
 ) -> Departure | None:
-    """A kernel that has no counterpart in the model proves nothing, since a pass may have meant
-    that. So the graph is at fault only if an output is wrong.
-    """
+    """The graph is at fault only if a difference reaches an output, or lasts for some kernels."""
     found = [*_in_code(runs, follower, names), *_in_graph(outputs, follower, names)]
     return min(found, key=lambda pair: pair[0])[1] if found else None
+
+
+def first_doubt(follower: Follower, names: Names) -> Departure | None:
+    """The first kernel that ends in a tensor of the model with other values, to no effect."""
+    step = next((step for step in follower.steps if step.missed), None)
+    return step and _blamed(step, _UNPLACED, names)[1]
 
 
 def _in_code(
@@ -39,10 +45,12 @@ def _in_code(
 def _in_graph(
     outputs: Mapping[str, np.ndarray], follower: Follower, names: Names
 ) -> Iterator[tuple[float, Departure]]:
+    if lasting := next((x for x in follower.steps if x.missed and not x.is_hopeful()), None):
+        yield _blamed(lasting, _UNPLACED, names)
     for (name, actual), wanted in zip(outputs.items(), follower.outputs, strict=True):
         step, difference = follower.step_of(wanted), None
         if (actual.shape, actual.dtype) == (wanted.shape, wanted.dtype):
-            expected = follower.expected(step) if step else Expected(wanted, 0, lambda _: wanted)
+            expected = follower.expected(step) if step else Expected(wanted, 0, None)
             is_hopeful = step is not None and step.is_hopeful()
             if (difference := expected.difference(actual, is_hopeful)) is None:
                 continue
@@ -50,17 +58,17 @@ def _in_graph(
         yield _blamed(step, wrong, names) if step else (np.inf, wrong)
 
 
-def _blamed(output: Step, wrong: Departure, names: Names) -> tuple[float, Departure]:
+def _blamed(last: Step, wrong: Departure, names: Names) -> tuple[float, Departure]:
     """The first kernel after the last values that were right."""
-    stretch = output.stretch()
+    stretch = last.stretch()
     misses: list[tuple[KernelRun, Difference, Step]] = [(*x.missed, x) for x in stretch if x.missed]
     if misses:
         run, difference, step = min(misses, key=lambda miss: miss[0].position)
         wrong = replace(wrong, tensor=names.name_of(step.value), difference=difference)
     elif suspects := [run for step in stretch for run in step.kernels]:
         run = min(suspects, key=lambda run: run.position)
-    elif last := [x.stored_by for step in stretch for x in step.parents if x.stored_by]:
-        run = max(last, key=lambda run: run.position)  # the nodes after it were lost
+    elif earlier := [x.stored_by for step in stretch for x in step.parents if x.stored_by]:
+        run = max(earlier, key=lambda run: run.position)  # the nodes after it were lost
     else:
         return np.inf, wrong
     wrong = replace(wrong, kernel=run.name, site=run.site, nodes=run.nodes)

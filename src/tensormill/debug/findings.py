@@ -66,6 +66,7 @@ class Verification:
 
     departure: Departure | None
     nonfinite: NonFinite | None
+    doubt: Departure | None  # a kernel that differs from the model, and changes no output
     calls: int  # of kernels
     checked_calls: int  # against their own TensorIR
     matched_calls: int  # to a tensor of the model
@@ -80,6 +81,9 @@ class Verification:
             f"and {self.matched_calls:,} with a tensor of the model"
         )
         lines = self.departure.lines() if self.departure else [agreement]
+        if self.doubt:
+            lines += [f"but {self.doubt.lines()[0]}, to no effect on these outputs"]
+            lines += self.doubt.lines()[1:]
         return lines + (self.nonfinite.lines() if self.nonfinite else [])
 
     def __str__(self) -> str:

@@ -31,6 +31,7 @@ from tensormill.relax.op.uniform import FreshKey
 from tensormill.relax.operator import operator_of
 
 _GROUPED_TOLERANCE = 5e-2  # a product with quantized weights rounds its data to 8 bits too
+_MOST_MISSES = 2  # of kernels in a row
 
 
 @dataclass(eq=False)
@@ -64,12 +65,15 @@ class Step:
         return sorted(found, key=lambda step: step.position)
 
     def is_hopeful(self) -> bool:
-        """After a fault nothing agrees, and noise would be tried on ever more of the model."""
-        return sum(step.missed is not None for step in self.stretch()[:-1]) < 2
+        """A pass may mean a kernel to store other values, but a later one then makes up for it."""
+        return len({x.missed[0] for x in self.stretch()[:-1] if x.missed}) < _MOST_MISSES
 
     def adopt(self, run: KernelRun, actual: np.ndarray, expected: Expected) -> None:
         self.difference = run.difference and expected.difference(actual, tries_noise=False)
         self.value, self.stored_by, self.missed = np.array(actual, order="C"), run, None
+        for earlier in self.stretch():
+            if earlier.missed and earlier.missed[0] is run:
+                earlier.missed = None
 
 
 def node_of(binding: Binding) -> str:
@@ -103,11 +107,11 @@ class Follower:
     ) -> None:
         self._mod, self._tolerance = mod, tolerance
         self._sites = _sites_by_first_words(runs)
-        self._users: dict[Any, set[str]] = defaultdict(set)
+        self._users: dict[Any, list[Binding]] = defaultdict(list)
         for func in mod.functions_of(Function).values():
             for binding in all_bindings(func):
                 for operand in operands(binding.value):
-                    self._users[operand].add(node_of(binding))
+                    self._users[operand].append(binding)
         self._rounds: Counter[Var] = Counter()
         self._by_identity: dict[int, Step] = {}
         self.steps: list[Step] = []
@@ -161,23 +165,37 @@ class Follower:
         )
 
     def _adopt(self, step: Step) -> None:
+        """Take a kernel's value if one agrees. Noise is tried only where a kernel should end."""
         expected = self.expected(step)
         is_random = isinstance(operator_of(step.binding.value), FreshKey)
         offers = [(run, *pair) for run in step.kernels[::-1] for pair in _offers(run, step.value)]
         for run, defined, actual in offers:
             if is_random or expected.is_near(defined):
-                return step.adopt(run, actual, expected)
-        users = self._users[step.binding.var]  # a kernel ends where it has no user of a value
-        offers = [offer for offer in offers if not any(x and x in offer[0].nodes for x in users)]
-        is_hopeful = bool(offers) and step.is_hopeful()
+                step.adopt(run, actual, expected)
+                return
+        offers = [offer for offer in offers if offer[0] is step.kernels[-1]]
+        if not offers or self._goes_on(step):
+            return
+        is_hopeful, differences = step.is_hopeful(), []
         for run, defined, actual in offers:
             if (difference := expected.difference(defined, is_hopeful)) is None:
-                return step.adopt(run, actual, expected)
-            if not step.missed or (
-                run is step.missed[0] and _badness(difference) < _badness(step.missed[1])
-            ):
-                step.missed = run, difference
-        return None
+                step.adopt(run, actual, expected)
+                return
+            differences.append(difference)
+        step.missed = step.kernels[-1], min(differences, key=_badness)
+
+    def _goes_on(self, step: Step) -> bool:
+        """Whether one of its kernels also works on a user, or on a user of a view of it."""
+        seen, waiting = set(), list(self._users[step.binding.var])
+        while waiting:
+            if (user := waiting.pop()).var in seen:
+                continue
+            seen.add(user.var)
+            if not (node := node_of(user)) or not self._sites_of(node):
+                waiting += self._users[user.var]
+            elif any(node in run.nodes for run in step.kernels):
+                return True
+        return False
 
     def _with_noise(self, last: Step, noise: Noise) -> np.ndarray:
         moved: dict[int, np.ndarray] = {}

@@ -22,31 +22,48 @@ Arrangement = Callable[[np.ndarray], np.ndarray]
 
 
 def arrangements(stored: np.ndarray, wanted: np.ndarray) -> Iterator[Arrangement]:
-    """Ways to give `stored` the form of `wanted`: reshaped, transposed, or cut along one axis."""
+    """Ways to give `stored` the form of `wanted`: reshaped, transposed, cut, or out of panels."""
     is_of_bytes = {stored.dtype.name, wanted.dtype.name} <= _BYTES
     if not (stored.dtype == wanted.dtype or is_of_bytes) or stored.size < wanted.size:
         return
-    shape, piece = stored.squeeze().shape, wanted.squeeze()
-    unmoved = tuple(range(len(shape)))
     if stored.size == wanted.size:
-        yield partial(_arranged, wanted, unmoved, ())
-    if len(shape) != piece.ndim or len(shape) > _HIGHEST_RANK or not piece.size:
+        yield lambda array: _retyped(array, wanted).reshape(wanted.shape)
+    if wanted.size:
+        for panels in (None, *range(stored.ndim - 1)):
+            yield from _transposed(stored, wanted, panels)
+
+
+def _transposed(
+    stored: np.ndarray, wanted: np.ndarray, panels: int | None
+) -> Iterator[Arrangement]:
+    """`panels` is an axis that counts panels, whose lanes are the last axis."""
+
+    def whole(array: np.ndarray, order: tuple[int, ...]) -> np.ndarray:
+        array = _retyped(array, wanted)
+        if panels is not None:
+            array = np.moveaxis(array, -1, panels + 1).reshape(merged)
+        return array.squeeze().transpose(order)
+
+    def arranged(order: tuple[int, ...], cut: tuple[slice, ...], array: np.ndarray) -> np.ndarray:
+        return whole(array, order)[*cut, ...].reshape(wanted.shape)
+
+    merged, piece = list(stored.shape), wanted.squeeze()
+    if panels is not None:
+        merged[panels] *= (lanes := merged.pop())
+    shape = [size for size in merged if size != 1]
+    if len(shape) != piece.ndim or len(shape) > _HIGHEST_RANK:
         return
-    for order in itertools.permutations(unmoved):
-        match [axis for axis in unmoved if shape[order[axis]] != piece.shape[axis]]:
-            case [] if order != unmoved:
-                yield partial(_arranged, wanted, order, ())
-            case [axis]:  # a piece of a concatenation, or of products that were combined
-                whole = _retyped(stored, wanted).squeeze().transpose(order)
-                start = _likeliest_start(whole, piece, axis)
+    for order in itertools.permutations(range(piece.ndim)):
+        spare = {axis: shape[old] - piece.shape[axis] for axis, old in enumerate(order)}
+        match [axis for axis in spare if spare[axis]]:
+            case []:
+                yield partial(arranged, order, ())
+            case [axis] if panels is None or spare[axis] < lanes:
+                # The last panel has spare lanes; a concatenation has other pieces.
+                is_piece = panels is None
+                start = _likeliest_start(whole(stored, order), piece, axis) if is_piece else 0
                 cut = *[slice(None)] * axis, slice(start, start + piece.shape[axis])
-                yield partial(_arranged, wanted, order, cut)
-
-
-def _arranged(
-    wanted: np.ndarray, order: tuple[int, ...], cut: tuple[slice, ...], stored: np.ndarray
-) -> np.ndarray:
-    return _retyped(stored, wanted).squeeze().transpose(order)[*cut, ...].reshape(wanted.shape)
+                yield partial(arranged, order, cut)
 
 
 def _retyped(stored: np.ndarray, wanted: np.ndarray) -> np.ndarray:

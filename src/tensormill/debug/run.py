@@ -14,7 +14,7 @@ from tensormill.api.compile import database_at, passes_for, require_dicts
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
 from tensormill.base.files import PathLike
 from tensormill.base.host import thread_count
-from tensormill.debug.departures import first_departure
+from tensormill.debug.departures import first_departure, first_doubt
 from tensormill.debug.findings import Departure, NonFinite, Verification
 from tensormill.debug.following import Follower
 from tensormill.debug.kernel_runs import watched_run
@@ -68,7 +68,7 @@ class DebugRun(Mapping[str, Any]):
         return name in self._names.values
 
     def is_stored(self, name: str) -> bool:
-        """Whether the tensor was read from a kernel's result, and not computed from its operands."""
+        """Whether the tensor was read from a kernel's result, and not computed again."""
         step = self._follower.step_of(self._value(name))
         return step is not None and step.stored_by is not None
 
@@ -87,7 +87,9 @@ class DebugRun(Mapping[str, Any]):
     def verify(self) -> Verification:
         matched = {step.stored_by for step in self._follower.steps} - {None}
         checked = sum(run.is_checked for run in self._runs)
-        return Verification(self.departure, self.nonfinite, len(self._runs), checked, len(matched))
+        doubt = None if self.departure else first_doubt(self._follower, self._names)
+        counts = len(self._runs), checked, len(matched)
+        return Verification(self.departure, self.nonfinite, doubt, *counts)
 
     def _value(self, name: str) -> Any:
         if name in self:

@@ -23,8 +23,8 @@ from tensormill.classic.graph_executor.inputs import checked_index, copied
 from tensormill.contrib.utils import TempDirectory
 from tensormill.runtime import BenchmarkResult, Device, Tensor, tensor
 from tensormill.runtime.graph_abi import Tally
-from tensormill.runtime.timing import make_timer
 from tensormill.runtime.profiling import Report, profiled
+from tensormill.runtime.timing import make_timer
 from tensormill.runtime.watching import Clock
 
 

@@ -61,7 +61,7 @@ class _Tiler(Mutator):
             return None
         tiled: dict[Expr, Expr] = {}
         for each, step in region.items():
-            tiled[each] = self.builder.leaf(self._tiled_step(step, tiled))
+            tiled[each] = self.builder.leaf(self._tiled_step(step, tiled).replace(span=step.span))
         result = call.replace(args=(self._for_every_panel(values), tiled[weights]))
         rank = var.struct_info.ndim
         return Unpack(tuple(range(rank)), rank - 2)(result, queries)
