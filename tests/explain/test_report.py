@@ -107,6 +107,12 @@ def test_a_diff_leaves_out_renumbering_but_not_a_dtype():
     assert changes("a\nb: float32", "c\nb: float16") == [(0, 2, 0, 2)]
 
 
+def test_a_diff_finds_its_way_among_equal_layers():
+    layer = ["lv = matmul(lv)", "lv = add(lv)", "lv = relu(lv)"]
+    found = changes("\n".join(layer * 100), "\n".join([*layer, "lv = exp(lv)"] * 100))
+    assert [(end - start, stop - first) for start, end, first, stop in found] == [(0, 1)] * 100
+
+
 def test_names_stay_text():
     class Reader(HTMLParser):
         def handle_starttag(self, tag, attributes):
@@ -248,4 +254,27 @@ def test_the_schedules_of_a_network_can_be_pasted(target, options, language, tmp
     report = tm.explain_model(demo_network(), target, seconds=None, **options)
     assert all(kernel.code[language] for kernel in report.kernels)
     assert contents(report)[0]["memory"]["bytes"] > 0
+    require_pasted_schedules(report, tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.torch
+def test_a_pytorch_program_names_its_modules(tmp_path):
+    import torch
+
+    network = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.ReLU()).eval()
+    torch.export.save(torch.export.export(network, (torch.ones(2, 4),)), tmp_path / "m.pt2")
+    data, _ = contents(tm.explain_model(tmp_path / "m.pt2", threads=1, seconds=0))
+    assert data["calls"][0]["origins"][-1].endswith("node 'relu' of 1")
+    assert "nn.relu" in tm.draw_graph(tmp_path / "m.pt2").dot()
+
+
+@pytest.mark.slow
+def test_a_quantized_model_keeps_the_names_of_its_nodes(tmp_path):
+    g = Graph()
+    x = g.DequantizeLinear(g.input("x", [4, 32], "uint8"), 0.1, np.uint8(3))
+    weights = g.DequantizeLinear(g.random.integers(-9, 9, (32, 16), "int8"), 0.2)
+    proto = g.model(g.QuantizeLinear(g.MatMul(x, weights, name="product"), 0.5))
+    report = tm.explain_model(proto, threads=1, seconds=0)
+    assert any("'product'" in nodes for _, nodes in report.calls)
     require_pasted_schedules(report, tmp_path)

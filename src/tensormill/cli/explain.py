@@ -26,20 +26,21 @@ def explain(
 
     MODEL is an .onnx or .pt2 file, or hf:OWNER/REPO/PATH. A .mill file has only its times.
     """
+    request.require_flags_apply()
     with progress_bar("optimising the graph") as progress:
         from tensormill.explain import explain_model
 
         found = explain_model(
             request.name,
             **{**request.compile_arguments, "target": request.target},
-            inputs=request.given and request.given.feeds,
+            inputs=request.given.feeds if request.given else None,
             sizes=request.sizes,
             seconds=None if no_run else seconds,
             progress=progress,
         )
         found.save(output)
     record = {
-        "output": output,
+        "files": [output],
         "bytes": os.path.getsize(output),
         "calls": len(found.calls),
         "kernels": len(found.kernels),

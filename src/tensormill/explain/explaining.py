@@ -17,8 +17,8 @@ from tensormill.driver.graphs import build_graphs, signature_of
 from tensormill.driver.kernels import Progress
 from tensormill.driver.static_model import StaticModel
 from tensormill.driver.tuned import consulting
+from tensormill.explain.extra import PACKAGES, require
 from tensormill.explain.kernels import KernelReport, kernel_reports
-from tensormill.explain.layout import graphviz
 from tensormill.explain.recording import Recorder
 from tensormill.explain.report import Report
 from tensormill.explain.sources import as_module, is_compiled
@@ -61,7 +61,8 @@ def explain_model(
         if target or constants or exact or quantize or tuning:
             raise InvalidValueError(f"{os.fspath(model)} is compiled already, and takes no options")
         return _explain_file(model, shapes, threads, trial)
-    graphviz()  # its absence is told before the wait
+    for package in PACKAGES:  # before the wait for the compiler
+        require(package)
     target, recorder = Target(target or "llvm"), Recorder()
     with _watched_by(recorder):
         mod = as_module(model, shapes, constants, example_inputs, dynamic_shapes)
@@ -78,6 +79,7 @@ def explain_model(
         built.program()  # what is exported, and not the stand-in that could run here
         target = built.target
         trial.notes.append("Not timed: the code is for a program of its own, with a static arena.")
+        trial.notes.append("In that program a kernel takes its scratch memory as a parameter.")
     elif built is None:
         trial.notes.append("Not timed: only a function `main` of tensors can be.")
     elif isinstance(built, SpecializingModel):

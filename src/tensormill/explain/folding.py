@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 
 from tensormill.explain.graph import GraphNode
 
+Edge = tuple[GraphNode, GraphNode]  # from, to
+
 MOST_UNFOLDED = 300  # nodes
 _MOST_IN_A_PART = 150
 
@@ -19,7 +21,7 @@ class Sheet:
 
     title: str
     nodes: list[GraphNode]
-    edges: list[tuple[GraphNode, GraphNode]]
+    edges: list[Edge]
     links: dict[GraphNode, int] = field(default_factory=dict)  # to the sheet that a node stands for
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from tensormill.base.errors import TVMError
 from tensormill.codegen import backend_for
 from tensormill.dlight import ScheduleRule
+from tensormill.driver.generators import generator_for
 from tensormill.explain.passes import PassLog, PassRecord, script_of
 from tensormill.explain.recording import Build, KernelBuild, Scheduling
 from tensormill.ir import IRModule, walk
@@ -85,14 +85,13 @@ def _title(names: Sequence[str]) -> str:
 
 def _source(lowered: IRModule, target: Target) -> dict[str, str]:
     backend = backend_for(target)
+    if generator_for(target):  # a user's function, which gives a module and no text
+        return {}
     if target.gpu is not None:
         device = DeviceCode(target.kind.name, backend.device_kernels(lowered, target))
         return {_LANGUAGES[device.language]: device.source}
     language = _LANGUAGES.get(backend.language, backend.language)
-    try:
-        return {language: backend.module_text(lowered, target)}
-    except TVMError as error:  # a static model's kernels are complete only in its program
-        return {"No code": str(error)}
+    return {language: backend.module_text(lowered, target)}
 
 
 def _tell_of_schedule(

@@ -5,10 +5,9 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from types import ModuleType
 
-from tensormill.base.errors import TVMError
-from tensormill.explain.folding import Sheet
+from tensormill.explain.extra import require
+from tensormill.explain.folding import Edge, Sheet
 from tensormill.explain.graph import GraphNode, Region
 
 Point = tuple[float, float]
@@ -29,17 +28,6 @@ class Layout:
     regions: dict[Region, Box]
     # From, to, and the points of a chain of cubic curves.
     curves: list[tuple[GraphNode, GraphNode, list[Point]]]
-
-
-def graphviz() -> ModuleType:
-    try:
-        import pygraphviz
-    except ImportError:
-        raise TVMError(
-            "laying a graph out needs the package pygraphviz",
-            hint="pip install 'tensormill[explain]'",
-        ) from None
-    return pygraphviz
 
 
 def dot_statements(
@@ -66,7 +54,8 @@ def lay_out(sheet: Sheet, sizes: Mapping[GraphNode, Point]) -> Layout:
     routed, direct = _split_edges(sheet)
     body = dot_statements(Sheet("", sheet.nodes, routed), sized, lambda _: "margin=22")
     plain = 'node [shape=box, fixedsize=true, label=""]; edge [arrowhead=none]'
-    graph = graphviz().AGraph(string="\n".join(["digraph {", _SPACING, plain, *body, "}"]))
+    source_text = "\n".join(["digraph {", _SPACING, plain, *body, "}"])
+    graph = require("pygraphviz").AGraph(string=source_text)
     placed = json.loads(graph.draw(format="json0", prog="dot"))
     *_, width, height = map(float, placed["bb"].split(","))
 
@@ -92,13 +81,13 @@ def lay_out(sheet: Sheet, sizes: Mapping[GraphNode, Point]) -> Layout:
     return layout
 
 
-def _split_edges(sheet: Sheet) -> tuple[list[tuple[GraphNode, GraphNode]], ...]:
+def _split_edges(sheet: Sheet) -> tuple[list[Edge], list[Edge]]:
     """Those that Graphviz routes, and the longest of a dense graph, which pass behind the nodes."""
     ranks = dict.fromkeys(sheet.nodes, 0)
     places = {node: at for at, node in enumerate(sheet.nodes)}
     for source, node in sorted(sheet.edges, key=lambda edge: places[edge[1]]):
         ranks[node] = max(ranks[node], ranks[source] + 1)
-    routed, direct, detours = [], [], 0
+    routed, direct, detours = list[Edge](), list[Edge](), 0
     for source, node in sorted(sheet.edges, key=lambda edge: ranks[edge[1]] - ranks[edge[0]]):
         detours += ranks[node] - ranks[source] - 1
         (routed if detours <= _MOST_DETOURS else direct).append((source, node))

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from tensormill import relax, tir
 from tensormill.explain.graph import Graph, GraphNode, describe
 from tensormill.ir import substitute, walk
@@ -49,11 +47,11 @@ def memory_as_json(
 
 
 def _dimensions(body: Body, feeds: Mapping[str, Any]) -> dict[tir.Var, int]:
-    given = {}
+    given: dict[tir.Var, int] = {}
     for var in body.values:
-        info, array = var.struct_info, feeds.get(var.name_hint)
-        if isinstance(info, relax.TensorStructInfo) and hasattr(array, "shape"):
-            pairs = zip(info.shape or (), np.shape(array))
+        info, shape = var.struct_info, getattr(feeds.get(var.name_hint), "shape", ())
+        if isinstance(info, relax.TensorStructInfo):
+            pairs = zip(info.shape or (), shape)
             given = {n: int(size) for n, size in pairs if isinstance(n, tir.Var)} | given
     return given
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tensormill.explain.extra import require
 from tensormill.ir import BaseFunc, IRModule, Node, Variable
 
 Change = tuple[int, int, int, int]  # the old lines from and to, and the new lines from and to
@@ -104,5 +104,12 @@ def changes(old: str, new: str) -> list[Change]:
 
 
 def _changes(old: list[str], new: list[str]) -> list[Change]:
-    steps = difflib.SequenceMatcher(None, old, new).get_opcodes()
-    return [(a, b, c, d) for tag, a, b, c, d in steps if tag != "equal"]
+    """Not by difflib, which is lost among the equal lines of equal layers, or else very slow."""
+    numbers = Texts()
+    sides = ([numbers.number(line) for line in lines] for lines in (old, new))
+    found, old_end, new_end = [], 0, 0
+    for run in require("rapidfuzz").distance.Indel.editops(*sides).as_matching_blocks():
+        if (old_end, new_end) != (run.a, run.b):
+            found.append((old_end, run.a, new_end, run.b))
+        old_end, new_end = run.a + run.size, run.b + run.size
+    return found

@@ -98,7 +98,9 @@ class Recorder(PassInstrument):
         self.build.schedulings.append(Scheduling(before, schedule, author))
 
     def run_after_memory_plan(self, body: Body, zones: Sequence[Zone]) -> None:
-        self.build.plans.append((body, zones))
+        if not self._open:  # a pass may build a graph of its own, to fold it
+            self.build.plans.append((body, zones))
 
     def run_before_kernels(self, symbols: Mapping[str, str]) -> None:
-        self.build.symbols = symbols
+        if not self._open:
+            self.build.symbols = symbols

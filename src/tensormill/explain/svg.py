@@ -99,7 +99,7 @@ def _svg(width: int, height: int) -> Element:
     return Element("svg", {"xmlns": _NAMESPACE, "class": "tensormill-graph", **sizes})
 
 
-def _add(parent: Element, tag: str, text: str | None = None, **attributes: object) -> Element:
+def _add(parent: Element, tag: str, text: str | None = None, /, **attributes: object) -> Element:
     written = {
         name.rstrip("_").replace("_", "-"): f"{x:.1f}" if isinstance(x, float) else str(x)
         for name, x in attributes.items()
