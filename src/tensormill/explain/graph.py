@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -11,9 +12,11 @@ from tensormill.ir import GlobalVar, IRModule, Op
 from tensormill.relax import expr as e
 from tensormill.relax.host.functions import OUTPUT_NAMES
 from tensormill.relax.op.builtin import ASSERT_SHAPE, CALL_TIR, CALL_TIR_INPLACE
-from tensormill.tir import PrimFunc
+from tensormill.tir import IntImm, PrimFunc
 
 Kind = Literal["input", "output", "operator", "weighted", "kernel", "control", "part"]
+
+_SCRIPT_NOISE = re.compile(r"\bT\.(?:int64\((-?\d+)\))?")  # T.max(n, T.int64(0)) is max(n, 0)
 
 
 class Region(NamedTuple):
@@ -64,7 +67,10 @@ def describe(info: Any) -> str:
 
 
 def _extents(shape: Iterable[Any]) -> Iterable[str]:
-    return (str(getattr(extent, "value", extent)).replace("T.int64", "") for extent in shape)
+    return (
+        str(extent.value) if isinstance(extent, IntImm) else _SCRIPT_NOISE.sub(r"\1", str(extent))
+        for extent in shape
+    )
 
 
 class _Reader:

@@ -94,7 +94,7 @@ class GraphView {
   open(graph, sheet) {
     Object.assign(this, { graph, sheet });
     this.stages.mark(graph.name);
-    refill(this.parts, graph.sheets.map(({ title }) => html("option", {}, title)));
+    refill(this.parts, graph.sheets.map(({ title }, at) => html("option", {}, at ? title : "folded: click a part")));
     this.parts.selectedIndex = sheet;
     this.parts.hidden = graph.sheets.length === 1;
     const parsed = new DOMParser().parseFromString(texts[graph.sheets[sheet].svg], "image/svg+xml");
