@@ -42,6 +42,9 @@ _CONTROL_CODE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 @click.option(
     "--top-p", type=float, metavar="P", help="Draw from the likeliest tokens that add up to P."
 )
+@click.option(
+    "--repetition-penalty", type=float, metavar="R", help="Above 1, used tokens get less likely."
+)
 @click.option("--seed", type=int, metavar="N", help="Makes random draws repeatable.")
 @click.option("--stop", multiple=True, help="End an answer before this text. Repeatable.")
 @options.request(options.model_name, options.target, options.quantize, options.threads)
