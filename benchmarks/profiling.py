@@ -26,18 +26,31 @@ _TINY_KERNELS = 1000
 @contextmanager
 def _unwatchable() -> Iterator[None]:
     """The host calls each kernel directly, with no caller in between that tests for a clock."""
+    from tensormill import tir
+    from tensormill.ir import rewrite
     from tensormill.ir.instrument import PassInstrument
-    from tensormill.ir.transform import PassContext
-    from tensormill.lowering import words
-    from tensormill.relax.host import kernels
-    from tensormill.tir import builtin
+    from tensormill.ir.rewrite import Rule
+    from tensormill.ir.transform import PassContext, map_functions
+    from tensormill.lowering.effects import callee_name
+    from tensormill.relax.host import HostProgram
+    from tensormill.relax.host.kernels import CALLER
 
-    def direct(kernel: Any, frame: Any, site: int, place: str, args: Any) -> Any:
-        return words.effect(builtin.CALL_KERNEL, kernels.KERNEL + kernel.name, place, *args)
+    calling = HostProgram.calling
+
+    def calling_directly(host: HostProgram, symbols: dict[str, str]) -> Any:
+        def direct(call: tir.Call) -> tir.Call | None:
+            if call.op is not tir.builtin.CALL_KERNEL or not callee_name(call).startswith(CALLER):
+                return None
+            _, place, _run, _site, *args = call.args
+            symbol = tir.StringImm(symbols[callee_name(call).removeprefix(CALLER)])
+            return call.replace(args=(symbol, place, *args))
+
+        rules = [Rule(tir.Call, direct)]
+        return map_functions(calling(host, symbols), tir.PrimFunc, lambda f: rewrite(f, rules))
 
     # An instrument keeps the result out of the cache.
     with (
-        mock.patch.object(kernels.Kernel, "statement", direct),
+        mock.patch.object(HostProgram, "calling", calling_directly),
         PassContext(instruments=[PassInstrument()]),
     ):
         yield

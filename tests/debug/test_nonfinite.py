@@ -44,7 +44,7 @@ def masked_attention(spoil=lambda weights, mask: None):
 @pytest.mark.programs
 def test_a_mask_does_not_mislead_and_combined_weights_keep_their_nodes():
     clean = masked_attention()
-    assert clean and clean.nonfinite is None and clean.matched_calls == clean.calls
+    assert clean and clean.nonfinite is None
     found = masked_attention(lambda weights, mask: weights[2][1].put(4, np.nan)).nonfinite
     assert "'v_bias'" in found.node and found.site == 0
     found = masked_attention(lambda weights, mask: mask[4].fill(-np.inf)).nonfinite

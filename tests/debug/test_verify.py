@@ -83,6 +83,16 @@ def test_a_fault_in_a_piece_of_a_concatenation_is_named():
     assert "'right'" in found.nodes and "'left'" not in found.nodes
 
 
+@pytest.mark.slow
+def test_a_large_recurrence_is_checked_against_its_plain_loops():
+    g = Fed()
+    weights = g.normal(1, 256, 32) / 8, g.normal(1, 256, 64) / 8
+    proto = g.model(g.LSTM(g.drawn(20, 1, 32), *weights, hidden_size=64, name="lstm"))
+    assert tm.verify_model(proto, g.feeds)
+    with faulty_kernel("recurr"):
+        assert "'lstm'" in tm.verify_model(proto, g.feeds).departure.nodes
+
+
 def near_ties(g):
     """Products that are equal but for their rounding."""
     row = g.normal(64)

@@ -13,7 +13,6 @@ from tensormill.base.files import writing
 from tensormill.cli import options
 from tensormill.cli.bench import seconds_to_measure
 from tensormill.cli.describing import array_lines, array_records
-from tensormill.cli.failures import UsageError
 from tensormill.cli.output import is_terminal, report
 from tensormill.cli.request import ModelRequest
 
@@ -31,8 +30,6 @@ def profile(request: ModelRequest, seconds: float, trace: Path | None, as_json: 
     MODEL is an .onnx, .pt2 or .mill file, or hf:OWNER/REPO/PATH. Without --input, inputs are made
     up, and open dimensions are 1 or --size.
     """
-    if trace and trace.exists() and trace.samefile(request.path):
-        raise UsageError(f"the trace would take the place of the model, {trace}")
     model = request.open()
     feeds = request.feeds(model.inputs)
     measured = model.profile(feeds, seconds)

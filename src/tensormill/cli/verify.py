@@ -54,8 +54,6 @@ def verify(
     request.require_source("verify")
     if output and not tensors:
         raise UsageError("--output has nothing to write", hint="name a tensor with --tensor")
-    if output and output.exists() and output.samefile(request.path):
-        raise UsageError(f"the tensors would take the place of the model, {output}")
     with progress_bar("optimising the graph") as progress:
         from tensormill.cli.array_files import write_arrays
         from tensormill.debug import debug_model

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from tensormill import tir
-from tensormill.debug.closeness import Difference, Expected, Noise, tolerance_of
+from tensormill.debug.closeness import Difference, Expected, Noise, distances, tolerance_of
 from tensormill.debug.kernel_runs import KernelRun
 from tensormill.debug.layouts import arrangements
 from tensormill.ir import IRModule
@@ -51,6 +51,12 @@ class Step:
     difference: Difference | None = None  # of that kernel's value from the right one
     missed: tuple[KernelRun, Difference] | None = None  # the kernel ends here, with other values
 
+    def __post_init__(self) -> None:
+        unstored = [step for step in self.parents if step.stored_by is None]
+        runs = {run for step in unstored for run in step._missed_before}
+        runs.update(step.missed[0] for step in unstored if step.missed)
+        self._missed_before = list(runs)[:_MOST_MISSES]  # since the last values that agreed
+
     @property
     def node(self) -> str:
         return node_of(self.binding)
@@ -66,7 +72,7 @@ class Step:
 
     def is_hopeful(self) -> bool:
         """A pass may mean a kernel to store other values, but a later one then makes up for it."""
-        return len({x.missed[0] for x in self.stretch()[:-1] if x.missed}) < _MOST_MISSES
+        return len(self._missed_before) < _MOST_MISSES
 
     def adopt(self, run: KernelRun, actual: np.ndarray, expected: Expected) -> None:
         self.difference = run.difference and expected.difference(actual, tries_noise=False)
@@ -173,16 +179,19 @@ class Follower:
             if is_random or expected.is_near(defined):
                 step.adopt(run, actual, expected)
                 return
-        offers = [offer for offer in offers if offer[0] is step.kernels[-1]]
-        if not offers or self._goes_on(step):
+        last = [offer for offer in offers if offer[0] is step.kernels[-1]]
+        if not last or self._goes_on(step):
             return
-        is_hopeful, differences = step.is_hopeful(), []
-        for run, defined, actual in offers:
+        is_hopeful, misses = step.is_hopeful(), []
+        for run, defined, actual in last:
             if (difference := expected.difference(defined, is_hopeful)) is None:
                 step.adopt(run, actual, expected)
                 return
-            differences.append(difference)
-        step.missed = step.kernels[-1], min(differences, key=_badness)
+            misses.append((difference, defined))
+        difference, wrong = min(misses, key=lambda miss: _badness(miss[0]))
+        # The last kernel may only have moved these values into another layout.
+        holders = (run for run, defined, _ in offers[::-1] if not distances(defined, wrong).any())
+        step.missed = next(holders), difference
 
     def _goes_on(self, step: Step) -> bool:
         """Whether one of its kernels also works on a user, or on a user of a view of it."""

@@ -6,6 +6,7 @@ kernels. That finds the faults of schedules, lowering and back ends.
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,18 +16,21 @@ from typing import Any
 import numpy as np
 
 from tensormill import te, tir
-from tensormill.base.errors import TVMError
+from tensormill.base.errors import TVMError, UnsupportedError
 from tensormill.debug.closeness import Difference, Expected, Noise, first_difference, tolerance_of
+from tensormill.debug.plain_loops import is_small
 from tensormill.ir import IRModule
 from tensormill.lowering.effects import externs, written_params
 from tensormill.runtime import Model, Tensor
 from tensormill.runtime.watching import WatchedKernel
 from tensormill.schedule.structure import match_stages
 from tensormill.te.from_kernel import specialized_stages, stage_tensor
+from tensormill.te.grids import match_factors
 from tensormill.tir import PrimFunc, op
 
 # The interpreter takes one element at a time, so it gets small calls, and few for each site.
-_MOST_ELEMENTS, _MOST_CALLS = 1024, 4
+_MOST_CALLS = 4
+_MOST_POINTS = 1 << 24  # of a reduction that is no matrix product; NumPy takes a second for these
 
 
 @dataclass(eq=False)
@@ -84,18 +88,15 @@ class _Watcher:
         self, kernel: PrimFunc, args: Sequence[Any], written: Sequence[int], calls: int
     ) -> list[Expected]:
         """Nothing, if the definition is out of the reference's reach."""
-        is_small = sum(map(np.size, args)) <= _MOST_ELEMENTS and calls <= _MOST_CALLS
         if match_stages(kernel):
             compute = partial(_by_stages, kernel, args, self._tolerance)
-        elif is_small and not externs(
-            IRModule.from_expr(kernel)
-        ):  # one that calls C may draw a random key
+        elif is_small(args) and calls <= _MOST_CALLS and not _calls_c(kernel):
             compute = partial(_interpreted, kernel, args, self._tolerance)
         else:
             return []
         try:
             values = compute(None)
-        except TVMError:  # it uses what only a machine has, such as an intrinsic
+        except TVMError:  # it is too large, or uses what only a machine has
             return []
 
         def expected(at: int) -> Expected:
@@ -103,6 +104,11 @@ class _Watcher:
             return Expected(values[at], tolerance, lambda noise: compute(noise)[at])
 
         return list(map(expected, written))
+
+
+def _calls_c(kernel: PrimFunc) -> bool:
+    """Then it may draw a random key, which a second call would not repeat."""
+    return bool(externs(IRModule.from_expr(kernel)))
 
 
 def _by_stages(
@@ -113,16 +119,24 @@ def _by_stages(
     places = [at for at, param in enumerate(kernel.params) if param in kernel.buffer_map]
     arrays = {buffer: args[at] for buffer, at in zip(buffers, places)}
     if not stages:
-        raise TVMError("the kernel has no stages at these sizes")
+        raise UnsupportedError("the kernel has no stages at these sizes")
     for stage in stages:
         read = {load.buffer for load in stage.loads} - {stage.store.buffer}
         tensors = {each: te.placeholder(arrays[each].shape, each.dtype) for each in read}
-        result = te.evaluate(stage_tensor(stage, tensors), {tensors[x]: arrays[x] for x in read})
+        if _is_too_slow(output := stage_tensor(stage, tensors)):
+            raise UnsupportedError("the stage is too large for NumPy")
+        result = te.evaluate(output, {tensors[x]: arrays[x] for x in read})
         if noise and not stage.is_copy:
             result = noise(result, tolerance_of(result, tolerance), stage.is_reduction)
         arrays[stage.store.buffer] = result
     left = {at: arrays[buffer] for buffer, at in zip(buffers, places)}
     return [left.get(at, arg) for at, arg in enumerate(args)]
+
+
+def _is_too_slow(output: Any) -> bool:
+    axes = *output.op.axis, *output.op.reduce_axis
+    points = math.prod(op.const_int(axis.dom.extent) or 1 for axis in axes)
+    return points > _MOST_POINTS and bool(output.op.reduce_axis) and not match_factors(output.op)
 
 
 def _scalars(kernel: PrimFunc, args: Sequence[Any]) -> dict[tir.Var, tir.PrimExpr]:

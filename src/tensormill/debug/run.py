@@ -15,11 +15,12 @@ from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_
 from tensormill.base.files import PathLike
 from tensormill.base.host import thread_count
 from tensormill.debug.departures import first_departure, first_doubt
-from tensormill.debug.findings import Departure, NonFinite, Verification
+from tensormill.debug.findings import NonFinite, Verification
 from tensormill.debug.following import Follower
 from tensormill.debug.kernel_runs import watched_run
 from tensormill.debug.names import Names
 from tensormill.debug.nonfinite import first_nonfinite
+from tensormill.debug.plain_loops import compiling_large_loops
 from tensormill.debug.source import Feeds, Source, open_source
 from tensormill.driver.graphs import model_of, prepared
 from tensormill.driver.kernels import Progress
@@ -38,14 +39,19 @@ class UnknownTensor(InvalidValueError, KeyError):
 
 
 class DebugRun(Mapping[str, Any]):
-    """One run of a compiled model. It maps each name of the source model to its tensor."""
+    """One run of a compiled model. It maps each name of the source model to its tensor.
+
+    `departure` is the first kernel that departs from the reference evaluation, if one does.
+    """
 
     def __init__(self, source: Source, fused: IRModule, model: Model, tolerance: float) -> None:
         self.model, self.feeds, self._source = model, source.feeds, source
         self.outputs, self._runs = watched_run(model, fused, source.feeds, tolerance)
         inputs = source.arguments(model)
-        self._follower = Follower(source.mod, list(inputs.values()), self._runs, tolerance)
-        self._names = Names(source.names, inputs, self._follower)
+        with compiling_large_loops():
+            self._follower = Follower(source.mod, list(inputs.values()), self._runs, tolerance)
+            self._names = Names(source.names, inputs, self._follower)
+            self.departure = first_departure(self._runs, self.outputs, self._follower, self._names)
 
     def __getitem__(self, name: str) -> Any:
         """In the source's layout and dtype. In a loop it is the last round's."""
@@ -71,11 +77,6 @@ class DebugRun(Mapping[str, Any]):
         """Whether the tensor was read from a kernel's result, and not computed again."""
         step = self._follower.step_of(self._value(name))
         return step is not None and step.stored_by is not None
-
-    @cached_property
-    def departure(self) -> Departure | None:
-        """The first kernel that departs from the reference evaluation."""
-        return first_departure(self._runs, self.outputs, self._follower, self._names)
 
     @cached_property
     def nonfinite(self) -> NonFinite | None:

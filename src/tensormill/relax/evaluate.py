@@ -31,6 +31,7 @@ from tensormill.relax.values import (
 )
 from tensormill.runtime.container import ShapeTuple
 from tensormill.tir.evaluate import Evaluator
+from tensormill.tir.interpreter import REFERENCE_RUNNER
 
 # A computation that yields each call of a graph function to `_drive`, and is sent its result. So a
 # graph may recurse more deeply than Python can.
@@ -216,7 +217,7 @@ class _Scope:
             return (yield callee.steps(args))
         if isinstance(callee, tir.PrimFunc):
             dense = [np.asarray(x, order="C") if isinstance(x, np.ndarray) else x for x in args]
-            return from_python(tir.interpret(callee, *dense, module=self.mod), result)
+            return from_python(REFERENCE_RUNNER.get()(callee, *dense, module=self.mod), result)
         return from_python(callee(*map(to_python, args)), result)
 
     def _fill_results(self, call: e.Call, callee: Any, given: Any, sizes: Any = ()) -> Steps:

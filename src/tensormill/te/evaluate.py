@@ -15,8 +15,9 @@ from tensormill.te import grids
 from tensormill.te.external import ExternOp
 from tensormill.te.reduction import Reduce
 from tensormill.te.tensor import ComputeOp, Tensor, producers_first
-from tensormill.tir import IterVar, Var, interpret, op
+from tensormill.tir import IterVar, Var, op
 from tensormill.tir.evaluate import Evaluator, numpy_function
+from tensormill.tir.interpreter import REFERENCE_RUNNER
 from tensormill.tir.stmt import make_prim_func
 
 # Points evaluated at once. Every subexpression takes an array of this size.
@@ -67,7 +68,7 @@ def _run(extern: ExternOp, value: Evaluator) -> None:
     }
     func = make_prim_func(list(buffers.values()), extern.body_over(buffers))
     sizes = {var: op.const(size.item(), var.dtype) for var, size in value.variables.items()}
-    interpret(substitute(func, sizes), *map(value.array_of, buffers))
+    REFERENCE_RUNNER.get()(substitute(func, sizes), *map(value.array_of, buffers))
 
 
 def _compute(compute: ComputeOp, value: Evaluator) -> None:
@@ -92,7 +93,8 @@ def _compute(compute: ComputeOp, value: Evaluator) -> None:
         if reduction is None:
             results = list(map(points, compute.body))
         elif factors:
-            results = [grids.sum_of_products([*map(points, factors)], [*map(len, chunk)], rank)]
+            total = grids.sum_of_products([*map(points, factors)], [*map(len, chunk)], rank)
+            results = [total if reduction.dtype.is_float else total.astype(np.int64)]  # it may wrap
         elif at_once:
             results = [_reduce_at_once(reduction, points, chunk)]
         else:

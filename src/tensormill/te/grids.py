@@ -64,15 +64,24 @@ def match_reshape(compute: ComputeOp) -> Any:
 
 
 def match_factors(compute: ComputeOp) -> Sequence[PrimExpr] | None:
-    """The two loads, if `compute` is a plain sum of their products in float32."""
+    """The two loads, if `compute` is a plain sum of their products, which float64 holds exactly."""
     reduction = compute.reduction
     if reduction is None or reduction.combiner.built_in is not e.Add or compute.is_ragged:
         return None
     is_plain = op.is_const(reduction.condition, 1) and not reduction.init
     match reduction.source:
-        case (e.Mul(e.ProducerLoad() as a, e.ProducerLoad() as b),) if is_plain:
-            return (a, b) if reduction.dtype == "float32" else None
+        case (e.Mul(a, b),) if is_plain and _is_narrow_load(a) and _is_narrow_load(b):
+            return a, b
     return None
+
+
+def _is_narrow_load(factor: PrimExpr) -> bool:
+    match factor:
+        case e.Cast(value=e.ProducerLoad() as load) if factor.dtype == "int32":
+            return load.dtype in ("int8", "uint8")
+        case e.Cast(value=e.ProducerLoad() as load):
+            return factor.dtype == "float32" and load.dtype.is_half
+    return isinstance(factor, e.ProducerLoad) and factor.dtype == "float32"
 
 
 def sum_of_products(factors: Sequence[Any], shape: Sequence[int], rank: int) -> np.ndarray:

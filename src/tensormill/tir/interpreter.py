@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,10 @@ def interpret(func: s.PrimFunc, *args: Any, module: IRModule | None = None) -> A
         machine.bind(param, Pointer.to_array(array))
     with np.errstate(all="ignore"):
         return machine.call(func)
+
+
+# What the reference evaluation runs a function with. The debugger has something quicker.
+REFERENCE_RUNNER: ContextVar[Callable[..., Any]] = ContextVar("runner", default=interpret)
 
 
 def _require_count(func: s.PrimFunc, args: Sequence[Any]) -> None:
