@@ -83,6 +83,12 @@ def test_a_node_of_resnet18_is_found_and_its_kernel_opened(opened):
     width = page.locator(".node.selected").bounding_box()["width"]
     page.get_by_label("Zoom in").click()
     assert page.locator(".node.selected").bounding_box()["width"] > 1.3 * width
+    page.locator(".node.selected").hover()
+    page.keyboard.down("Control")
+    page.mouse.wheel(0, 100)
+    page.keyboard.up("Control")
+    page.wait_for_timeout(500)
+    assert page.locator(".node.selected").bounding_box()["width"] < 1.2 * width
 
     choose(page, "Time")
     assert page.get_by_label("Timeline").locator("rect").count() == len(report.calls)

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.explained import HOSTILE, hostile_model, long_model, two_layers
 from support.looping_model import looping_model
+from support.onnx_graphs import Graph
 
 import tensormill as tm
 from tensormill.base.errors import InvalidValueError
@@ -40,6 +41,17 @@ def test_a_node_has_its_operator_its_name_and_its_shape():
     assert lines(nodes[1]) == ["matmul", "'first'", "with float32[8, 16]", "float32[batch, 16]"]
     tops = [float(node.find("{*}rect").get("y")) for node in nodes]
     assert tops == sorted(set(tops))
+
+
+@pytest.mark.slow
+def test_a_weight_that_is_an_input_stands_by_its_user():
+    g = Graph()
+    x = g.input("x", [2])
+    for layer in range(60):
+        x = g.Add(x, g.input(f"bias{layer}", [2]))
+    nodes = groups(tm.draw_graph(g.model(x)), "node")
+    tops = [float(node.find("{*}rect").get("y")) for node in nodes]
+    assert all(abs(a - b) < 100 for a, b in itertools.pairwise(tops))
 
 
 def test_branches_and_loops_are_regions():

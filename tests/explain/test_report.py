@@ -73,6 +73,7 @@ def test_the_memory_plan_is_drawn_for_the_inputs_and_nothing_in_it_collides(repo
             )
 
 
+@pytest.mark.slow
 def test_the_passes_show_the_module_that_each_returned():
     seen = []
 
@@ -176,6 +177,7 @@ def test_a_model_without_kernels_has_a_report():
     assert data["calls"] == []
 
 
+@pytest.mark.slow
 def test_a_compiled_file_has_its_times(tmp_path):
     tm.compile_model(two_layers()).save(tmp_path / "m.mill")
     data, _ = contents(tm.explain_model(tmp_path / "m.mill", threads=1, seconds=0))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from tensormill.explain.extra import require
@@ -14,9 +14,10 @@ Point = tuple[float, float]
 Box = tuple[float, float, float, float]  # left, top, width, height
 
 _POINTS_PER_INCH = 72
-_SPACING = "ranksep=0.3; nodesep=0.3; nslimit=4; mclimit=0.5"
+_SPACING = "ranksep=0.3; nodesep=0.3; nslimit=2; mclimit=0.5"
 # Graphviz makes a node of each rank that an edge passes, and is slow with more than this many.
-_MOST_DETOURS = 4000
+_MOST_DETOURS = 1000
+_BOW = 24  # pixels
 
 
 @dataclass
@@ -77,16 +78,19 @@ def lay_out(sheet: Sheet, sizes: Mapping[GraphNode, Point]) -> Layout:
             layout.curves.append((source, node, points(edge["pos"])))
         else:  # Graphviz has found no way
             direct.append((source, node))
-    layout.curves += [(a, b, _direct(layout.boxes[a], layout.boxes[b])) for a, b in direct]
+    layout.curves += [(a, b, _direct(layout.boxes[a], layout.boxes[b], width)) for a, b in direct]
     return layout
 
 
 def _split_edges(sheet: Sheet) -> tuple[list[Edge], list[Edge]]:
-    """Those that Graphviz routes, and the longest of a dense graph, which pass behind the nodes."""
+    """Those that Graphviz routes, and the longest of a dense graph, which may pass behind nodes."""
     ranks = dict.fromkeys(sheet.nodes, 0)
     places = {node: at for at, node in enumerate(sheet.nodes)}
     for source, node in sorted(sheet.edges, key=lambda edge: places[edge[1]]):
         ranks[node] = max(ranks[node], ranks[source] + 1)
+    latest: dict[GraphNode, int] = {}  # as in Graphviz, a weight stands just above its first user
+    for source, node in sorted(sheet.edges, key=lambda edge: -places[edge[0]]):
+        ranks[source] = latest[source] = min(latest.get(source, ranks[node]), ranks[node] - 1)
     routed, direct, detours = list[Edge](), list[Edge](), 0
     for source, node in sorted(sheet.edges, key=lambda edge: ranks[edge[1]] - ranks[edge[0]]):
         detours += ranks[node] - ranks[source] - 1
@@ -94,9 +98,7 @@ def _split_edges(sheet: Sheet) -> tuple[list[Edge], list[Edge]]:
     return routed, direct
 
 
-def _direct(source: Sequence[float], target: Sequence[float]) -> list[Point]:
-    (x0, y0), (x1, y1) = (
-        (source[0] + source[2] / 2, source[1] + source[3]),
-        (target[0] + target[2] / 2, target[1]),
-    )
-    return [(x0, y0), (x0, (y0 + y1) / 2), (x1, (y0 + y1) / 2), (x1, y1)]
+def _direct(source: Box, target: Box, width: float) -> list[Point]:
+    """From side to side, bowing out to the right edge of the picture."""
+    start, end = ((left + wide, top + high / 2) for left, top, wide, high in (source, target))
+    return [start, (width + _BOW, start[1]), (width + _BOW, end[1]), end]

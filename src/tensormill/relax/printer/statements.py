@@ -52,7 +52,8 @@ def _declared(binding: e.Binding, p: Printer) -> str:
     """The parser would check at run time an annotation that it cannot prove."""
     info = binding.var.struct_info
     is_cast = isinstance(binding, e.MatchCast)
-    if is_cast or fit(info, _inferred(binding.value, p) or ObjectStructInfo()) is not Fit.MAYBE:
+    inferred = info if is_cast else _inferred(binding.value, p) or ObjectStructInfo()
+    if inferred is info or fit(info, inferred) is not Fit.MAYBE:
         return p.text(info)
     return p.call("R.assumed", info)
 
