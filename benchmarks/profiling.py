@@ -84,7 +84,12 @@ def _print_costs(name: str, source: Any, feeds: Feeds, settings: Settings) -> No
     with _unwatchable():
         bare, twin = build(), build()
     assert not any(bare.kernel_times(feeds)) and all(model.kernel_times(feeds))
-    runs = {"bare": bare.run, "twin": twin.run, "off": model.run, "on": model.kernel_times}
+    runs: dict[str, Any] = {
+        "bare": bare.run,
+        "twin": twin.run,
+        "off": model.run,
+        "on": model.kernel_times,
+    }
     trials = {
         x: partial(_median_time, partial(run, feeds), settings.seconds) for x, run in runs.items()
     }

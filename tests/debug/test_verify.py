@@ -154,6 +154,16 @@ def test_a_fault_is_not_taken_for_rounding(case, word):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("layer", [0, 1])
+def test_a_fault_of_a_graph_pass_is_found_among_integers(layer):
+    g = Fed()
+    proto = g.model(quantized(g))
+    name = [node.name for node in proto.graph.node if node.op_type == "Conv"][layer]
+    found = tm.verify_model(proto, g.feeds, pipeline=faulty_graph(name)).departure
+    assert repr(name) in found.nodes and "conv" in found.kernel
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_random_networks_raise_no_alarm(seed):
     network = (Attention if seed % 4 == 3 else Convolutions)(seed)

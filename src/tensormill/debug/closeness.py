@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -24,7 +25,9 @@ _TOLERANCES = {"float64": 1e-9, "float32": 3e-4, "float16": 5e-3, "bfloat16": 4e
 _NOISE = 1 / 16  # of the tolerance
 _TRIALS = 4
 _MARGIN = 4  # over the movement that noise has caused
+_SHARE_AT_EDGES = 1e-3  # of quantized values, which may round to the next integer
 _MASKED = 1e30  # beyond this a number stands for infinity, and says nothing of the others' size
+_limits: Any = ml_dtypes.finfo
 
 # It gets a result, its tolerance, and whether it is a sum, whose error does not shrink with it.
 Noise = Callable[[np.ndarray, float, bool], np.ndarray]
@@ -88,8 +91,11 @@ class Expected:
         self.value, self._tolerance, self._recompute = value, tolerance, recompute
 
     def is_near(self, actual: np.ndarray) -> bool:
-        """Within the tolerance alone, which is quick to learn."""
-        return not self._excess(actual).any()
+        """Without noise, which is quick to learn."""
+        excess = self._excess(actual)
+        if self.value.dtype.name in ("int8", "uint8") and excess.max(initial=0) == 1:
+            return bool(excess.mean() < _SHARE_AT_EDGES)
+        return not excess.any()
 
     def difference(self, actual: np.ndarray, tries_noise: bool = True) -> Difference | None:
         """None if rounding explains `actual`, which has the same shape and dtype."""
@@ -105,7 +111,7 @@ class Expected:
         if not self._tolerance:
             return 0.0
         wide = np.nan_to_num(widened(self.value), nan=0, posinf=0, neginf=0)
-        floor = float(ml_dtypes.finfo(self.value.dtype).smallest_normal)
+        floor = float(_limits(self.value.dtype).smallest_normal)
         return self._tolerance * np.abs(wide) + (self._tolerance * _typical_size(wide) + floor)
 
     def _excess(self, actual: np.ndarray) -> np.ndarray:
@@ -145,7 +151,7 @@ def _noise(trial: int) -> Noise:
         if not tolerance:
             return array
         wide = widened(array)
-        share = max(tolerance * _NOISE, float(ml_dtypes.finfo(array.dtype).eps))
+        share = max(tolerance * _NOISE, float(_limits(array.dtype).eps))
         sizes = np.abs(wide) + (_typical_size(wide) if is_sum else 0)
         moved = wide + sign * share * sizes * random.choice([-1.0, -0.6, 0.6, 1.0], array.shape)
         return np.where(np.abs(wide) < _MASKED, moved, wide).astype(array.dtype)

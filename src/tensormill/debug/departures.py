@@ -27,7 +27,7 @@ def first_departure(
 def first_doubt(follower: Follower, names: Names) -> Departure | None:
     """The first kernel that ends in a tensor of the model with other values, to no effect."""
     step = next((step for step in follower.steps if step.missed), None)
-    return step and _blamed(step, _UNPLACED, names)[1]
+    return _blamed(step, _UNPLACED, names)[1] if step else None
 
 
 def _in_code(
@@ -36,7 +36,7 @@ def _in_code(
     if run := next((run for run in runs if run.difference), None):
         stored = [step for step in follower.steps if step.stored_by is run]
         step = next((step for step in stored if step.difference), None)
-        tensor = step and names.name_of(step.value)
+        tensor = names.name_of(step.value) if step else None
         # The model's layout is the one that the user knows.
         difference = step.difference if step and tensor else run.difference
         yield run.position, Departure(run.name, run.site, run.nodes, "code", tensor, difference)

@@ -50,12 +50,13 @@ class Step:
     stored_by: KernelRun | None = None  # then `value` is that kernel's
     difference: Difference | None = None  # of that kernel's value from the right one
     missed: tuple[KernelRun, Difference] | None = None  # the kernel ends here, with other values
+    _missed_before: list[KernelRun] = field(init=False)  # since the last values that agreed
 
     def __post_init__(self) -> None:
         unstored = [step for step in self.parents if step.stored_by is None]
         runs = {run for step in unstored for run in step._missed_before}
         runs.update(step.missed[0] for step in unstored if step.missed)
-        self._missed_before = list(runs)[:_MOST_MISSES]  # since the last values that agreed
+        self._missed_before = list(runs)[:_MOST_MISSES]
 
     @property
     def node(self) -> str:
@@ -115,6 +116,7 @@ class Follower:
         self._sites = _sites_by_first_words(runs)
         self._users: dict[Any, list[Binding]] = defaultdict(list)
         for func in mod.functions_of(Function).values():
+            self._users.update((result, []) for result in operands(func.body.body))
             for binding in all_bindings(func):
                 for operand in operands(binding.value):
                     self._users[operand].append(binding)
@@ -180,7 +182,8 @@ class Follower:
                 step.adopt(run, actual, expected)
                 return
         last = [offer for offer in offers if offer[0] is step.kernels[-1]]
-        if not last or self._goes_on(step):
+        is_used = step.binding.var in self._users
+        if not last or not is_used or self._goes_on(step):
             return
         is_hopeful, misses = step.is_hopeful(), []
         for run, defined, actual in last:
@@ -194,15 +197,15 @@ class Follower:
         step.missed = next(holders), difference
 
     def _goes_on(self, step: Step) -> bool:
-        """Whether one of its kernels also works on a user, or on a user of a view of it."""
+        """Whether one of its kernels also completes a user, or a user of a view of it."""
         seen, waiting = set(), list(self._users[step.binding.var])
         while waiting:
             if (user := waiting.pop()).var in seen:
                 continue
             seen.add(user.var)
-            if not (node := node_of(user)) or not self._sites_of(node):
-                waiting += self._users[user.var]
-            elif any(node in run.nodes for run in step.kernels):
+            if not (node := node_of(user)) or not (sites := self._sites_of(node)):
+                waiting += self._users.get(user.var, ())
+            elif node == step.node or any(x.site == sites[-1].runs[0].site for x in step.kernels):
                 return True
         return False
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,7 @@ Arrangement = Callable[[np.ndarray], np.ndarray]
 
 def arrangements(stored: np.ndarray, wanted: np.ndarray) -> Iterator[Arrangement]:
     """Ways to give `stored` the form of `wanted`: reshaped, transposed, cut, or out of panels."""
-    is_of_bytes = {stored.dtype.name, wanted.dtype.name} <= _BYTES
+    is_of_bytes = wanted.dtype.name in _BYTES and stored.dtype.name in (*_BYTES, "int16")
     if not (stored.dtype == wanted.dtype or is_of_bytes) or stored.size < wanted.size:
         return
     if stored.size == wanted.size:
@@ -44,7 +45,7 @@ def _transposed(
             array = np.moveaxis(array, -1, panels + 1).reshape(merged)
         return array.squeeze().transpose(order)
 
-    def arranged(order: tuple[int, ...], cut: tuple[slice, ...], array: np.ndarray) -> np.ndarray:
+    def arranged(order: tuple[int, ...], cut: Any, array: np.ndarray) -> np.ndarray:
         return whole(array, order)[*cut, ...].reshape(wanted.shape)
 
     merged, piece = list(stored.shape), wanted.squeeze()
@@ -67,14 +68,14 @@ def _transposed(
 
 
 def _retyped(stored: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Bytes move by 128, to have the signedness that a dot product takes."""
-    if stored.dtype == wanted.dtype:
-        return stored
+    """For a dot product, bytes are widened, or move by 128 to the other signedness."""
+    if stored.dtype == wanted.dtype or stored.dtype == np.int16:
+        return stored.astype(wanted.dtype, copy=False)
     return np.asarray(stored.view(np.uint8) ^ np.uint8(128)).view(wanted.dtype)
 
 
 def _likeliest_start(whole: np.ndarray, piece: np.ndarray, axis: int) -> int:
-    cuts = np.lib.stride_tricks.sliding_window_view(whole, piece.shape[axis], axis)
+    cuts: Any = np.lib.stride_tricks.sliding_window_view(whole, piece.shape[axis], axis)
     cuts = np.moveaxis(np.moveaxis(cuts, axis, 0), -1, axis + 1)
     places = np.random.default_rng(0).integers(0, piece.size, _PROBES)
     probes = np.unravel_index(places, piece.shape)

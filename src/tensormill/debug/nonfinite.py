@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
+from typing import Literal
 
 import numpy as np
 
@@ -61,7 +62,7 @@ def first_nonfinite(
     if suspect and (harm := max(map(_harm_of, outputs), default=_Harm.NONE)):
         return NonFinite(_kind(harm), suspect.nodes, suspect.name, suspect.site, None, None, True)
     step = next(filter(search.is_worth_telling, follower.steps), None)
-    return step and search.described(search.origin(step), False)
+    return search.described(search.origin(step), False) if step else None
 
 
 class _Search:
@@ -106,8 +107,8 @@ class _Search:
         least = _Harm.MASK if harm is _Harm.INFINITY else _Harm.INFINITY
         if result and any(self.harm_of(array) >= least for array in _read_by(step)):
             return _from_given(names, result, harm, kernel, reaches_output)
-        place = (kernel.name, kernel.site) if kernel else (None, None)
-        return NonFinite(_kind(harm), step.node, *place, result, None, reaches_output)
+        name, site = (kernel.name, kernel.site) if kernel else (None, None)
+        return NonFinite(_kind(harm), step.node, name, site, result, None, reaches_output)
 
     def _next_kernel(self, step: Step) -> KernelRun | None:
         """For a node that has become a view, or was folded into weights."""
@@ -145,9 +146,9 @@ def _from_given(
             node, result, source = tensor.node, source, None
             break
         node, source = node or tensor.node, worst
-    place = (kernel.name, kernel.site) if kernel else (None, None)
-    return NonFinite(_kind(harm), node, *place, result, source, reaches_output)
+    name, site = (kernel.name, kernel.site) if kernel else (None, None)
+    return NonFinite(_kind(harm), node, name, site, result, source, reaches_output)
 
 
-def _kind(harm: _Harm) -> str:
+def _kind(harm: _Harm) -> Literal["NaN", "infinity"]:
     return "NaN" if harm is _Harm.NAN else "infinity"
