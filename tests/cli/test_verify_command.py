@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import onnx
+import pytest
 from support.onnx_graphs import Graph
 from support.planted_faults import faulty_kernel
 
@@ -32,6 +33,7 @@ def test_a_nan_fails_the_check_and_its_nodes_name_stays_text(command):
     assert status == 4 and "NaN first appears in Add node 'a, \\x1b[2Jb'\n  kernel: 'add'" in out
 
 
+@pytest.mark.programs
 def test_a_profile_is_written_as_a_chrome_trace(command):
     status, out, _ = command("profile m.onnx --seconds 0 --json --trace trace.json")
     (kernel,) = json.loads(out)["kernels"]

@@ -51,7 +51,7 @@ def test_a_mask_does_not_mislead_and_combined_weights_keep_their_nodes():
     assert "'softmax'" in found.node and found.source is None
 
 
-@pytest.mark.thinned
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("build", "kind", "node", "source", "reaches"),
     [

@@ -41,7 +41,7 @@ def test_an_unknown_name_gets_a_suggestion(run):
     assert run.get(3) is None
 
 
-@pytest.mark.programs
+@pytest.mark.slow
 def test_a_faulty_kernels_own_values_are_read(run, network):
     with faulty_kernel("conv"):
         spoiled = tm.debug_model(*network())
@@ -49,7 +49,7 @@ def test_a_faulty_kernels_own_values_are_read(run, network):
     np.testing.assert_allclose(spoiled["t4_0"], run["t4_0"] + 1, rtol=1e-5)
 
 
-@pytest.mark.programs
+@pytest.mark.slow
 def test_a_value_that_the_compiled_model_does_not_share_comes_with_a_warning(network):
     spoiled = tm.debug_model(*network(), pipeline=faulty_graph("relu"))
     with pytest.warns(UserWarning, match="'t2_0' is the reference's value"):
@@ -81,6 +81,7 @@ def test_sequences_and_inputs_that_decide_axes():
     assert_every_tensor_is_right(tm.debug_model(proto, g.feeds), proto, g.feeds)
 
 
+@pytest.mark.slow
 def test_a_modules_tensors_go_by_their_variables():
     g = Fed()
     mod = from_onnx(g.model(g.Neg(g.Abs(g.drawn(4)))))

@@ -136,8 +136,7 @@ HARMLESS = {
 }
 
 
-@pytest.mark.programs
-@pytest.mark.thinned
+@pytest.mark.slow
 @pytest.mark.parametrize("case", HARMLESS)
 def test_rounding_and_chance_raise_no_alarm(case):
     g = Fed()
@@ -175,7 +174,10 @@ def test_random_networks_raise_no_alarm(seed):
 def test_quantized_weights_are_the_reference(scheme):
     g = Fed()
     proto = g.model(g.MatMul(g.Relu(g.MatMul(g.drawn(5, 64), g.normal(64, 96))), g.normal(96, 64)))
-    assert tm.verify_model(proto, g.feeds, quantize=scheme)
+    run, exact = tm.debug_model(proto, g.feeds, quantize=scheme), tm.debug_model(proto, g.feeds)
+    assert run.verify() and run.verify().doubt is None
+    for name in ("t0_0", "t1_0", "t2_0"):
+        assert np.linalg.norm(run[name] - exact[name]) < 0.2 * np.linalg.norm(exact[name])
 
 
 def test_one_wrong_element_counts_and_huge_ones_hide_nothing():

@@ -63,7 +63,7 @@ def _blamed(last: Step, wrong: Departure, names: Names) -> tuple[float, Departur
     stretch = last.stretch()
     misses: list[tuple[KernelRun, Difference, Step]] = [(*x.missed, x) for x in stretch if x.missed]
     if misses:
-        run, difference, step = min(misses, key=lambda miss: miss[0].position)
+        run, difference, step = min(misses[::-1], key=lambda miss: miss[0].position)
         wrong = replace(wrong, tensor=names.name_of(step.value), difference=difference)
     elif suspects := [run for step in stretch for run in step.kernels]:
         run = min(suspects, key=lambda run: run.position)

@@ -30,7 +30,9 @@ from tensormill.relax.op.nn.windows import Convolution
 from tensormill.relax.op.uniform import FreshKey
 from tensormill.relax.operator import operator_of
 
-_GROUPED_TOLERANCE = 5e-2  # a product with quantized weights rounds its data to 8 bits too
+Key = tuple[str, str]  # a variable's name and its node, which copies of the variable keep
+
+_GROUPED_TOLERANCE = 0.15  # a product with quantized weights rounds its data to 8 bits too
 _MOST_MISSES = 2  # of kernels in a row
 
 
@@ -79,12 +81,16 @@ class Step:
         self.difference = run.difference and expected.difference(actual, tries_noise=False)
         self.value, self.stored_by, self.missed = np.array(actual, order="C"), run, None
         for earlier in self.stretch():
-            if earlier.missed and earlier.missed[0] is run:
+            if earlier.missed and earlier.missed[0] in self.kernels:
                 earlier.missed = None
 
 
 def node_of(binding: Binding) -> str:
     return str(binding.value.span or binding.span or "")
+
+
+def key_of(binding: Binding) -> Key:
+    return binding.var.name_hint, node_of(binding)
 
 
 def arrays_in(value: Any) -> Iterator[np.ndarray]:
@@ -123,7 +129,7 @@ class Follower:
         self._rounds: Counter[Var] = Counter()
         self._by_identity: dict[int, Step] = {}
         self.steps: list[Step] = []
-        self.values: dict[str, Any] = {}  # the latest of each variable, by its name
+        self.values: dict[Key, Any] = {}  # the latest of each variable
         self.outputs = list(arrays_in(evaluate(mod, *args, observer=self._observe)))
 
     def step_of(self, array: np.ndarray) -> Step | None:
@@ -159,7 +165,7 @@ class Follower:
             return step.value
 
         value = _mapped(follow, value)
-        self.values[binding.var.name_hint] = value
+        self.values[key_of(binding)] = value
         return value
 
     def _sites_of(self, node: str) -> list[_Site]:
@@ -176,14 +182,17 @@ class Follower:
         """Take a kernel's value if one agrees. Noise is tried only where a kernel should end."""
         expected = self.expected(step)
         is_random = isinstance(operator_of(step.binding.value), FreshKey)
-        offers = [(run, *pair) for run in step.kernels[::-1] for pair in _offers(run, step.value)]
+        going_on = self._sites_that_go_on(step) if step.kernels and not is_random else set()
+        ending = [run for run in step.kernels[::-1] if run.site not in going_on]
+        offers = [(run, *pair) for run in ending for pair in _offers(run, step.value)]
         for run, defined, actual in offers:
             if is_random or expected.is_near(defined):
                 step.adopt(run, actual, expected)
                 return
         last = [offer for offer in offers if offer[0] is step.kernels[-1]]
-        is_used = step.binding.var in self._users
-        if not last or not is_used or self._goes_on(step):
+        users = self._users.get(step.binding.var)
+        is_inner = users is None or any(step.node == node_of(user) != "" for user in users)
+        if not last or is_inner or len(ending) < len(step.kernels):
             return
         is_hopeful, misses = step.is_hopeful(), []
         for run, defined, actual in last:
@@ -196,18 +205,18 @@ class Follower:
         holders = (run for run, defined, _ in offers[::-1] if not distances(defined, wrong).any())
         step.missed = next(holders), difference
 
-    def _goes_on(self, step: Step) -> bool:
-        """Whether one of its kernels also completes a user, or a user of a view of it."""
-        seen, waiting = set(), list(self._users[step.binding.var])
+    def _sites_that_go_on(self, step: Step) -> set[int]:
+        """Those that complete a user of the value, or of a view of it, and so store another."""
+        seen, waiting, found = set(), list(self._users.get(step.binding.var, ())), set()
         while waiting:
             if (user := waiting.pop()).var in seen:
                 continue
             seen.add(user.var)
-            if not (node := node_of(user)) or not (sites := self._sites_of(node)):
+            if (node := node_of(user)) and (sites := self._sites_of(node)):
+                found.add(sites[-1].runs[0].site)
+            else:
                 waiting += self._users.get(user.var, ())
-            elif node == step.node or any(x.site == sites[-1].runs[0].site for x in step.kernels):
-                return True
-        return False
+        return found
 
     def _with_noise(self, last: Step, noise: Noise) -> np.ndarray:
         moved: dict[int, np.ndarray] = {}

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from tensormill.debug.following import Follower
-from tensormill.frontend.common import SourceNames, SourceTensor
+from tensormill.debug.source import Source
+from tensormill.frontend.common import SourceTensor
 from tensormill.frontend.onnx.values import Listed, Maybe, Ragged
 from tensormill.relax import Constant, Expr, TupleGetItem, Var
 from tensormill.runtime.containers import SHAPE_COLUMN
@@ -22,12 +23,12 @@ class Names:
     """`values` has the names that have a value in this run. In a loop that is the last round's."""
 
     def __init__(
-        self, source: SourceNames, inputs: Mapping[Var, np.ndarray], follower: Follower
+        self, source: Source, inputs: Mapping[Var, np.ndarray], follower: Follower
     ) -> None:
-        self._inputs, self._follower = inputs, follower
+        self._inputs, self._follower, self._keys = inputs, follower, source.keys
         self.values: dict[str, Any] = {var.name_hint: array for var, array in inputs.items()}
         self.tensors: dict[str, SourceTensor] = {}
-        for name, tensors in source.items():
+        for name, tensors in source.names.items():
             # A constant has a value whether or not its branch was taken.
             for tensor in sorted(tensors, key=lambda each: not isinstance(each.value, Constant)):
                 try:
@@ -49,8 +50,8 @@ class Names:
                 return array
             case Var() if form in self._inputs:
                 return self._inputs[form]
-            case Var(name) if name in self._follower.values:  # copies of a variable keep its name
-                return self._follower.values[name]
+            case Var(name) if self._keys.get(name) in self._follower.values:
+                return self._follower.values[self._keys[name]]
             case TupleGetItem(whole, index):
                 return self._value(whole)[index]
             case Listed(items=items) | [*items]:

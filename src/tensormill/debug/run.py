@@ -50,7 +50,7 @@ class DebugRun(Mapping[str, Any]):
         inputs = source.arguments(model)
         with compiling_large_loops():
             self._follower = Follower(source.mod, list(inputs.values()), self._runs, tolerance)
-            self._names = Names(source.names, inputs, self._follower)
+            self._names = Names(source, inputs, self._follower)
             self.departure = first_departure(self._runs, self.outputs, self._follower, self._names)
 
     def __getitem__(self, name: str) -> Any:
@@ -140,7 +140,7 @@ def debug_model(
     first = None if quantize is None else QuantizeWeights(quantize)
     with passes_for(exact), nullcontext() if tuning is None else database_at(tuning):
         source = open_source(model, feeds, shapes or {}, example_inputs, dynamic_shapes, constants)
-        source = source._replace(mod=first(source.mod)) if first else source
+        source = source.rewritten(first) if first else source
         with consulting(target):
             graph = prepared(pipeline(source.mod) if pipeline else source.mod)
             fused = fuse_graph(graph, target)

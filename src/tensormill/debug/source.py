@@ -12,7 +12,7 @@ import numpy as np
 from tensormill.api.onnx_models import onnx_graph
 from tensormill.api.pytorch import pytorch_graph
 from tensormill.base.errors import InvalidValueError
-from tensormill.debug.following import node_of
+from tensormill.debug.following import Key, key_of, node_of
 from tensormill.driver.graphs import input_specs
 from tensormill.frontend.common import SourceNames, SourceTensor
 from tensormill.frontend.onnx.signature import Shapes
@@ -32,6 +32,17 @@ class Source(NamedTuple):
     names: SourceNames
     containers: Mapping[str, TensorSpec]  # the inputs that are several tensors in `mod`
     feeds: Mapping[str, Any]
+    keys: Mapping[str, Key]  # for the name of each variable that the importer has made
+
+    def rewritten(self, change: Callable[[IRModule], IRModule]) -> Source:
+        """A pass may rename variables, but the last one of a node is still that node's result."""
+        mod = change(self.mod)
+        before, after = (_last_of_each_node(each) for each in (self.mod, mod))
+        keys = {
+            name: after.get(key[1], key) if before.get(key[1]) == key else key
+            for name, key in self.keys.items()
+        }
+        return self._replace(mod=mod, keys=keys)
 
     def arguments(self, model: Model) -> dict[Var, np.ndarray]:
         given = (taken_apart(x, self.feeds.get(x.name), as_array) for x in model.inputs)
@@ -63,10 +74,19 @@ def open_source(
     else:
         mod = pytorch_graph(model, shapes, example_inputs, dynamic_shapes, constants, names)
     if mod is not None:
-        return Source(mod, names, {}, feeds_for(input_specs(mod["main"])))
+        return Source(mod, names, {}, feeds_for(input_specs(mod["main"])), _keys_of(mod))
     mod, containers, given = onnx_graph(model, shapes, constants or {}, feeds_for, names)
     taken = {*containers, *(param.name_hint for param in mod["main"].params)}
-    return Source(mod, names, containers, {x: value for x, value in given.items() if x in taken})
+    given = {name: value for name, value in given.items() if name in taken}
+    return Source(mod, names, containers, given, _keys_of(mod))
+
+
+def _keys_of(mod: IRModule) -> dict[str, Key]:
+    return {binding.var.name_hint: key_of(binding) for binding in all_bindings(mod["main"])}
+
+
+def _last_of_each_node(mod: IRModule) -> dict[str, Key]:
+    return {node_of(each): key_of(each) for each in all_bindings(mod["main"]) if node_of(each)}
 
 
 def _path_of(model: Any) -> str | None:
