@@ -93,6 +93,14 @@ def test_a_large_recurrence_is_checked_against_its_plain_loops():
         assert "'lstm'" in tm.verify_model(proto, g.feeds).departure.nodes
 
 
+@pytest.mark.slow
+def test_a_fault_in_attention_is_not_laid_on_the_kernel_that_unpacks_it():
+    network = Attention(207)
+    (name,) = (node.name for node in network.proto.graph.node if node.op_type == "Softmax")
+    found = tm.verify_model(network.proto, network.feeds[0], pipeline=faulty_graph(name))
+    assert repr(name) in found.departure.nodes
+
+
 def near_ties(g):
     """Products that are equal but for their rounding."""
     row = g.normal(64)

@@ -63,7 +63,17 @@ def _blamed(last: Step, wrong: Departure, names: Names) -> tuple[float, Departur
     stretch = last.stretch()
     misses: list[tuple[KernelRun, Difference, Step]] = [(*x.missed, x) for x in stretch if x.missed]
     if misses:
-        run, difference, step = min(misses[::-1], key=lambda miss: miss[0].position)
+        # A later kernel may finish an earlier one's node, as when it unpacks attention's result.
+        matched = {x.stored_by for step in stretch for x in step.parents}
+        first = min(misses, key=lambda miss: miss[0].position)[0]
+        behind = {x for run, _, step in misses if run is first for x in step.stretch()}
+        misses += [
+            (*x.unmatched, x)
+            for x in stretch
+            if x.unmatched and x.unmatched[0] not in matched
+            if x in behind or x.unmatched[0] is first
+        ]
+        run, difference, step = min(misses, key=lambda x: (x[0].position, -x[2].position))
         wrong = replace(wrong, tensor=names.name_of(step.value), difference=difference)
     elif suspects := [run for step in stretch for run in step.kernels]:
         run = min(suspects, key=lambda run: run.position)

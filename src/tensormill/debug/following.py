@@ -52,6 +52,7 @@ class Step:
     stored_by: KernelRun | None = None  # then `value` is that kernel's
     difference: Difference | None = None  # of that kernel's value from the right one
     missed: tuple[KernelRun, Difference] | None = None  # the kernel ends here, with other values
+    unmatched: tuple[KernelRun, Difference] | None = None  # the same, but it only might end here
     _missed_before: list[KernelRun] = field(init=False)  # since the last values that agreed
 
     def __post_init__(self) -> None:
@@ -192,6 +193,10 @@ class Follower:
         last = [offer for offer in offers if offer[0] is step.kernels[-1]]
         users = self._users.get(step.binding.var)
         is_inner = users is None or any(step.node == node_of(user) != "" for user in users)
+        if offers and not is_inner:
+            own = (defined for run, defined, _ in offers if run is offers[0][0])
+            differences = filter(None, (expected.difference(x, tries_noise=False) for x in own))
+            step.unmatched = offers[0][0], min(differences, key=_badness)
         if not last or is_inner or len(ending) < len(step.kernels):
             return
         is_hopeful, misses = step.is_hopeful(), []
