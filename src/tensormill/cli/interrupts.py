@@ -43,7 +43,10 @@ def ending_on_interrupt() -> Iterator[None]:
     handler, hook = signal.getsignal(signal.SIGINT), sys.unraisablehook
     is_main = threading.current_thread() is threading.main_thread()
     if handler is not signal.default_int_handler or not is_main:  # a background job ignores it
-        yield
+        try:
+            yield
+        except KeyboardInterrupt:
+            sys.exit(Status.INTERRUPTED)
         return
     try:
         signal.signal(signal.SIGINT, interrupt)
