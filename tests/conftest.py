@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import signal
 from collections import Counter
 
 import pytest
@@ -12,6 +13,10 @@ settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+# A background job ignores Ctrl-C, and so would the commands that the tests start and interrupt.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # These import PyTorch, which only those who ask for the marker `torch` need have.
 collect_ignore = [] if importlib.util.find_spec("torch") else ["pytorch"]
