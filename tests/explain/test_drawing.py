@@ -1,11 +1,11 @@
 """Graphs as SVG and DOT, and what a notebook shows."""
 
 import itertools
+import subprocess
 import sys
 from types import SimpleNamespace
 from xml.etree import ElementTree
 
-import pygraphviz
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -69,9 +69,18 @@ def test_names_stay_text_in_svg():
 
 
 def test_graphviz_reads_the_names_in_dot_as_text():
-    graph = pygraphviz.AGraph(string=tm.draw_graph(hostile_model()).dot())
-    assert (len(graph.nodes()), len(graph.edges())) == (6, 5)
-    picture = ElementTree.fromstring(graph.draw(format="svg", prog="dot"))
+    draw = (
+        "import sys, pygraphviz; text = sys.stdin.buffer.read().decode();"
+        "graph = pygraphviz.AGraph(string=text);"
+        "assert (len(graph.nodes()), len(graph.edges())) == (6, 5);"
+        "sys.stdout.buffer.write(graph.draw(format='svg', prog='dot'))"
+    )
+    dot = tm.draw_graph(hostile_model()).dot().encode()
+    picture = ElementTree.fromstring(
+        subprocess.check_output([sys.executable, "-c", draw], input=dot)
+    )
+    tm.draw_graph(hostile_model()).svg()
+    assert "pygraphviz" not in sys.modules  # a Vulkan driver would crash beside it
     assert "\\x1b[31m\\x00\\u202e\\n]]>&amp;\\N\\" in [
         x.text for x in picture.findall(".//{*}text")
     ]

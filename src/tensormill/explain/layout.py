@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from tensormill.explain.extra import require
+from tensormill.explain.extra import run_graphviz
 from tensormill.explain.folding import Edge, Sheet
 from tensormill.explain.graph import GraphNode, Region
 
@@ -56,8 +55,7 @@ def lay_out(sheet: Sheet, sizes: Mapping[GraphNode, Point]) -> Layout:
     body = dot_statements(Sheet("", sheet.nodes, routed), sized, lambda _: "margin=22")
     plain = 'node [shape=box, fixedsize=true, label=""]; edge [arrowhead=none]'
     source_text = "\n".join(["digraph {", _SPACING, plain, *body, "}"])
-    graph = require("pygraphviz").AGraph(string=source_text)
-    placed = json.loads(graph.draw(format="json0", prog="dot"))
+    placed = run_graphviz(source_text)
     *_, width, height = map(float, placed["bb"].split(","))
 
     def points(text: str) -> list[Point]:

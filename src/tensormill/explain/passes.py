@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tensormill.explain.extra import require
 from tensormill.ir import BaseFunc, IRModule, Node, Variable
 
 Change = tuple[int, int, int, int]  # the old lines from and to, and the new lines from and to
@@ -105,10 +104,12 @@ def changes(old: str, new: str) -> list[Change]:
 
 def _changes(old: list[str], new: list[str]) -> list[Change]:
     """Not by difflib, which is lost among the equal lines of equal layers, or else very slow."""
+    from rapidfuzz.distance import Indel
+
     numbers = Texts()
     sides = ([numbers.number(line) for line in lines] for lines in (old, new))
     found, old_end, new_end = [], 0, 0
-    for run in require("rapidfuzz").distance.Indel.editops(*sides).as_matching_blocks():
+    for run in Indel.editops(*sides).as_matching_blocks():
         if (old_end, new_end) != (run.a, run.b):
             found.append((old_end, run.a, new_end, run.b))
         old_end, new_end = run.a + run.size, run.b + run.size
