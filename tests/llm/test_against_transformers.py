@@ -134,7 +134,7 @@ LEDGER = " ".join(f"On day {n} the mill ground {n * 37 % 101} sacks of rye." for
 @pytest.mark.parametrize(
     ("prompt", "least_length", "count"),
     [
-        pytest.param("Say hello.", 1, 8, id="short"),
+        pytest.param("Say hello.", 1, 8, id="short", marks=slow),
         pytest.param("Explain how a rainbow forms.", 1, 64, id="prose", marks=slow),
         pytest.param(
             "Write a Python function that merges two lists.", 1, 64, id="code", marks=slow

@@ -101,6 +101,7 @@ def test_the_simple_models_run_through_the_standard_interface(folder):
 
 
 @pytest.mark.models
+@pytest.mark.thinned
 @pytest.mark.parametrize("path", sorted(DATA.glob("light/*.onnx")), ids=lambda path: path.stem)
 def test_the_light_models_run(path):
     prepared = backend.prepare(onnx.load(path))
