@@ -12,7 +12,7 @@ from support.onnx_graphs import Graph
 
 from tensormill.base.errors import FileError
 from tensormill.cli.array_files import read_inputs
-from tensormill.runtime.containers import TensorSpec
+from tensormill.runtime.tensor_spec import TensorSpec
 
 
 @pytest.fixture

@@ -35,7 +35,7 @@ from tensormill.frontend.onnx.builder import NeedsInputs
 from tensormill.frontend.onnx.coverage import kind_of
 from tensormill.frontend.onnx.graph import import_model
 from tensormill.frontend.onnx.node import CONVERTERS
-from tensormill.runtime.containers import TensorSpec, put_together, taken_apart
+from tensormill.runtime.tensor_spec import TensorSpec, put_together, taken_apart
 
 DOCS = Path(__file__).parents[2] / "docs" / "onnx.md"
 TABLE = re.compile(r"(?<=<!-- table -->\n).*(?=<!-- end of table -->)", re.DOTALL)

@@ -27,9 +27,9 @@ from tensormill.frontend.onnx.graph import import_model
 from tensormill.frontend.onnx.signature import Declared, Shapes, declared_inputs
 from tensormill.ir import IRModule
 from tensormill.relax.transform import QuantizeWeights
-from tensormill.runtime.containers import TensorSpec
 from tensormill.runtime.devices import Device
 from tensormill.runtime.model import Model, read_model
+from tensormill.runtime.tensor_spec import TensorSpec
 from tensormill.target import Target
 
 

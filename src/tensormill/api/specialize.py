@@ -12,11 +12,11 @@ import numpy as np
 from tensormill.base.errors import InvalidValueError, UnsupportedError
 from tensormill.base.files import PathLike
 from tensormill.frontend.onnx.builder import Need, NeedsInputs, how_to_fix
-from tensormill.runtime.containers import ANY_RANK, TensorSpec
 from tensormill.runtime.devices import Device
 from tensormill.runtime.feeds import as_array, made_up_inputs, require_inputs
 from tensormill.runtime.model import Model
-from tensormill.runtime.profile import Profile
+from tensormill.runtime.model_profile import Profile
+from tensormill.runtime.tensor_spec import ANY_RANK, TensorSpec
 
 _MOST_VARIANTS = 32  # the one that has gone unused for longest is dropped
 

@@ -20,9 +20,9 @@ from tensormill.meta_schedule.utils import require_count
 from tensormill.meta_schedule.whole_model import Bench, ModelTuner, Search, TuningReport
 from tensormill.meta_schedule.whole_model.feeds import feeds_at
 from tensormill.relax.transform import QuantizeWeights
-from tensormill.runtime.containers import TensorSpec, regrouped, taken_apart
 from tensormill.runtime.feeds import as_array, require_inputs
 from tensormill.runtime.model import Model
+from tensormill.runtime.tensor_spec import TensorSpec, regrouped, taken_apart
 from tensormill.schedule.database import Database
 from tensormill.target import Target
 

@@ -17,7 +17,7 @@ from tensormill.base.dtype import DataType
 from tensormill.base.errors import FileError, InvalidValueError
 from tensormill.base.files import reading, writing
 from tensormill.cli.failures import UsageError
-from tensormill.runtime.containers import TensorSpec
+from tensormill.runtime.tensor_spec import TensorSpec
 
 _DAMAGE = (
     zipfile.BadZipFile,

@@ -15,8 +15,8 @@ from tensormill.cli.output import progress_bar
 if TYPE_CHECKING:
     from tensormill.cli.array_files import GivenInputs
     from tensormill.llm import LanguageModel
-    from tensormill.runtime.containers import TensorSpec
     from tensormill.runtime.model import Model
+    from tensormill.runtime.tensor_spec import TensorSpec
 
 
 @dataclass

@@ -12,7 +12,7 @@ from tensormill.debug.source import Source
 from tensormill.frontend.common import SourceTensor
 from tensormill.frontend.onnx.values import Listed, Maybe, Ragged
 from tensormill.relax import Constant, Expr, TupleGetItem, Var
-from tensormill.runtime.containers import SHAPE_COLUMN
+from tensormill.runtime.tensor_spec import SHAPE_COLUMN
 
 
 class _NotComputed(Exception):

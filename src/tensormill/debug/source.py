@@ -21,8 +21,8 @@ from tensormill.relax import Call, Function, Var, VarBinding
 from tensormill.relax.expr import operands
 from tensormill.relax.mutator import all_bindings
 from tensormill.runtime import Model, TensorSpec
-from tensormill.runtime.containers import taken_apart
 from tensormill.runtime.feeds import as_array, made_up_inputs, require_inputs
+from tensormill.runtime.tensor_spec import taken_apart
 
 Feeds = Mapping[str, Any] | Callable[[list[TensorSpec]], Mapping[str, Any]]
 

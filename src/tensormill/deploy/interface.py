@@ -8,9 +8,9 @@ from pathlib import Path
 
 from tensormill.base.errors import InvalidValueError, UnsupportedError
 from tensormill.base.files import PathLike
-from tensormill.runtime.containers import ANY_RANK, TensorSpec
 from tensormill.runtime.graph_abi import Passing
 from tensormill.runtime.model import Model
+from tensormill.runtime.tensor_spec import ANY_RANK, TensorSpec
 
 _LEAST_MAX_RANK = 8
 # With these, PREFIX_create or PREFIX_free would take the place of a function of the C library.

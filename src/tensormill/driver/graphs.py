@@ -23,8 +23,8 @@ from tensormill.relax.host import HostProgram, lower_to_host, public_graphs
 from tensormill.relax.op.builtin import CALL_DPS_PACKED, CALL_TIR
 from tensormill.relax.transform.run_codegen import EXTERNAL_MODULES
 from tensormill.runtime import Model, Module, TensorSpec
-from tensormill.runtime.containers import ANY_RANK
 from tensormill.runtime.graph_abi import UNBOUND
+from tensormill.runtime.tensor_spec import ANY_RANK
 from tensormill.runtime.vm import VMExecutable
 from tensormill.target import Target
 from tensormill.tir import PrimFunc, op

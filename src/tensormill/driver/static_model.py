@@ -12,7 +12,7 @@ from tensormill.driver.tuned import consulting
 from tensormill.driver.tuned_graph import fuse_graph
 from tensormill.ir import IRModule
 from tensormill.runtime import Model, Module, TensorSpec
-from tensormill.runtime.containers import regrouped
+from tensormill.runtime.tensor_spec import regrouped
 from tensormill.target import Target
 
 # Plain C is for any CPU, so nothing in it follows from the one that is named, or from this one.

@@ -24,7 +24,7 @@ from tensormill.explain.memory import memory_as_json
 from tensormill.explain.passes import Texts, passes_as_json
 from tensormill.explain.recording import FUSED, IMPORTED, Build
 from tensormill.explain.svg import markup, sheet_svg, web_file
-from tensormill.runtime.profile import Profile
+from tensormill.runtime.model_profile import Profile
 
 _STYLES = ("page.css", "graph.css")
 _SCRIPTS = (

@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, TVMError, UnsupportedError
-from tensormill.runtime.containers import TensorSpec
 from tensormill.runtime.feeds import made_up_inputs
 from tensormill.runtime.model import Model
-from tensormill.runtime.profile import Profile
+from tensormill.runtime.model_profile import Profile
+from tensormill.runtime.tensor_spec import TensorSpec
 
 Inputs = Mapping[str, Any] | Callable[[Sequence[TensorSpec]], Mapping[str, Any]]
 

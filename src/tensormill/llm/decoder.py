@@ -11,9 +11,9 @@ from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.base.host import evict_llvm, map_in
 from tensormill.llm.compiled import CompiledModel
 from tensormill.runtime import Tensor, empty
+from tensormill.runtime.allocation import placed
 from tensormill.runtime.gpu.arrays import Array
 from tensormill.runtime.graph_calls import GraphFunction
-from tensormill.runtime.tensors import placed
 
 # Tokens in one call: enough to pay for reading the weights, and few enough that the activations
 # stay small and an interrupt is soon seen.

@@ -25,9 +25,9 @@ from tensormill.runtime.devices import (
     vulkan,
     webgpu,
 )
-from tensormill.runtime.library import load_module
 from tensormill.runtime.model import Model, TensorSpec, load_model
 from tensormill.runtime.module import Executable, Module
+from tensormill.runtime.module_loading import load_module
 from tensormill.runtime.ndarray import NDArray, Tensor, empty, from_dlpack, tensor
 from tensormill.runtime.timing import BenchmarkResult
 

@@ -13,9 +13,9 @@ import numpy as np
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.runtime import dlpack
 from tensormill.runtime.abi import Argument, DLTensor, Kind
+from tensormill.runtime.allocation import DeviceResult, Result
 from tensormill.runtime.gpu.arrays import DeviceArray
 from tensormill.runtime.ndarray import Tensor
-from tensormill.runtime.tensors import DeviceResult, Result
 
 # A packer appends to its second argument whatever must stay alive while the bytes are in use.
 Packer = Callable[[Any, list[Any]], bytes]

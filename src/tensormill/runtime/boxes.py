@@ -12,7 +12,7 @@ import numpy as np
 
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidValueError, UnsupportedError
-from tensormill.runtime import dlpack, tensors
+from tensormill.runtime import allocation, dlpack
 from tensormill.runtime.abi import Argument, DLTensor
 from tensormill.runtime.arguments import pack, unpack
 from tensormill.runtime.container import ShapeTuple
@@ -41,7 +41,7 @@ class Closure:
 def as_dense_tensor(value: Any, accelerator: Accelerator | None = None) -> Tensor:
     """`value` itself if generated code can use it; or else a view of it, or at worst a copy."""
     array = np.asarray(value) if isinstance(value, np.generic) else memory_of(value)
-    dense = tensors.placed(array, accelerator)
+    dense = allocation.placed(array, accelerator)
     return value if isinstance(value, Tensor) and dense is array else Tensor(dense)
 
 
@@ -73,9 +73,9 @@ class Boxes:
         while address != self.address:
             box = Box.from_address(address)
             if box.source == Source.OWN:
-                tensors.take_over(box.tensor.data, self.program.accelerator)  # and drop it
+                allocation.take_over(box.tensor.data, self.program.accelerator)  # and drop it
             address, done = box.next, address
-            tensors.free(done)
+            allocation.free(done)
         self._known.clear()
 
     def collect(self) -> None:
@@ -83,7 +83,7 @@ class Boxes:
         while address := self.run.dropped:
             self.run.dropped = Box.from_address(address).next
             if self._known.pop(address)[1] is None:
-                tensors.free(address)
+                allocation.free(address)
 
     def box(self, value: Any, within: tuple[int, ...] = ()) -> int:
         """The address of a new box, with one reference. `within` has the ids of enclosing lists."""
@@ -177,7 +177,7 @@ class Boxes:
     def _tensor(self, address: int, copies_constants: bool) -> Tensor:
         box, description = Box.from_address(address), DLTensor.from_address(address)
         if box.source == Source.OWN:
-            memory = tensors.take_over(description.data, self.program.accelerator)
+            memory = allocation.take_over(description.data, self.program.accelerator)
             box.source = Source.PYTHON
             self._known[address] = (taken := Tensor(dlpack.view(description, memory))), None
             return taken

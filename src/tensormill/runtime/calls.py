@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import ExecutionError, TVMError, located
 from tensormill.base.registry import PackedFunc, get_global_func
-from tensormill.runtime import tensors
+from tensormill.runtime import allocation
 from tensormill.runtime.abi import Argument, Callback, Context, Entry, Kind
 from tensormill.runtime.arguments import PACKERS, pack, pack_any, unpack
 from tensormill.runtime.devices import describe_device
@@ -63,8 +63,8 @@ class _Shown(int):
 
 
 def _release(context: Context) -> None:
-    tensors.free(context.arena)
-    tensors.free(context.scratch)
+    allocation.free(context.arena)
+    allocation.free(context.scratch)
 
 
 class NativeFunction(PackedFunc):

@@ -15,8 +15,8 @@ from tensormill.base.errors import (
     did_you_mean,
 )
 from tensormill.base.text import printable
-from tensormill.runtime.containers import ANY_RANK, TensorSpec
 from tensormill.runtime.ndarray import memory_of
+from tensormill.runtime.tensor_spec import ANY_RANK, TensorSpec
 
 _HOST_MEMORY = (1, 3, 11)  # DLPack's numbers for the CPU's, plain and pinned
 

@@ -19,7 +19,7 @@ from tensormill.base.errors import (
     located,
 )
 from tensormill.base.registry import PackedFunc, get_global_func, register_global_func
-from tensormill.runtime import graph_abi, tensors
+from tensormill.runtime import allocation, graph_abi
 from tensormill.runtime.boxes import Boxes, Closure, as_dense_tensor
 from tensormill.runtime.container import ShapeTuple
 from tensormill.runtime.devices import Device
@@ -131,7 +131,7 @@ class GraphFunction(PackedFunc):
             leaf["as"] == Passing.TENSOR and not leaf["is_written"] for leaf in self.leaves
         )
         self._result_makers = [
-            tensors.result_maker(DataType(leaf["dtype"]), leaf["ndim"], program.accelerator)
+            allocation.result_maker(DataType(leaf["dtype"]), leaf["ndim"], program.accelerator)
             if leaf["as"] == Passing.TENSOR
             else None
             for leaf in self.result_leaves
@@ -144,7 +144,7 @@ class GraphFunction(PackedFunc):
         if len(args) != len(self._params) and (other := self._unbound_for(args)):
             return other.call(args, clock)
         results = self.call_flat(self.flattened(args), clock=clock)
-        values = [Tensor(x.array()) if isinstance(x, tensors.Result) else x for x in results]
+        values = [Tensor(x.array()) if isinstance(x, allocation.Result) else x for x in results]
         return values[0] if type(self._result) is dict else _nested(self._result, iter(values))
 
     def _unbound_for(self, args: Sequence[Any]) -> GraphFunction | None:
@@ -218,7 +218,9 @@ def _prepared(param: Any, arg: Any, name: str, program: GraphProgram) -> Iterato
         elif program.accelerator is not None and _is_tensor(arg) and param["as"] != Passing.SCALAR:
             arg = _on_gpu(arg, param.get("is_written", False), program)
         elif param["as"] == Passing.TENSOR and _is_tensor(arg):
-            if type(arg) is not Tensor and not (type(arg) is np.ndarray and tensors.is_dense(arg)):
+            if type(arg) is not Tensor and not (
+                type(arg) is np.ndarray and allocation.is_dense(arg)
+            ):
                 arg = as_dense_tensor(arg)
             if param["is_written"] and not is_writable(memory := memory_of(arg)):
                 arg = Tensor(memory.copy())

@@ -7,9 +7,9 @@ from typing import Any
 
 from tensormill.base.errors import ExecutionError
 from tensormill.base.registry import get_global_func, register_global_func
+from tensormill.runtime.allocation import empty_on
 from tensormill.runtime.gpu.arrays import Array, read_only
 from tensormill.runtime.ndarray import Tensor, memory_of
-from tensormill.runtime.tensors import empty_on
 
 KV_CACHE = "vm.builtin.attention_kv_cache_"
 INVOKE_DEBUG_FUNC = "vm.builtin.invoke_debug_func"

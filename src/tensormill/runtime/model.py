@@ -16,18 +16,18 @@ from tensormill.base.errors import (
 )
 from tensormill.base.files import PathLike
 from tensormill.base.host import evict_llvm
-from tensormill.runtime import mill_file, tensors
+from tensormill.runtime import allocation, mill_file
 from tensormill.runtime.abi import ABI_VERSION
-from tensormill.runtime.containers import TensorSpec as TensorSpec
-from tensormill.runtime.containers import put_together, regrouped, taken_apart
 from tensormill.runtime.devices import Device
 from tensormill.runtime.feeds import as_input, made_up_inputs, require_inputs, require_known
 from tensormill.runtime.graph_abi import Tally
+from tensormill.runtime.model_profile import Profile
 from tensormill.runtime.module import Module
 from tensormill.runtime.native_code import NativeCode
 from tensormill.runtime.peaks import measure_peaks
-from tensormill.runtime.profile import Profile
 from tensormill.runtime.results import filled, run_on_cpu, run_on_gpu
+from tensormill.runtime.tensor_spec import TensorSpec as TensorSpec
+from tensormill.runtime.tensor_spec import put_together, regrouped, taken_apart
 from tensormill.runtime.watching import Clock, Instrument, checked_instrument
 
 if TYPE_CHECKING:
@@ -119,7 +119,7 @@ class Model:
             x for spec in self.inputs for x in taken_apart(spec, feeds.get(spec.name), as_input)
         )
         arguments = [
-            tensors.placed(array.copy() if passing["is_written"] else array, accelerator)
+            allocation.placed(array.copy() if passing["is_written"] else array, accelerator)
             for array, passing in zip(given, main.leaves)
         ]
         run = run_on_cpu if accelerator is None else run_on_gpu

@@ -17,13 +17,13 @@ from tensormill.base.registry import PackedFunc
 from tensormill.runtime.abi import CPU
 from tensormill.runtime.calls import Frame, Frames, NativeFunction
 from tensormill.runtime.devices import Device
-from tensormill.runtime.export import Exportable
 from tensormill.runtime.gpu.accelerator import Accelerator
 from tensormill.runtime.gpu.batches import LoadedCode
 from tensormill.runtime.gpu.device_code import DeviceCode
 from tensormill.runtime.gpu.launching import LaunchingFrame, OnItsTensorsDevice
 from tensormill.runtime.graph_abi import FACTORY, INVOKE
 from tensormill.runtime.graph_calls import GraphProgram
+from tensormill.runtime.module_export import Exportable
 from tensormill.runtime.native_code import NativeCode
 from tensormill.runtime.timing import BenchmarkResult, Timer, clock_for, make_timer
 

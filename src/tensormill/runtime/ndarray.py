@@ -14,7 +14,7 @@ import numpy as np
 
 from tensormill.base.dtype import HANDLE, DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, TVMError, UnsupportedError
-from tensormill.runtime import dlpack, tensors
+from tensormill.runtime import allocation, dlpack
 from tensormill.runtime.abi import DLTensor, Kind
 from tensormill.runtime.devices import Device, cpu, cuda, device, gpu, metal, opencl, rocm, vulkan
 from tensormill.runtime.gpu.arrays import Array, DeviceArray, is_writable
@@ -175,7 +175,7 @@ def empty(
         raise UnsupportedError(f"a tensor cannot lie in memory of the scope {mem_scope!r}")
     extents, element = _extents(shape, dtype), _element_type(dtype)
     try:
-        memory = tensors.empty_on(accelerator, extents, element)
+        memory = allocation.empty_on(accelerator, extents, element)
     except TVMError:
         raise
     except (MemoryError, ValueError) as error:

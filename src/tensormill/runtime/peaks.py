@@ -14,8 +14,8 @@ import numpy as np
 
 from tensormill.base.host import architecture, host_cpu, llvm
 from tensormill.runtime.abi import Context
+from tensormill.runtime.allocation import empty_aligned
 from tensormill.runtime.native_code import NativeCode
-from tensormill.runtime.tensors import empty_aligned
 
 _ParallelFor = ctypes.CFUNCTYPE(c_int32, c_void_p, c_void_p, c_void_p, c_int64)
 _STEPS = 1024  # of a probe, for each index of its parallel loop

@@ -10,12 +10,12 @@ import numpy as np
 from tensormill.base.errors import (
     InvalidValueError,
 )
-from tensormill.runtime import tensors
-from tensormill.runtime.containers import TensorSpec
+from tensormill.runtime import allocation
 from tensormill.runtime.feeds import is_on_gpu, require_supported
 from tensormill.runtime.gpu.arrays import is_writable
 from tensormill.runtime.graph_calls import GraphFunction
 from tensormill.runtime.ndarray import Tensor, memory_of
+from tensormill.runtime.tensor_spec import TensorSpec
 from tensormill.runtime.watching import Clock
 
 
@@ -39,7 +39,7 @@ def run_on_cpu(
             result = np.asarray(result)
             is_shared = any(np.may_share_memory(result, other) for other in in_use)
             in_use.append(result := result.copy() if is_shared else result)
-        results.append(result.array() if type(result) is tensors.Result else result)
+        results.append(result.array() if type(result) is allocation.Result else result)
     return results
 
 
@@ -83,6 +83,8 @@ def _require_destination(array: Any, spec: TensorSpec) -> None:
 def _destination(array: np.ndarray, spec: TensorSpec, in_use: Sequence[np.ndarray]) -> np.ndarray:
     """Where to compute an output that is wanted in `array`."""
     _require_destination(array, spec)
-    if tensors.is_dense(array) and not any(np.may_share_memory(array, other) for other in in_use):
+    if allocation.is_dense(array) and not any(
+        np.may_share_memory(array, other) for other in in_use
+    ):
         return array
     return np.empty(array.shape, array.dtype.newbyteorder("="))

@@ -10,12 +10,12 @@ import numpy as np
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
 from tensormill.classic.graph_executor.graph import Entry, Graph, digest
-from tensormill.runtime import tensors
-from tensormill.runtime.containers import TensorSpec
+from tensormill.runtime import allocation
 from tensormill.runtime.devices import Device
 from tensormill.runtime.feeds import as_input
 from tensormill.runtime.gpu.arrays import Array
 from tensormill.runtime.ndarray import Tensor, from_dlpack, tensor
+from tensormill.runtime.tensor_spec import TensorSpec
 
 
 class _Slot(Tensor):
@@ -92,7 +92,7 @@ class Inputs:
     def _slot(self, name: str, shape: tuple[int, ...]) -> _Slot:
         if name not in self._own or self._own[name].shape != shape:
             dtype = self._graph.argument(name).dtype.numpy
-            self._own[name] = _Slot(tensors.empty_on(self._device.accelerator(), shape, dtype))
+            self._own[name] = _Slot(allocation.empty_on(self._device.accelerator(), shape, dtype))
         return self._own[name]
 
     def _require_unchanged(self, name: str, value: Any) -> None:
@@ -129,7 +129,7 @@ def in_place(value: Any, entry: Entry, device: Device, label: str) -> Tensor:
     """`value` as a tensor that generated code can use without a copy."""
     given = value if isinstance(value, Tensor) else from_dlpack(value)
     _require_fit(given.memory, entry, label)
-    if given.device != device or not tensors.is_dense(given.memory):
+    if given.device != device or not allocation.is_dense(given.memory):
         raise InvalidValueError(f"without a copy, {label} must be a dense tensor on {device}")
     return given
 

@@ -22,7 +22,7 @@ from tensormill.relax import Constant, Expr, Var
 from tensormill.relax.analysis.calls import NUM_INPUT
 from tensormill.relax.host import OUTPUT_NAMES
 from tensormill.relax.transform.dataflow import in_dataflow_blocks
-from tensormill.runtime.containers import TensorSpec
+from tensormill.runtime.tensor_spec import TensorSpec
 
 _INDEX_TYPES = ("int32", "int64")
 _RESIZES = ("Resize", "Upsample")
@@ -51,7 +51,7 @@ def from_onnx(
     `dtype_dict` and `opset` override what the model says; a lone dtype has no effect, as in TVM.
     With `keep_params_in_input` the weights follow the inputs, and `detach_params` gives their data.
     The inputs in `constants` get those values, and are no parameters. An output that is a sequence
-    of known length is a tuple; for other sequences and for optionals see `runtime.containers`.
+    of known length is a tuple; for other sequences and for optionals see `runtime.tensor_spec`.
     """
     if not isinstance(model, onnx.ModelProto | OnnxSource):
         hint = "read a file with onnx.load"

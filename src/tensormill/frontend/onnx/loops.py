@@ -18,7 +18,7 @@ from tensormill.relax import Constant, Expr, PrimStructInfo, TensorStructInfo, V
 from tensormill.relax.expr import If, PrimValue, SeqExpr, Tuple, TupleGetItem, While
 from tensormill.relax.op.builtin import alloc_tensor, call_tir_inplace
 from tensormill.relax.op.nn.padding import Pad
-from tensormill.runtime.containers import SHAPE_COLUMN
+from tensormill.runtime.tensor_spec import SHAPE_COLUMN
 from tensormill.tir import PrimExpr, SizeVar, op
 from tensormill.tir.stmt import serial_loop
 

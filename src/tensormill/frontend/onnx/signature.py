@@ -23,8 +23,8 @@ from tensormill.frontend.onnx.source import element_type
 from tensormill.frontend.onnx.values import Listed, Maybe, Ragged, Value, as_ragged
 from tensormill.ir.printer import unused_name
 from tensormill.relax import Constant, Expr, TensorStructInfo, Var
-from tensormill.runtime.containers import ANY_RANK, SHAPE_COLUMN, TensorSpec
 from tensormill.runtime.feeds import as_array
+from tensormill.runtime.tensor_spec import ANY_RANK, SHAPE_COLUMN, TensorSpec
 from tensormill.tir import PrimExpr, SizeVar, op
 
 Dimension = int | str | None  # a size, the name of an open dimension, or an unnamed one

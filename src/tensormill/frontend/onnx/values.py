@@ -19,7 +19,7 @@ from tensormill.relax.matching import canonical
 from tensormill.relax.op.combine import Concat
 from tensormill.relax.op.index import SliceAxis
 from tensormill.relax.op.nn.padding import Pad
-from tensormill.runtime.containers import SHAPE_COLUMN
+from tensormill.runtime.tensor_spec import SHAPE_COLUMN
 from tensormill.tir import PrimExpr, SizeVar, op
 
 Dims = tuple[PrimExpr | None, ...]  # None for an extent that differs from case to case

@@ -15,9 +15,9 @@ import numpy as np
 
 from tensormill.meta_schedule.runner.runner import EvaluatorConfig
 from tensormill.runtime.abi import ALIGNMENT
+from tensormill.runtime.allocation import empty_aligned
 from tensormill.runtime.gpu.accelerator import Accelerator
 from tensormill.runtime.ndarray import Tensor
-from tensormill.runtime.tensors import empty_aligned
 
 Kernel = Callable[..., Any]
 

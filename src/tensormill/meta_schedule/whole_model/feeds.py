@@ -8,8 +8,8 @@ from typing import Any
 from tensormill.base.errors import InvalidValueError
 from tensormill.meta_schedule.arg_info import Sizes
 from tensormill.meta_schedule.utils import require_count
-from tensormill.runtime.containers import ANY_RANK, TensorSpec
 from tensormill.runtime.feeds import made_up_inputs, require_open
+from tensormill.runtime.tensor_spec import ANY_RANK, TensorSpec
 
 
 def require_sizes(dimensions: Iterable[str], sizes: Sizes) -> None:

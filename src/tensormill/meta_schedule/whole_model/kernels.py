@@ -8,7 +8,7 @@ from tensormill.driver.tuned import content_of, is_default
 from tensormill.meta_schedule.extracted_task import ExtractedTask, tasks_in
 from tensormill.meta_schedule.tune_context import TuneContext
 from tensormill.meta_schedule.whole_model.bench import Bench, Variant
-from tensormill.runtime.profile import KernelProfile, Profile
+from tensormill.runtime.model_profile import KernelProfile, Profile
 from tensormill.schedule.database import Database, TuningRecord
 
 _LEAST_SHARE = 0.002  # of the model's time

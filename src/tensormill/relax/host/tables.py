@@ -16,7 +16,7 @@ from tensormill.relax.expr import Constant
 from tensormill.relax.host.kernels import Kernel
 from tensormill.relax.transform.weights import storage_of
 from tensormill.runtime.abi import ALIGNMENT
-from tensormill.runtime.tensors import empty_aligned
+from tensormill.runtime.allocation import empty_aligned
 from tensormill.tir import PrimExpr, PrimFunc, builtin, op
 
 FUNCTION = "function."  # the prefix of a graph that other graphs call, in the host's module

@@ -1,4 +1,4 @@
-"""NumPy arrays as generated code sees them, and the arrays that it returns."""
+"""The memory of the arrays that generated code is given, and of those that it returns."""
 
 from __future__ import annotations
 
