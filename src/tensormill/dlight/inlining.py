@@ -5,7 +5,7 @@ from __future__ import annotations
 from tensormill.base.dtype import INT64
 from tensormill.dlight.knobs import TunableSchedule
 from tensormill.schedule import BlockRV, LoopRV, Schedule
-from tensormill.schedule.stage import axis_of_each_index
+from tensormill.schedule.pure_blocks import axis_of_each_index
 from tensormill.schedule.structure import Stage, match_contraction, match_stages
 from tensormill.tir import BufferLoad, Cast, PrimExpr, PrimFunc, op
 

@@ -11,7 +11,7 @@ from tensormill import tir
 from tensormill.ir import rewrite, rule, substitute, walk
 from tensormill.ir.transform import Pass
 from tensormill.lowering.common import function_pass
-from tensormill.schedule.stage import has_reduction, match_reduction
+from tensormill.schedule.block_axes import has_reduction, match_reduction
 from tensormill.tir import BlockRealize, BufferStore, For, ForKind, PrimFunc, builtin, op
 from tensormill.tir.arith import Analyzer
 from tensormill.tir.stmt import walk_statements

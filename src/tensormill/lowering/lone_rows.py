@@ -13,9 +13,9 @@ from tensormill.base.dtype import INT64
 from tensormill.ir import Node, walk
 from tensormill.ir.transform import Pass
 from tensormill.lowering.common import function_pass
-from tensormill.schedule.placement import renewed
 from tensormill.tir import BlockRealize, For, ForKind, IfThenElse, PrimFunc, Stmt, op
 from tensormill.tir.arith import Poly
+from tensormill.tir.definitions import fresh_copy
 from tensormill.tir.scope import Scope, rewrite_in_scope
 
 MAY_BE_ALONE = "may_be_alone"
@@ -48,5 +48,5 @@ def _two_versions(_: Node, steps: Node, scope: Scope) -> Stmt | None:
             last = slack + Poly.of(rows.loop_var)
             if last.is_pure and own.isdisjoint(last.variables):
                 alone = steps.replace(body=rows.replace(extent=op.const(1, rows.extent.dtype)))
-                return IfThenElse(last.to_expr(INT64) <= 0, renewed(alone), steps)
+                return IfThenElse(last.to_expr(INT64) <= 0, fresh_copy(alone), steps)
     return None

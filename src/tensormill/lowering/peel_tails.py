@@ -15,9 +15,9 @@ from tensormill.ir import Node, walk
 from tensormill.ir.transform import Pass
 from tensormill.lowering.common import function_pass
 from tensormill.schedule.loops import TAIL
-from tensormill.schedule.placement import renewed
 from tensormill.tir import For, ForKind, IfThenElse, LetStmt, PrimFunc, op
 from tensormill.tir.arith import Poly
+from tensormill.tir.definitions import fresh_copy
 from tensormill.tir.scope import Scope, rewrite_in_scope, scoped_nodes
 
 
@@ -43,7 +43,7 @@ def _peel_tails(func: PrimFunc) -> PrimFunc:
         if not isinstance(loop, For) or not isinstance(old, For) or old not in slacks:
             return None
         is_whole = op.all(*(slack.to_expr(INT64) >= 0 for slack in slacks[old]))
-        return loop.replace(body=IfThenElse(is_whole, loop.body, renewed(loop.body)))
+        return loop.replace(body=IfThenElse(is_whole, loop.body, fresh_copy(loop.body)))
 
     return func.with_body(rewrite_in_scope(func.body, Scope(func), peel))
 

@@ -9,8 +9,8 @@ from tensormill.ir import Node, rewrite, rule, substitute, walk
 from tensormill.ir.transform import Pass
 from tensormill.lowering.common import allocated_buffers, escaping_data, function_pass
 from tensormill.schedule import ScheduleError
+from tensormill.schedule.block_axes import has_reduction, match_reduction
 from tensormill.schedule.reduction import decompose_reduction
-from tensormill.schedule.stage import has_reduction, match_reduction
 from tensormill.schedule.tree import Tree
 from tensormill.tir import Block, For, PrimFunc, Stmt, op
 from tensormill.tir.dependence import LOWERED_INIT, reduction_vars

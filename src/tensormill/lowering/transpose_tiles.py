@@ -15,10 +15,10 @@ from tensormill import tir
 from tensormill.ir import Node, rewrite, rule, substitute, walk
 from tensormill.ir.transform import Pass
 from tensormill.lowering.common import function_pass
-from tensormill.schedule.placement import renewed
 from tensormill.tir import BufferLoad, BufferStore, For, ForKind, PrimExpr, Ramp, Stmt, Var, op
 from tensormill.tir.arith import Analyzer
 from tensormill.tir.arith.polynomial import Leaf
+from tensormill.tir.definitions import fresh_copy
 from tensormill.tir.scope import Scope, rewrite_in_scope
 from tensormill.tir.stmt import sequence
 
@@ -48,7 +48,7 @@ def _parted(loop: For) -> Stmt | None:
     whole = _parted(loop.replace(body=branch.then_case))
     if not whole or not Analyzer().is_pure(condition) or loop.loop_var in set(walk(condition, Var)):
         return None
-    serial = edge and renewed(loop.replace(body=edge, kind=ForKind.SERIAL))
+    serial = edge and fresh_copy(loop.replace(body=edge, kind=ForKind.SERIAL))
     return tir.IfThenElse(condition, whole, serial)
 
 

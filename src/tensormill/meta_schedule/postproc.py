@@ -27,7 +27,7 @@ from tensormill.meta_schedule.schedule_rule.loop_kinds import (
 from tensormill.meta_schedule.schedule_rule.placing import succeeds
 from tensormill.meta_schedule.schedule_rule.tiling import COOPERATIVE_FETCH
 from tensormill.schedule import BlockRV, LoopRV, Schedule
-from tensormill.schedule.stage import driving_vars
+from tensormill.schedule.block_axes import driving_vars
 from tensormill.tir import BlockRealize, For, ForKind, Var, op
 
 _AUTO_TENSORIZE = "meta_schedule.auto_tensorize"

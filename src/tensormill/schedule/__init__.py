@@ -2,7 +2,7 @@
 
 from tensormill.base.aliases import lazy_names
 from tensormill.schedule.error import ScheduleError
-from tensormill.schedule.recorded import BlockRV, LoopRV
+from tensormill.schedule.handles import BlockRV, LoopRV
 from tensormill.schedule.schedule import ExprRV, Schedule, StmtSRef
 from tensormill.schedule.tensor_intrin import TensorIntrin
 from tensormill.schedule.trace import Instruction, InstructionKind, Trace

@@ -13,11 +13,11 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 from tensormill.ir import substitute, walk
+from tensormill.schedule.block_axes import driving_vars
 from tensormill.schedule.error import ScheduleError
-from tensormill.schedule.loop_kinds import keeping_independence
+from tensormill.schedule.independence import keeping_independence
 from tensormill.schedule.placement import nest_beside, with_new_axes
 from tensormill.schedule.reduction import require_separable_init
-from tensormill.schedule.stage import driving_vars
 from tensormill.schedule.tree import Tree
 from tensormill.tir import (
     Block,

@@ -8,9 +8,10 @@ from tensormill.base.dtype import INT64
 from tensormill.ir import substitute
 from tensormill.ir.printer import identifier
 from tensormill.schedule.error import ScheduleError
-from tensormill.schedule.loop_kinds import moves_blocks
+from tensormill.schedule.independence import moves_blocks
+from tensormill.schedule.operands import operand
 from tensormill.schedule.placement import Region, nest_over, stretch_without
-from tensormill.schedule.stage import require_whole_domain
+from tensormill.schedule.pure_blocks import require_whole_domain
 from tensormill.schedule.tree import Tree
 from tensormill.tir import (
     Block,
@@ -130,20 +131,6 @@ def cache_inplace(
         for copier in copiers
     )
     return _redirect(tree, stretch, [block], buffer, cache, fetch, store), copiers
-
-
-def operand(block: BlockRealize, which: int | str | Buffer, direction: str) -> Buffer:
-    """The buffer at an index of the block's `reads` or `writes`, or the one with that name."""
-    regions = block.block.reads if direction == "read" else block.block.writes
-    buffers = [region.buffer for region in regions]
-    for at, buffer in enumerate(buffers):
-        if which is buffer or (isinstance(which, int | str) and which in (at, buffer.name)):
-            return buffer
-    raise ScheduleError(
-        "block {block} has no {direction} buffer {which}", hint="it {direction}s {known}",
-        block=block, direction=direction, which=which if isinstance(which, Buffer) else repr(which),
-        known=", ".join(f"{at}: {buffer.name}" for at, buffer in enumerate(buffers)) or "nothing",
-    )  # fmt: skip
 
 
 def new_buffer(model: Buffer, storage_scope: str) -> Buffer:

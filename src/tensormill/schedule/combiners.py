@@ -8,7 +8,7 @@ from typing import Any
 
 from tensormill import tir
 from tensormill.ir import rewrite, rule, structural_equal, substitute, walk
-from tensormill.schedule.stage import Reduction, match_reduction
+from tensormill.schedule.block_axes import Reduction, match_reduction
 from tensormill.schedule.tree import access_key
 from tensormill.tir import Block, BufferLoad, BufferStore, PrimExpr, Var
 from tensormill.tir.stmt import statements

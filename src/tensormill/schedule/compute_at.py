@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
-from enum import IntEnum
 
 from tensormill.ir import walk
+from tensormill.schedule.block_axes import spatial_vars
 from tensormill.schedule.error import ScheduleError
+from tensormill.schedule.handles import Location
+from tensormill.schedule.independence import moves_blocks
 from tensormill.schedule.inline import compute_inline
-from tensormill.schedule.loop_kinds import moves_blocks
 from tensormill.schedule.placement import Region, nest_over
-from tensormill.schedule.readiness import following_nest, ready_part
-from tensormill.schedule.stage import (
+from tensormill.schedule.pure_blocks import (
     axis_of_each_index,
     require_movable,
     require_scratch,
     require_whole_domain,
-    spatial_vars,
 )
+from tensormill.schedule.readiness import following_nest, ready_part
 from tensormill.schedule.tree import Tree, child_index, distinct_loads
 from tensormill.tir import BlockRealize, Buffer, BufferStore, For, PrimFunc, Stmt, Var
 from tensormill.tir.access import Access, common_loops, touched_range
@@ -28,16 +28,13 @@ from tensormill.tir.stmt import NO_OP, sequence, statements
 _SHARERS = {"shared": ("threadIdx", "vthread"), "warp": ("threadIdx.x",)}
 
 
-class Location(IntEnum):
-    """The places, other than a loop, that `sample_compute_location` can choose."""
-
-    INLINE = -2
-    ROOT = -1
-
-
 @moves_blocks
 def compute_at(
-    tree: Tree, block: BlockRealize, loop: For, preserve_unit_loops: bool = False, index: int = -1
+    tree: Tree,
+    block: BlockRealize,
+    loop: For | Location,
+    preserve_unit_loops: bool = False,
+    index: int = -1,
 ) -> PrimFunc:
     """In each iteration of `loop`, compute the part of `block` that its consumers there read.
 

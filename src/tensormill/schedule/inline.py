@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from tensormill.ir import rewrite, rule, substitute
+from tensormill.schedule.block_axes import has_reduction
 from tensormill.schedule.error import ScheduleError
-from tensormill.schedule.loop_kinds import moves_blocks
-from tensormill.schedule.stage import (
+from tensormill.schedule.independence import moves_blocks
+from tensormill.schedule.pure_blocks import (
     axis_of_each_index,
-    has_reduction,
     require_movable,
     require_scratch,
     require_whole_domain,

@@ -8,7 +8,7 @@ from typing import Any
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.ir import substitute, walk
 from tensormill.schedule.error import ScheduleError
-from tensormill.schedule.loop_kinds import keeping_independence
+from tensormill.schedule.independence import keeping_independence
 from tensormill.schedule.operands import (
     BufferName,
     named_buffer,
@@ -16,7 +16,7 @@ from tensormill.schedule.operands import (
     require_plain_use,
     with_layout,
 )
-from tensormill.schedule.stage import axis_of_each_index, is_plain_nest, require_stage
+from tensormill.schedule.pure_blocks import axis_of_each_index, is_plain_nest, require_pure
 from tensormill.schedule.tree import Tree
 from tensormill.tir import (
     Block,
@@ -159,7 +159,7 @@ def _sole_producer(tree: Tree, buffer: Buffer) -> BlockRealize | None:
     if others or realize is None or not is_plain_nest(tree, realize):
         return None
     try:
-        store = require_stage(tree, realize)
+        store = require_pure(tree, realize)
     except ScheduleError:
         return None
     loops, axes = tree.loops_of(realize), axis_of_each_index(realize.block, store)

@@ -5,14 +5,16 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from tensormill.base.dtype import INT64
 from tensormill.ir import rewrite, rule, substitute, walk
+from tensormill.schedule.block_axes import driving_vars, may_have_no_step
 from tensormill.schedule.error import ScheduleError
 from tensormill.schedule.hazards import opaque_call
-from tensormill.schedule.loop_kinds import moves_blocks, require_transparent
-from tensormill.schedule.loops import positive_factor, require_plain, require_rectangular
-from tensormill.schedule.placement import renewed
-from tensormill.schedule.stage import driving_vars, may_have_no_step
+from tensormill.schedule.independence import moves_blocks, require_transparent
+from tensormill.schedule.loops import (
+    positive_factor,
+    require_plain,
+    require_rectangular,
+)
 from tensormill.schedule.tree import Tree
 from tensormill.tir import (
     Block,
@@ -26,9 +28,9 @@ from tensormill.tir import (
     Var,
     op,
 )
+from tensormill.tir.definitions import fresh_copy
 from tensormill.tir.dependence import carrying_loops
-from tensormill.tir.index_dtype import with_index_dtype
-from tensormill.tir.stmt import NO_OP, SeqStmt, sequence, serial_loop
+from tensormill.tir.stmt import NO_OP, SeqStmt, sequence
 
 
 @moves_blocks
@@ -63,7 +65,7 @@ def loop_partition(
     for at, size in enumerate(sizes):
         count = op.max(rest, 0) if size is None else op.min(size, loop.extent - done)
         var = Var(f"{name}{at}", loop.loop_var.dtype)
-        body = _renamed(tree, substitute(renewed(loop.body), {loop.loop_var: var}), var.name)
+        body = _renamed(tree, substitute(fresh_copy(loop.body), {loop.loop_var: var}), var.name)
         first, extent = analyzer.simplify(loop.min + done), analyzer.simplify(count)
         parts.append(loop.replace(loop_var=var, min=first, extent=extent, body=body))
         done += count if size is None else size
@@ -155,16 +157,3 @@ def _conflicts(tree: Tree, a: Stmt, b: Stmt) -> set[Buffer]:
         for buffer in written
         if all(any(tree.holds(stmt, use.statement) for use in tree.uses(buffer)) for stmt in (a, b))
     }
-
-
-def add_unit_loop(tree: Tree, block_or_loop: BlockRealize | For) -> tuple[PrimFunc, For]:
-    """Put a loop of one iteration round a block or a loop."""
-    if block_or_loop is tree.root:
-        raise ScheduleError("cannot put a loop round the root block", block=block_or_loop)
-    loop = serial_loop(Var("u"), op.const(1), block_or_loop)
-    return tree.edit({block_or_loop: loop}), loop
-
-
-def widen_indices(tree: Tree) -> PrimFunc:
-    """Count all loops and indices in 64 bits. The arguments stay as they are; loops are new."""
-    return with_index_dtype(tree.func, INT64, keeps_signature=True)

@@ -1,4 +1,4 @@
-"""Splitting, fusing and reordering loops."""
+"""Reshaping a nest of loops: splitting, fusing, reordering, and the width of its indices."""
 
 from __future__ import annotations
 
@@ -9,15 +9,28 @@ from collections.abc import Sequence
 
 from tensormill.base.dtype import INT64
 from tensormill.ir import substitute, walk
+from tensormill.schedule.block_axes import driving_vars, may_have_no_step, steps_commute
 from tensormill.schedule.error import ScheduleError
 from tensormill.schedule.hazards import has_step
-from tensormill.schedule.loop_kinds import keeping_independence, shared_buffers
+from tensormill.schedule.independence import (
+    keeping_independence,
+    shared_buffers,
+)
 from tensormill.schedule.placement import noted_vars, simplify_bindings
-from tensormill.schedule.stage import driving_vars, may_have_no_step, steps_commute
 from tensormill.schedule.tree import Tree, within_block
-from tensormill.tir import BlockRealize, For, ForKind, PrimExpr, PrimFunc, Stmt, Var, op
+from tensormill.tir import (
+    BlockRealize,
+    For,
+    ForKind,
+    PrimExpr,
+    PrimFunc,
+    Stmt,
+    Var,
+    op,
+)
 from tensormill.tir.arith import Analyzer
 from tensormill.tir.dependence import carrying_loops
+from tensormill.tir.index_dtype import with_index_dtype
 from tensormill.tir.scope import Scope
 from tensormill.tir.stmt import IfThenElse, SeqStmt, serial_loop
 
@@ -232,3 +245,16 @@ def _replace_nest(tree: Tree, old: For, new: Stmt, depth: int) -> tuple[PrimFunc
     new = simplify_bindings(new, tree.around(old))
     loops = list(itertools.islice(walk(new, For), depth))
     return tree.edit({old: new}), loops
+
+
+def add_unit_loop(tree: Tree, block_or_loop: BlockRealize | For) -> tuple[PrimFunc, For]:
+    """Put a loop of one iteration round a block or a loop."""
+    if block_or_loop is tree.root:
+        raise ScheduleError("cannot put a loop round the root block", block=block_or_loop)
+    loop = serial_loop(Var("u"), op.const(1), block_or_loop)
+    return tree.edit({block_or_loop: loop}), loop
+
+
+def widen_indices(tree: Tree) -> PrimFunc:
+    """Count all loops and indices in 64 bits. The arguments stay as they are; loops are new."""
+    return with_index_dtype(tree.func, INT64, keeps_signature=True)

@@ -13,7 +13,7 @@ import math
 from tensormill import tir
 from tensormill.base.dtype import INT64
 from tensormill.ir import walk
-from tensormill.schedule.stage import match_reduction
+from tensormill.schedule.block_axes import match_reduction
 from tensormill.schedule.tree import Tree
 from tensormill.tir import (
     BlockRealize,

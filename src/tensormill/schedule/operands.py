@@ -8,7 +8,6 @@ from typing import Any
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.ir import rewrite, rule, substitute
-from tensormill.schedule.cache import operand
 from tensormill.schedule.error import ScheduleError
 from tensormill.schedule.tree import Tree
 from tensormill.tir import (
@@ -78,3 +77,17 @@ def refusing(prefix: str, **subjects: object) -> Iterator[None]:
         yield
     except (InvalidValueError, InvalidTypeError) as error:
         raise ScheduleError(prefix + ": {reason}", reason=error, **subjects) from None  # type: ignore[arg-type]
+
+
+def operand(block: BlockRealize, which: int | str | Buffer, direction: str) -> Buffer:
+    """The buffer at an index of the block's `reads` or `writes`, or the one with that name."""
+    regions = block.block.reads if direction == "read" else block.block.writes
+    buffers = [region.buffer for region in regions]
+    for at, buffer in enumerate(buffers):
+        if which is buffer or (isinstance(which, int | str) and which in (at, buffer.name)):
+            return buffer
+    raise ScheduleError(
+        "block {block} has no {direction} buffer {which}", hint="it {direction}s {known}",
+        block=block, direction=direction, which=which if isinstance(which, Buffer) else repr(which),
+        known=", ".join(f"{at}: {buffer.name}" for at, buffer in enumerate(buffers)) or "nothing",
+    )  # fmt: skip

@@ -9,10 +9,11 @@ from typing import Any
 from tensormill import tir
 from tensormill.ir import rewrite, rule, substitute, walk
 from tensormill.ir.printer import unused_name
+from tensormill.schedule.block_axes import match_reduction
 from tensormill.schedule.error import ScheduleError
-from tensormill.schedule.loop_kinds import moves_blocks
+from tensormill.schedule.independence import moves_blocks
 from tensormill.schedule.placement import is_unconditional, simplify_bindings, with_new_axes
-from tensormill.schedule.stage import is_plain_nest, match_reduction, require_movable, require_stage
+from tensormill.schedule.pure_blocks import is_plain_nest, require_movable, require_pure
 from tensormill.schedule.tree import Tree, access_key, distinct_loads
 from tensormill.tir import (
     Block,
@@ -46,7 +47,7 @@ def pad_einsum(tree: Tree, block: BlockRealize, padding: Sequence[int]) -> PrimF
     Refused if the block's loops have been scheduled or are shared, or if a padded axis appears in
     an index that is not just that axis.
     """
-    store = require_stage(tree, block)
+    store = require_pure(tree, block)
     axes = block.block.iter_vars
 
     def refuse(reason: str, **subjects: object) -> ScheduleError:

@@ -6,14 +6,13 @@ from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field
 
 from tensormill.base.dtype import INT64
-from tensormill.ir import Node, rewrite, rule, substitute, walk
-from tensormill.schedule.hazards import storage_allocated_in
+from tensormill.ir import Node, substitute, walk
 from tensormill.schedule.tree import WRAPPERS, Tree
 from tensormill.tir import Block, BlockRealize, For, PrimExpr, Stmt, Var, op
 from tensormill.tir.arith import Poly
 from tensormill.tir.boxes import Box
 from tensormill.tir.scope import Scope
-from tensormill.tir.stmt import IfThenElse, LetStmt, serial_loop, statements
+from tensormill.tir.stmt import IfThenElse, serial_loop, statements
 
 
 @dataclass
@@ -147,17 +146,3 @@ def simplify_bindings(stmt: Stmt, scope: Scope) -> Stmt:
 def with_new_axes(block: Block) -> Block:
     """`block`, whose axes were borrowed from another, with variables of its own."""
     return substitute(block, {axis.var: axis.var.replace() for axis in block.iter_vars})
-
-
-def renewed(stmt: Stmt) -> Stmt:
-    """A copy of `stmt` that can stand beside it: its loops, blocks and variables are its own."""
-    defined = [loop.loop_var for loop in walk(stmt, For)]
-    defined += [let.var for let in walk(stmt, LetStmt)]
-    defined += [axis.var for block in walk(stmt, Block) for axis in block.iter_vars]
-    defined += storage_allocated_in(stmt)
-
-    @rule
-    def new_identity(block: Block) -> Block:
-        return block.replace(uid=0)
-
-    return rewrite(stmt, [new_identity], {var: var.replace() for var in defined})

@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensormill.ir import substitute, walk
+from tensormill.schedule.block_axes import driving_vars, may_have_no_step
 from tensormill.schedule.placement import Region, is_unconditional, nest_beside, simplify_bindings
-from tensormill.schedule.stage import axis_of_each_index, driving_vars, may_have_no_step
+from tensormill.schedule.pure_blocks import axis_of_each_index
 from tensormill.schedule.tree import Tree
 from tensormill.tir import BlockRealize, FloorDiv, FloorMod, For, Stmt, Var, op
 from tensormill.tir.access import Access

@@ -17,38 +17,10 @@ import numpy as np
 
 from tensormill import tir
 from tensormill.base.errors import InvalidValueError
+from tensormill.schedule.handles import BlockRV, Handle, LoopRV, Sample, map_items
 from tensormill.tir import PrimFunc, Var, op
 from tensormill.tir.index_map import IndexMap
 from tensormill.tir.stmt import walk_statements
-
-
-class Handle:
-    """Names a loop or a block for as long as it exists, whatever changes round it."""
-
-    prefix: str
-
-    def __init__(self, key: object) -> None:
-        self.key = key
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and bool(other.key == self.key)
-
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-
-class LoopRV(Handle):
-    prefix = "l"
-
-
-class BlockRV(Handle):
-    prefix = "b"
-
-
-class Sample(Handle):
-    """In a trace, the variable that a `sample_*` step returned."""
-
-    prefix = "v"
 
 
 @dataclass(frozen=True)
@@ -71,16 +43,6 @@ _OPERATIONS: dict[str, tuple[str, Callable[..., Any]]] = {
     "const": ("tir.const({}, {})", op.const),
     "float": ("float({})", float),
 }
-
-
-def map_items(value: Any, change: Callable[[Any], Any], kinds: Any = Handle) -> Any:
-    """`value`, with `change` applied to it or to the items of it that are `kinds`."""
-    if isinstance(value, list | tuple):
-        items = [map_items(item, change, kinds) for item in value]
-        return items if isinstance(value, list) else tuple(items)
-    if isinstance(value, dict):
-        return {key: map_items(item, change, kinds) for key, item in value.items()}
-    return change(value) if isinstance(value, kinds) else value
 
 
 def handles_in(value: Any) -> list[Handle]:

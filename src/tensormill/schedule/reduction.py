@@ -3,16 +3,11 @@
 from __future__ import annotations
 
 from tensormill.ir import substitute, walk
+from tensormill.schedule.block_axes import driving_vars, match_reduction, starts_with_init
 from tensormill.schedule.error import ScheduleError
-from tensormill.schedule.loop_kinds import require_transparent
+from tensormill.schedule.independence import require_transparent
 from tensormill.schedule.placement import is_unconditional, nest_beside, with_new_axes
-from tensormill.schedule.stage import (
-    driving_vars,
-    match_reduction,
-    require_stage,
-    require_whole_domain,
-    starts_with_init,
-)
+from tensormill.schedule.pure_blocks import require_pure, require_whole_domain
 from tensormill.schedule.tree import Tree, within_block
 from tensormill.tir import (
     Block,
@@ -109,7 +104,7 @@ def rfactor(
         raise ScheduleError("cannot rfactor {loop}: it holds no block", loop=loop)
     block, *others = blocks
     _require_init(tree, block, loop)
-    store = require_stage(tree, block)
+    store = require_pure(tree, block)
     require_whole_domain(tree, block, only_reductions=True)
     reducing, own = _reducing_vars(tree, block), tree.own_loops(block)
     reduction_loops = [outer for outer in tree.loops_of(block) if outer.loop_var in reducing]

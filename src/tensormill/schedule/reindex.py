@@ -7,12 +7,12 @@ from contextlib import suppress
 from typing import Any
 
 from tensormill.ir import substitute, walk
-from tensormill.schedule.cache import new_buffer, operand
+from tensormill.schedule.cache import new_buffer
 from tensormill.schedule.error import ScheduleError
-from tensormill.schedule.loop_kinds import moves_blocks
-from tensormill.schedule.operands import refusing
+from tensormill.schedule.independence import moves_blocks
+from tensormill.schedule.operands import operand, refusing
 from tensormill.schedule.placement import Region, nest_over, stretch_without, with_new_axes
-from tensormill.schedule.stage import is_plain_nest, require_stage, require_whole_domain
+from tensormill.schedule.pure_blocks import is_plain_nest, require_pure, require_whole_domain
 from tensormill.schedule.tree import Tree, access_key, distinct_loads
 from tensormill.tir import (
     Block,
@@ -103,7 +103,7 @@ def reindex(
 
     Returns the block that copies to or from the new buffer.
     """
-    store = require_stage(tree, block)
+    store = require_pure(tree, block)
     choices: dict[object, Element] = {}
     operands: dict[str, Sequence[Element]] = {"read": distinct_loads(block.block), "write": [store]}
     for direction, elements in operands.items():
@@ -131,7 +131,7 @@ def reindex_cache_read(
 
     Returns the block that copies.
     """
-    require_stage(tree, block)
+    require_pure(tree, block)
     buffer = operand(block, read_buffer_index, "read")
     loads = [load for load in distinct_loads(block.block) if load.buffer is buffer]
     if len(loads) != 1:
@@ -153,7 +153,7 @@ def reindex_cache_write(
 
     Returns the block that copies.
     """
-    store = require_stage(tree, block)
+    store = require_pure(tree, block)
     operand(block, write_buffer_index, "write")
     return _stage_by_map(tree, block, store, storage_scope, index_map)
 
@@ -254,7 +254,7 @@ def _copy_nest(
 
 
 def _require_unscheduled(tree: Tree, block: BlockRealize) -> BufferStore:
-    store = require_stage(tree, block)
+    store = require_pure(tree, block)
     if not is_plain_nest(tree, block):
         raise ScheduleError(
             "block {block} must have one loop for each axis",

@@ -10,8 +10,8 @@ from contextvars import ContextVar
 from random import Random
 from typing import Any
 
-from tensormill.schedule.compute_at import Location
 from tensormill.schedule.error import ScheduleError
+from tensormill.schedule.handles import Location
 from tensormill.schedule.trace import Trace
 from tensormill.schedule.tree import Tree
 from tensormill.tir import BlockRealize, For, op

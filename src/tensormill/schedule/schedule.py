@@ -8,12 +8,13 @@ import inspect
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn, get_type_hints
 
 from tensormill.base.aliases import MissingName
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
 from tensormill.ir import GlobalVar, IRModule, substitute, walk
 from tensormill.schedule import (
+    annotating,
     blockize,
     cache,
     compute_at,
@@ -30,32 +31,25 @@ from tensormill.schedule import (
     storage,
     tensorize,
 )
-from tensormill.schedule.compute_at import Location
 from tensormill.schedule.error import ScheduleError
+from tensormill.schedule.handles import (
+    Handle,
+    Location,
+    LoopRV,
+    StepParameter,
+    handle_of,
+    map_items,
+    node_of,
+)
 from tensormill.schedule.masking import skip_masked
 from tensormill.schedule.prefetch import prefetch, prefetch_rows
-from tensormill.schedule.recorded import (
-    BlockRV,
-    Handle,
-    LoopRV,
-    Observed,
-    handles_in,
-    map_items,
-    record,
-)
+from tensormill.schedule.recorded import Observed, handles_in, record
 from tensormill.schedule.trace import Instruction, InstructionKind, Trace
 from tensormill.schedule.tree import Tree
 from tensormill.tir import Block, BlockRealize, For, PrimExpr, PrimFunc, Var, op, verify_well_formed
 from tensormill.tir.arith import Analyzer
 
 ExprRV = PrimExpr  # an expression in the variables that the `sample_*` steps return
-
-_HANDLE_KINDS = {
-    "For": (LoopRV, "loop"),
-    "BlockRealize": (BlockRV, "block"),
-    "BlockRealize | For": (Handle, "block or a loop"),
-}
-_LIST_KINDS = ("Sequence[BlockRealize] | None", "For | Sequence[BlockRealize]")
 
 
 @dataclass(frozen=True)
@@ -75,6 +69,8 @@ def primitive(step: Callable[..., Any]) -> Callable[..., Any]:
     name, is_sampling = step.__name__, step.__name__.startswith("sample_")
     parameters = list(inspect.signature(step).parameters.values())
     signature = inspect.Signature(parameters[1 + is_sampling :])
+    types = get_type_hints(step)
+    takers = {each.name: StepParameter(name, each, types.get(each.name)) for each in parameters}
 
     @functools.wraps(step)
     def method(self: Schedule, *args: Any, **options: Any) -> Any:
@@ -87,7 +83,8 @@ def primitive(step: Callable[..., Any]) -> Callable[..., Any]:
         tree, decision = self._tree_of(home), None
         try:
             for key, value in bound.arguments.items():
-                bound.arguments[key] = self._argument(name, tree, signature.parameters[key], value)
+                nodes = takers[key].nodes_for(value, tree)
+                bound.arguments[key] = map_items(nodes, self._sampled, PrimExpr)
             if is_sampling and (decider := sampling.DECIDER.get()):
                 bound.arguments["decision"] = decider(self.trace, name, tree, bound.arguments)
             outcome = step(tree, *[self._rng][:is_sampling], *bound.args, **bound.kwargs)
@@ -101,7 +98,7 @@ def primitive(step: Callable[..., Any]) -> Callable[..., Any]:
         else:
             outcome = (outcome, None) if isinstance(outcome, PrimFunc) else outcome
             func, found = outcome if isinstance(outcome, tuple) else (tree.func, outcome)
-        result = map_items(found, _handle_of, (For, Block, BlockRealize, Location))
+        result = map_items(found, handle_of, (For, Block, BlockRealize, Location))
         if is_sampling:
             result = map_items(result, self._new_sample, (int, type(None)))
         inst = record((args, options, result), tree.func, self._samples)
@@ -122,12 +119,6 @@ def primitive(step: Callable[..., Any]) -> Callable[..., Any]:
 
 _FUNCTIONS = (type(primitive), functools.partial)
 _STEPS = {"work_on", "enter_postproc"}
-
-
-def _handle_of(node: For | Block | BlockRealize | Location) -> Handle:
-    if isinstance(node, For | Location):
-        return LoopRV(node.loop_var if isinstance(node, For) else node)
-    return BlockRV((node if isinstance(node, Block) else node.block).uid)
 
 
 class Schedule:
@@ -235,12 +226,14 @@ class Schedule:
             return rand_var_or_sref.stmt
         if not isinstance(rand_var_or_sref, Handle | PrimExpr):
             raise InvalidTypeError(f"get takes a handle, not {rand_var_or_sref!r}")
-        node = self._resolve(rand_var_or_sref, self._tree_of(self._home_of(rand_var_or_sref)))
+        if isinstance(rand_var_or_sref, PrimExpr):
+            return self._sampled(rand_var_or_sref)
+        node = node_of(rand_var_or_sref, self._tree_of(self._home_of(rand_var_or_sref)))
         return node.block if isinstance(node, BlockRealize) else node
 
     def get_sref(self, rand_var_or_stmt: Handle | For | Block) -> StmtSRef:
         is_node = isinstance(rand_var_or_stmt, For | Block)
-        handle: Any = _handle_of(rand_var_or_stmt) if is_node else rand_var_or_stmt  # type: ignore[arg-type]
+        handle: Any = handle_of(rand_var_or_stmt) if is_node else rand_var_or_stmt  # type: ignore[arg-type]
         stmt, tree = self.get(handle), self._tree_of(self._home_of(handle))
         if not isinstance(stmt, For | Block):
             raise InvalidTypeError("get_sref takes a loop or a block")
@@ -268,33 +261,6 @@ class Schedule:
         if name not in self._trees:
             self._trees[name] = Tree(self._mod[self._require_function(name)])
         return self._trees[name]
-
-    def _argument(self, step: str, tree: Tree, parameter: inspect.Parameter, value: Any) -> Any:
-        """What a step gets for `value`: nodes for handles and block names, numbers for samples."""
-        wanted = _HANDLE_KINDS.get(parameter.annotation)
-        if (wanted and wanted[0] is not LoopRV) or parameter.annotation in _LIST_KINDS:
-            value = map_items(value, lambda name: _handle_of(queries.get_block(tree, name)), str)
-        if parameter.annotation == _LIST_KINDS[0] and value is not None:
-            wanted = _HANDLE_KINDS["BlockRealize"]
-            value = values = value if isinstance(value, list | tuple) else [value]
-        else:
-            values = value if parameter.kind is parameter.VAR_POSITIONAL else [value]
-        if wanted and not all(isinstance(item, wanted[0]) for item in values):
-            raise InvalidTypeError(f"{step}: {parameter.name} must be the handle of a {wanted[1]}")
-        if step != "compute_at" and any(isinstance(h.key, Location) for h in handles_in(value)):
-            raise ScheduleError("{step} needs a loop, and this sampled place is none", step=step)
-        return map_items(value, lambda item: self._resolve(item, tree), (Handle, PrimExpr))
-
-    def _resolve(self, value: Handle | PrimExpr, tree: Tree) -> Any:
-        if isinstance(value, PrimExpr):
-            return self._sampled(value)
-        if isinstance(value.key, Location):
-            return value.key
-        table: dict[Any, Any] = tree.loops if isinstance(value, LoopRV) else tree.blocks
-        if value.key not in table:
-            what = "loop" if isinstance(value, LoopRV) else "block"
-            raise ScheduleError(f"this {what} is gone: an earlier step replaced or removed it")
-        return table[value.key]
 
     def _new_sample(self, value: int | None) -> Var:
         var = Var(f"v{len(self._samples)}")
@@ -325,14 +291,14 @@ class Schedule:
     reorder = primitive(loops.reorder)
     merge = primitive(loop_pieces.merge)
     loop_partition = primitive(loop_pieces.loop_partition)
-    add_unit_loop = primitive(loop_pieces.add_unit_loop)
+    add_unit_loop = primitive(loops.add_unit_loop)
 
     parallel = primitive(loop_kinds.parallel)
     vectorize = primitive(loop_kinds.vectorize)
     unroll = primitive(loop_kinds.unroll)
     bind = primitive(loop_kinds.bind)
-    annotate = primitive(loop_kinds.annotate)
-    unannotate = primitive(loop_kinds.unannotate)
+    annotate = primitive(annotating.annotate)
+    unannotate = primitive(annotating.unannotate)
     prefetch = primitive(prefetch)
     prefetch_rows = primitive(prefetch_rows)
     skip_masked = primitive(skip_masked)
@@ -346,7 +312,7 @@ class Schedule:
     reindex_cache_read = primitive(reindex.reindex_cache_read)
     reindex_cache_write = primitive(reindex.reindex_cache_write)
     reindex = primitive(reindex.reindex)
-    widen_indices = primitive(loop_pieces.widen_indices)
+    widen_indices = primitive(loops.widen_indices)
 
     cache_read = primitive(cache.cache_read)
     cache_write = primitive(cache.cache_write)

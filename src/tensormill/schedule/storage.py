@@ -8,10 +8,9 @@ from typing import Any
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import did_you_mean
 from tensormill.ir import rewrite, rule, substitute, walk
-from tensormill.schedule.cache import operand
 from tensormill.schedule.error import ScheduleError
-from tensormill.schedule.operands import require_plain_use, with_layout
-from tensormill.schedule.stage import (
+from tensormill.schedule.operands import operand, require_plain_use, with_layout
+from tensormill.schedule.pure_blocks import (
     require_movable,
     require_scratch,
 )

@@ -13,8 +13,9 @@ from functools import cached_property
 
 from tensormill import tir
 from tensormill.ir import structural_equal, walk
+from tensormill.schedule.block_axes import has_reduction, match_reduction
 from tensormill.schedule.hazards import opaque_call
-from tensormill.schedule.stage import has_reduction, is_plain_nest, match_reduction
+from tensormill.schedule.pure_blocks import is_plain_nest
 from tensormill.schedule.tree import Tree, access_key, distinct_loads
 from tensormill.target.tiling import USUAL_SIDE
 from tensormill.tir import (

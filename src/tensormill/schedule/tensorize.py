@@ -7,7 +7,7 @@ from typing import Any
 from tensormill.ir import rewrite, rule, substitute, walk
 from tensormill.schedule.blockize import blockize_loop
 from tensormill.schedule.error import ScheduleError
-from tensormill.schedule.loop_kinds import keeping_independence
+from tensormill.schedule.independence import keeping_independence
 from tensormill.schedule.operands import refusing
 from tensormill.schedule.storage import DIM_ALIGN
 from tensormill.schedule.tensor_intrin import TensorIntrin

@@ -8,7 +8,8 @@ from typing import Any
 
 from tensormill.base.errors import InvalidValueError, TVMError, did_you_mean
 from tensormill.schedule import recorded
-from tensormill.schedule.recorded import Handle, handles_in
+from tensormill.schedule.handles import Handle, Sample
+from tensormill.schedule.recorded import handles_in
 
 _POSTPROC = "enter_postproc"
 
@@ -51,7 +52,7 @@ class Instruction:
 
 
 def _as_given(handles: Iterable[Handle]) -> list[Any]:
-    return [each.key if isinstance(each, recorded.Sample) else each for each in handles]
+    return [each.key if isinstance(each, Sample) else each for each in handles]
 
 
 class Trace:

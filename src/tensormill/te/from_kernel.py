@@ -8,7 +8,7 @@ from typing import Any
 from tensormill import tir
 from tensormill.base.dtype import INT64
 from tensormill.ir import rewrite, rule, substitute
-from tensormill.schedule.stage import match_reduction
+from tensormill.schedule.block_axes import match_reduction
 from tensormill.schedule.structure import Stage, match_stages
 from tensormill.te import reduction
 from tensormill.te.tensor import Tensor, compute

@@ -11,7 +11,7 @@ from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.ir import Binds, Node, node, structural_equal, substitute
 from tensormill.ir.printer import Printer, Text, expression
-from tensormill.schedule.stage import Reduction
+from tensormill.schedule.block_axes import Reduction
 from tensormill.tir import IterVar, PrimExpr, Range, Var, op
 from tensormill.tir.arith import Analyzer
 

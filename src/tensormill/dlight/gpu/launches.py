@@ -20,7 +20,8 @@ from tensormill.dlight.gpu.sizes import WARP, block_size, estimate
 from tensormill.ir import Node, rewrite, rule, walk
 from tensormill.schedule import ScheduleError
 from tensormill.schedule.hazards import has_step
-from tensormill.schedule.loop_kinds import bound_to, shared_buffers
+from tensormill.schedule.independence import shared_buffers
+from tensormill.schedule.loop_kinds import bound_to
 from tensormill.schedule.loops import guarded
 from tensormill.schedule.structure import Element
 from tensormill.schedule.tree import WRAPPERS, Tree

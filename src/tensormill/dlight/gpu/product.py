@@ -14,7 +14,7 @@ from tensormill import tir
 from tensormill.dlight.inlining import readers, staged_schedule, top_blocks
 from tensormill.ir import substitute, walk
 from tensormill.schedule import BlockRV, Schedule
-from tensormill.schedule.stage import axis_of_each_index
+from tensormill.schedule.pure_blocks import axis_of_each_index
 from tensormill.schedule.structure import Stage, match_factors, match_stages, usual_bytes
 from tensormill.tir import BufferLoad, IterVar, PrimExpr, PrimFunc, Var, op
 

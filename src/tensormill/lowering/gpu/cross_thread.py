@@ -25,9 +25,9 @@ from tensormill.lowering.gpu.threads import (
     launch_extents,
 )
 from tensormill.schedule.combiners import Combiner, match_combiner, stores_of
-from tensormill.schedule.placement import renewed
 from tensormill.schedule.tree import Tree, access_key
 from tensormill.tir import BufferLoad, PrimExpr, Var, op
+from tensormill.tir.definitions import fresh_copy
 from tensormill.tir.stmt import (
     Block,
     BlockRealize,
@@ -171,7 +171,7 @@ class _SharedReduction:
         for loop in reversed(self.spatial):
             kind = ForKind.UNROLLED if loop.kind is ForKind.VECTORIZED else loop.kind
             body = loop.replace(body=body, kind=kind, annotations={})
-        return renewed(body)
+        return fresh_copy(body)
 
 
 def _is_same_constant(a: PrimExpr, b: PrimExpr) -> bool:

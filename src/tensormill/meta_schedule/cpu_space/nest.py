@@ -13,7 +13,7 @@ from tensormill.dlight.inlining import top_blocks
 from tensormill.ir import walk
 from tensormill.meta_schedule.cpu_space.outline import Form, Size, forms_of
 from tensormill.schedule import Schedule
-from tensormill.schedule.stage import match_reduction
+from tensormill.schedule.block_axes import match_reduction
 from tensormill.schedule.structure import Element, Stage
 from tensormill.schedule.tree import access_key
 from tensormill.target import Target

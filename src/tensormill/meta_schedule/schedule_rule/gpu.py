@@ -11,7 +11,7 @@ from tensormill.base.errors import InvalidValueError
 from tensormill.meta_schedule.schedule_rule.base import ScheduleRule
 from tensormill.meta_schedule.schedule_rule.tiling import is_untouched
 from tensormill.schedule import BlockRV, LoopRV, Schedule
-from tensormill.schedule.stage import driving_vars, match_reduction
+from tensormill.schedule.block_axes import driving_vars, match_reduction
 from tensormill.target import Target
 from tensormill.target.gpus import Gpu
 from tensormill.tir import BlockRealize, For, ForKind, op

@@ -9,7 +9,7 @@ from tensormill import tir
 from tensormill.ir import walk
 from tensormill.meta_schedule.schedule_rule.base import ScheduleRule
 from tensormill.schedule import BlockRV, Schedule, ScheduleError
-from tensormill.schedule.stage import has_reduction
+from tensormill.schedule.block_axes import has_reduction
 from tensormill.schedule.tree import distinct_loads
 from tensormill.tir import Block, builtin
 

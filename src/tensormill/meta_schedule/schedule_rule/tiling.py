@@ -13,7 +13,8 @@ from tensormill.ir import walk
 from tensormill.meta_schedule.schedule_rule.base import ScheduleRule
 from tensormill.meta_schedule.schedule_rule.placing import succeeds
 from tensormill.schedule import BlockRV, LoopRV, Schedule
-from tensormill.schedule.stage import has_reduction, is_plain_nest, match_reduction
+from tensormill.schedule.block_axes import has_reduction, match_reduction
+from tensormill.schedule.pure_blocks import is_plain_nest
 from tensormill.schedule.tree import Tree, distinct_loads
 from tensormill.tir import Block, op
 
