@@ -47,6 +47,7 @@ nav:
       - Concepts: concepts.md
       - Coming from TVM: from-tvm.md
       - Limits: limits.md
+      - Reliability: reliability.md
       - Performance: performance.md
   - Compile a model:
       - Models: models.md
