@@ -91,7 +91,8 @@ def test_a_hub_name_is_downloaded(command, monkeypatch, tmp_path):
     assert command("compile hf:owner/repo/onnx/model.onnx -o m.mill")[0] == 0
     assert set(asked) == {("owner/repo", "onnx/model.onnx")}
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    assert "need the hub extra" in command("bench hf:owner/repo/model.onnx")[2]
+    status, _, complaint = command("bench hf:owner/repo/model.onnx")
+    assert status == 3 and "pip install 'tensormill[hub]'" in complaint
 
 
 def test_a_terminal_gets_a_progress_bar(command, tmp_path):

@@ -199,3 +199,11 @@ def test_a_closed_pipe_ends_a_command_quietly(arguments):
     done = subprocess.run(line, stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+@pytest.mark.parametrize("line", ["--help", "--version", "run -h"])
+def test_help_on_a_full_disk_is_a_plain_error(command, monkeypatch, line):
+    with open("/dev/full", "w") as full, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", full)
+        status, _, err = command(line)
+    assert (status, err) == (1, "error: cannot write to stdout: No space left on device\n")

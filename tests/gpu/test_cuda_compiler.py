@@ -80,7 +80,7 @@ def _unloadable(*_):
 
 def test_a_missing_package_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.bindings.driver", None)
-    with pytest.raises(NoDevice, match=r"(?s)needs cuda-bindings.*tensormill\[cuda\]"):
+    with pytest.raises(NoDevice, match=r"(?s)needs the package cuda.*tensormill\[cuda\]"):
         Cuda("cuda", 0)
 
 

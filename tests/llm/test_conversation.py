@@ -256,5 +256,5 @@ def test_a_bad_file_is_named(name, text, message):
 @pytest.mark.parametrize("package", ["tokenizers", "jinja2"])
 def test_a_missing_extra_is_named(package, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(tm.TVMError, match=rf"{package} is missing\n.*tensormill\[llm\]"):
+    with pytest.raises(tm.TVMError, match=rf"needs the package {package}.*\n.*tensormill\[llm\]"):
         tm.load_llm("anything")

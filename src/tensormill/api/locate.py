@@ -8,7 +8,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from tensormill.base.errors import FileError, InvalidTypeError, InvalidValueError, TVMError
+from tensormill.base.errors import FileError, InvalidTypeError, InvalidValueError
+from tensormill.base.extras import import_extra
 from tensormill.base.files import PathLike
 
 _LANGUAGE_MODELS = "a language model runs with `tensormill generate`, or opens with load_llm"
@@ -49,15 +50,9 @@ def _beside(model: Path, name: str) -> Path:
 
 
 def _download(repository: str, path: str) -> Path:
+    hub = import_extra("huggingface_hub", "a model named hf:")
     try:
-        from huggingface_hub import hf_hub_download
-    except ImportError:
-        raise TVMError(
-            "hf: models need the hub extra",
-            hint="install tensormill[hub], or pip install huggingface_hub",
-        ) from None
-    try:
-        return Path(hf_hub_download(repository, path))
+        return Path(hub.hf_hub_download(repository, path))
     except Exception as error:  # the client's errors have no common base
         reason = next(iter(str(error).splitlines()), type(error).__name__)
         raise FileError(f"cannot download {path} from {repository}: {reason}") from error

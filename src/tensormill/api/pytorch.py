@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensormill.api.locate import locate
-from tensormill.base.errors import InvalidTypeError, TVMError, UnsupportedError
+from tensormill.base.errors import InvalidTypeError, UnsupportedError
+from tensormill.base.extras import import_extra
 from tensormill.frontend.common import SourceNames
 from tensormill.ir import IRModule
 
@@ -28,8 +28,7 @@ def pytorch_graph(
     if not is_module and (example_inputs is not None or dynamic_shapes is not None):
         raise InvalidTypeError("example_inputs and dynamic_shapes are only for a torch.nn.Module")
     if isinstance(model, str | os.PathLike) and os.fspath(model).lower().endswith(".pt2"):
-        if importlib.util.find_spec("torch") is None:
-            raise TVMError("a .pt2 file needs PyTorch", hint="install tensormill[torch]")
+        import_extra("torch", "a .pt2 file")
         model, _ = locate(model)
     elif not is_module and not (torch and isinstance(model, torch.export.ExportedProgram)):
         return None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 import re
 import shlex
@@ -12,17 +11,22 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tensormill.base.errors import TVMError
+from tensormill.base.errors import TVMError, UnsupportedError
+from tensormill.base.extras import install_command, is_installed
 from tensormill.base.files import PathLike
 from tensormill.base.host import architecture, host_cpu
 
-_INSTALL = "install gcc or clang, name one in CC, or run: pip install 'tensormill[link]'"
+_INSTALL = f"install gcc or clang, name one in CC, or run: {install_command('ziglang')}"
 # Unlike the others, it would use every instruction of this CPU.
 _ZIG = (sys.executable, "-m", "ziglang", "cc", "-mcpu=baseline")
 
 
 class ToolchainError(TVMError):
     """A compiler or linker is missing, or has failed."""
+
+
+class MissingTool(ToolchainError, UnsupportedError):
+    """This machine has no compiler or linker for the job."""
 
 
 def system_compiler() -> list[str] | None:
@@ -37,9 +41,9 @@ def compiler(purpose: str) -> list[str]:
     """The system's compiler, or else that of the `link` extra."""
     if command := system_compiler():
         return command
-    if importlib.util.find_spec("ziglang"):
+    if is_installed("ziglang"):
         return list(_ZIG)
-    raise ToolchainError(f"{purpose} needs a C compiler, and there is none", hint=_INSTALL)
+    raise MissingTool(f"{purpose} needs a C compiler, and there is none", hint=_INSTALL)
 
 
 def system_of(triple: str) -> str | None:
@@ -61,7 +65,7 @@ def compiler_for(triple: str, purpose: str, cc: str | None = None, links: bool =
         return named
     family, system, library = _platform(triple)
     if library == "android":  # any other compiler would link it with the wrong C library
-        raise ToolchainError(
+        raise MissingTool(
             f"{purpose} for {triple} needs the compiler of Android's NDK",
             hint=f"name its {family}-linux-android*-clang with --cc, or in CC",
         )
@@ -75,15 +79,15 @@ def compiler_for(triple: str, purpose: str, cc: str | None = None, links: bool =
             return command
         if linker := llvm_tool("ld64.lld" if system == "macos" else "ld.lld"):
             return [*command, "-fuse-ld=lld", f"--ld-path={linker}"]
-    if system and importlib.util.find_spec("ziglang"):
+    if system and is_installed("ziglang"):
         return [*_ZIG, "-target", gnu if system == "linux" else f"{family}-macos"]
     hint = "install clang and lld"
     if system == "linux":
         hint = f"install gcc-{gnu.replace('_', '-')}, or clang and lld with the target's C library"
     if system:
-        hint += ", or run: pip install 'tensormill[link]'"
+        hint += f", or run: {install_command('ziglang')}"
     lacking = "linker" if clang else "C compiler"
-    raise ToolchainError(f"{purpose} for {triple} needs a {lacking}, and there is none", hint=hint)
+    raise MissingTool(f"{purpose} for {triple} needs a {lacking}, and there is none", hint=hint)
 
 
 def llvm_tool(name: str) -> str | None:

@@ -7,6 +7,7 @@ import os
 import re
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import click
@@ -58,6 +59,17 @@ class _Commands(click.Group):
         return super().resolve_command(ctx, args)
 
 
+def _answer(text_for: Callable[[click.Context], str]) -> Callable[..., None]:
+    """For a flag that prints and ends. Click's own would crash where stdout is full or closed."""
+
+    def callback(context: click.Context, _: click.Parameter, is_given: bool) -> None:
+        if is_given and not context.resilient_parsing:
+            write(f"{text_for(context)}\n")
+            context.exit()
+
+    return callback
+
+
 @click.group(
     "tensormill",
     cls=_Commands,
@@ -65,9 +77,25 @@ class _Commands(click.Group):
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Start with `tensormill demo`. `tensormill COMMAND --help` lists a command's flags.",
 )
-@click.version_option(__version__, message="tensormill %(version)s")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_answer(lambda _: f"tensormill {__version__}"),
+    help="Show the version and exit.",
+)
 def app() -> None:
     """Compile deep-learning models to fast native code."""
+
+
+def _add_help(command: click.Command) -> None:
+    click.help_option("-h", "--help", callback=_answer(click.Context.get_help))(command)
+    for each in getattr(command, "commands", {}).values():
+        _add_help(each)
+
+
+_add_help(app)
 
 
 def run_command(arguments: list[str]) -> NoReturn:
@@ -104,9 +132,6 @@ def _invoke(arguments: list[str]) -> None:
             else "the command comes first, and then its flags; see `tensormill --help`"
         )
         raise UsageError(re.sub(r"\n\t?", " ", error.format_message()), hint=hint) from None
-    except BrokenPipeError:  # click prints help itself; this ends quietly if stdout is the pipe
-        write("\n")
-        raise
 
 
 def _remark_warning(message: Warning | str, *_: Any, **__: Any) -> None:

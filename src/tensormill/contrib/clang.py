@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 import shutil
 import sys
@@ -11,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tensormill.base import toolchain
+from tensormill.base.extras import is_installed
 from tensormill.base.files import PathLike, writing
 from tensormill.base.host import llvm
 
@@ -20,7 +20,7 @@ def find_clang(required: bool = True) -> list[str]:
     versions = range(llvm().llvm_version_info[0], 14, -1)
     found = list(filter(None, map(shutil.which, [*(f"clang-{n}" for n in versions), "clang"])))
     if required and not found:
-        raise toolchain.ToolchainError(
+        raise toolchain.MissingTool(
             "making LLVM IR from C needs clang, and there is none",
             hint='install it, or give the C itself as "pragma_import_c"',
         )
@@ -65,6 +65,6 @@ def _linked(texts: Sequence[str]) -> str:
 def _command(cc: str | None) -> list[str]:
     if cc:
         return toolchain.command_of(cc)
-    if not find_clang(required=False) and importlib.util.find_spec("ziglang"):
+    if not find_clang(required=False) and is_installed("ziglang"):
         return [sys.executable, "-m", "ziglang", "cc", "-fno-sanitize=all"]
     return find_clang()[:1]

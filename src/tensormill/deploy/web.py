@@ -5,7 +5,6 @@ The module holds the C API, the weights, and what they need of wasi-libc: its he
 
 from __future__ import annotations
 
-import importlib.util
 import json
 import re
 import sys
@@ -18,6 +17,7 @@ import numpy as np
 
 from tensormill.base import toolchain
 from tensormill.base.errors import InvalidTypeError, UnsupportedError
+from tensormill.base.extras import install_command, is_installed
 from tensormill.deploy import library
 from tensormill.deploy.interface import Interface
 from tensormill.runtime.model import Model
@@ -26,7 +26,7 @@ SUFFIX = ".wasm"
 TARGET = "llvm -mtriple=wasm32-unknown-unknown-wasm -mattr=+simd128"
 _INSTALL = (
     "install clang, lld, wasi-libc and libclang-rt-dev-wasm32, "
-    "or run: pip install 'tensormill[link]'"
+    f"or run: {install_command('ziglang')}"
 )
 _STACK_BYTES = 2 << 20  # a graph that calls itself stops at half of this
 _GIVEN_BY_LOADER = {"random_get"}
@@ -89,9 +89,9 @@ def _compiler(cc: str | None) -> list[str]:
         queries = ("-print-file-name=crt1-reactor.o", "-print-libgcc-file-name")
         if all(Path(toolchain.run([*command, query]).strip()).is_file() for query in queries):
             return [*command, "-Wl,--stack-first"]  # so that an overflow traps
-    if importlib.util.find_spec("ziglang"):
+    if is_installed("ziglang"):
         return [sys.executable, "-m", "ziglang", "cc", "-target", "wasm32-wasi"]
-    raise toolchain.ToolchainError(
+    raise toolchain.MissingTool(
         "exporting WebAssembly needs a C compiler with wasi-libc, and there is none", hint=_INSTALL
     )
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -15,6 +14,7 @@ from tensormill import tir
 from tensormill.base.aliases import MissingName
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
+from tensormill.base.extras import import_extra
 from tensormill.base.registry import get_global_func
 from tensormill.codegen import backend_for
 from tensormill.dlight import ApplyDefaultSchedule
@@ -117,7 +117,9 @@ class BasePyModule:
         kind = self.tensor_format or ("torch" if "torch" in sys.modules else "numpy")
         if kind not in ("torch", "numpy"):
             raise InvalidValueError(f'tensor_format is "torch" or "numpy", not {kind!r}')
-        convert = importlib.import_module("torch").from_dlpack if kind == "torch" else np.asarray
+        convert = np.asarray
+        if kind == "torch":
+            convert = import_extra("torch", 'tensor_format="torch"').from_dlpack
         reached = ("cpu", "cuda", "rocm") if kind == "torch" else ("cpu",)
 
         def shown(leaf: Any) -> Any:

@@ -12,12 +12,12 @@ from tensormill.api.compile import compile_model, database_at, passes_for
 from tensormill.api.locate import locate
 from tensormill.api.specialize import SpecializingModel
 from tensormill.base.errors import InvalidValueError, UnsupportedError
+from tensormill.base.extras import require_extra
 from tensormill.base.files import PathLike
 from tensormill.driver.graphs import build_graphs, signature_of
 from tensormill.driver.kernels import Progress
 from tensormill.driver.static_model import StaticModel
 from tensormill.driver.tuned import consulting
-from tensormill.explain.extra import PACKAGES, require
 from tensormill.explain.kernels import KernelReport, kernel_reports
 from tensormill.explain.recording import Recorder
 from tensormill.explain.report import Report
@@ -61,8 +61,8 @@ def explain_model(
         if target or constants or exact or quantize or tuning:
             raise InvalidValueError(f"{os.fspath(model)} is compiled already, and takes no options")
         return _explain_file(model, shapes, threads, trial)
-    for package in PACKAGES:  # before the wait for the compiler
-        require(package)
+    for package in ("pygraphviz", "rapidfuzz"):  # before the wait for the compiler
+        require_extra(package, "a report")
     target, recorder = Target(target or "llvm"), Recorder()
     with _watched_by(recorder):
         mod = as_module(model, shapes, constants, example_inputs, dynamic_shapes)

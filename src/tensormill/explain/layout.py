@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from tensormill.explain.extra import run_graphviz
 from tensormill.explain.folding import Edge, Sheet
 from tensormill.explain.graph import GraphNode, Region
+from tensormill.explain.graphviz import run_graphviz
 
 Point = tuple[float, float]
 Box = tuple[float, float, float, float]  # left, top, width, height

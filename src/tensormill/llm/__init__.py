@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from tensormill.base.aliases import lazy_names
 from tensormill.base.errors import TVMError
+from tensormill.base.extras import import_extra
 
 if TYPE_CHECKING:
     from tensormill.base.files import PathLike
@@ -33,13 +34,7 @@ def load_llm(
     `progress` is told how many kernels are ready, and how many there are.
     """
     for package in ("tokenizers", "jinja2"):
-        try:
-            importlib.import_module(package)
-        except ImportError:
-            raise TVMError(
-                f"language models need the llm extra, and {package} is missing",
-                hint="pip install 'tensormill[llm]'",
-            ) from None
+        import_extra(package, "a language model")
     from tensormill.llm.language_model import LanguageModel
     from tensormill.llm.opening import open_model
 

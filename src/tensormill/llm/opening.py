@@ -8,7 +8,6 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 
 from tensormill.base import cache_folder
@@ -16,9 +15,9 @@ from tensormill.base.errors import (
     FileError,
     InvalidTypeError,
     InvalidValueError,
-    TVMError,
     UnsupportedError,
 )
+from tensormill.base.extras import require_extra
 from tensormill.base.files import PathLike
 from tensormill.base.host import return_freed_memory, thread_count
 from tensormill.llm import hub
@@ -91,9 +90,8 @@ def _hub_name(model: PathLike) -> str | None:
 
 
 def _checkpoint(model: PathLike) -> Checkpoint:
-    for package in ("huggingface_hub", "safetensors"):
-        if find_spec(package) is None:
-            raise TVMError(f"language models need {package}", hint="install tensormill[llm]")
+    for package in ("safetensors", "huggingface_hub"):
+        require_extra(package, "compiling a language model")
     if name := _hub_name(model):
         return hub.fetch(name)
     if not os.path.isdir(model):

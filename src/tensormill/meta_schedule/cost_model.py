@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import json
 import math
 import statistics
@@ -13,7 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tensormill.base.errors import FileError, UnsupportedError
+from tensormill.base.errors import FileError
+from tensormill.base.extras import import_extra, install_command, is_installed, require_extra
 from tensormill.base.files import PathLike
 from tensormill.meta_schedule.candidate import MeasureCandidate
 from tensormill.meta_schedule.feature_extractor import FeatureExtractor, as_table, columns_of
@@ -25,7 +25,6 @@ from tensormill.schedule.database import TuningWarning
 if TYPE_CHECKING:
     from tensormill.meta_schedule.tune_context import TuneContext
 
-_INSTALL = 'pip install "tensormill[tune]"'
 _TREES = 40
 _HOPELESS = 50  # times slower than the best
 _BORROWED_SAMPLES, _BORROWED_WEIGHT = 256, 0.2  # of other kernels, which have the same sketches
@@ -65,8 +64,9 @@ class CostModel:
     @staticmethod
     def create(kind: Any = "xgb", *args: Any, **options: Any) -> CostModel | None:
         """None for "none"; and, with a warning, for "xgb" where XGBoost is not installed."""
-        if kind == "xgb" and not _has_xgboost():
-            text = f"XGBoost is not installed, so the search has no cost model: {_INSTALL}"
+        if kind == "xgb" and not is_installed("xgboost"):
+            remedy = install_command("xgboost")
+            text = f"XGBoost is not installed, so the search has no cost model: {remedy}"
             warnings.warn(text, TuningWarning, stacklevel=2)
             return None
         if kind in ("none", None):
@@ -152,8 +152,7 @@ class XGBModel(CostModel):
         num_tuning_cores: int | None = None,
         tree_method: str | None = None,
     ) -> None:
-        if not _has_xgboost():
-            raise UnsupportedError("an XGBModel needs XGBoost", hint=_INSTALL)
+        require_extra("xgboost", "an XGBModel")
         require_count("num_warmup_samples", num_warmup_samples, least=0)
         self.extractor = FeatureExtractor.create(extractor)
         self.config = config._replace(tree_method=tree_method or config.tree_method)
@@ -204,7 +203,7 @@ class XGBModel(CostModel):
         return own + borrowed[::step], len(own)
 
     def _fit(self, key: str) -> tuple[Any, list[str]]:
-        import xgboost  # half a second, which a short run never pays
+        xgboost = import_extra("xgboost", "an XGBModel")  # half a second; a short run never pays it
 
         samples, own = self._lessons(key)
         rows = [sample.features for sample in samples]
@@ -234,10 +233,6 @@ class XGBModel(CostModel):
 def _relative(samples: Sequence[_Sample]) -> list[_Sample]:
     best = max((sample.speed for sample in samples), default=0)
     return [_Sample(each.sketch, each.features, each.speed / best) for each in samples if best]
-
-
-def _has_xgboost() -> bool:
-    return importlib.util.find_spec("xgboost") is not None
 
 
 def _write(path: PathLike, kind: str, content: Any) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import numbers
 import sys
 from collections.abc import Callable, Sequence
@@ -14,9 +13,9 @@ from tensormill import relax, runtime
 from tensormill.base.errors import (
     InvalidTypeError,
     InvalidValueError,
-    UnsupportedError,
     did_you_mean,
 )
+from tensormill.base.extras import import_extra
 from tensormill.frontend.nn import spec as specs
 from tensormill.frontend.nn.exporter import INITIALIZE_EFFECT, Exporter
 from tensormill.frontend.nn.tensor import Parameter
@@ -31,12 +30,7 @@ def _to_numpy(tensor: runtime.Tensor) -> np.ndarray:
 
 
 def _to_torch(tensor: runtime.Tensor) -> Any:
-    try:
-        torch = importlib.import_module("torch")
-    except ImportError:
-        hint = "install it, or pass out_format='numpy'"
-        raise UnsupportedError("out_format='torch' needs PyTorch", hint=hint) from None
-    return torch.from_dlpack(tensor)
+    return import_extra("torch", "out_format='torch', unlike 'numpy',").from_dlpack(tensor)
 
 
 _CONVERTERS: dict[str, Callable[[runtime.Tensor], Any]] = {

@@ -1,5 +1,10 @@
 """The PyTorch importer. One table of converters, for ATen's operators, serves every way in."""
 
+# ruff: noqa: E402
+from tensormill.base.extras import require_extra
+
+require_extra("torch", "the PyTorch importer")
+
 from tensormill.frontend.torch import (
     elementwise,
     indexing,

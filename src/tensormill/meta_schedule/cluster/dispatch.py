@@ -17,7 +17,8 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
-from tensormill.base.errors import InvalidTypeError, TVMError, UnsupportedError
+from tensormill.base.errors import InvalidTypeError, TVMError
+from tensormill.base.extras import import_extra
 from tensormill.meta_schedule.cluster import duties
 from tensormill.meta_schedule.cluster.matching import Offer, Wanted, choose_kind
 from tensormill.meta_schedule.processes import describe
@@ -37,12 +38,7 @@ class Cluster:
     """It waits `patience` seconds for the scheduler, and for a worker when there is none."""
 
     def __init__(self, cluster: Any, patience: float = 15.0) -> None:
-        try:
-            import distributed
-        except ImportError:
-            raise UnsupportedError(
-                "tuning on a cluster needs Dask", hint="pip install 'tensormill[cluster]'"
-            ) from None
+        distributed = import_extra("distributed", "tuning on a cluster")
         self._given = getattr(cluster, "scheduler_address", cluster)
         if not isinstance(self._given, str | distributed.Client) or self._given == "":
             raise InvalidTypeError(f"a cluster is an address or a Dask Client, not {cluster!r}")

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import ctypes
 import ctypes.util
-import importlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -18,11 +17,12 @@ from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_uint, c_void_p
 from typing import Any, NamedTuple
 
 from tensormill.base.errors import TVMError
+from tensormill.base.extras import import_extra, install_command
 from tensormill.runtime.gpu.driver import NoDevice
 
 Handle = Any  # of a stream, a module, a program and so on
 
-INSTALL_CUDA = "pip install 'tensormill[cuda]'"
+INSTALL_CUDA = install_command("cuda")
 INSTALL_ROCM = "install ROCm (on Debian, libamdhip64-dev), or name its folder in ROCM_PATH"
 
 # CUDA and HIP number these alike.
@@ -48,10 +48,7 @@ class NvidiaLibrary(Library):
     """A module of `cuda.bindings`. The first call loads its library, or raises RuntimeError."""
 
     def __init__(self, module: str, prefix: str) -> None:
-        try:
-            self.module = importlib.import_module(f"cuda.bindings.{module}")
-        except ImportError as error:
-            raise NoDevice(f"CUDA needs cuda-bindings: {error}", hint=INSTALL_CUDA) from None
+        self.module = import_extra(f"cuda.bindings.{module}", "CUDA", NoDevice)
         self._prefix = prefix
 
     def __call__(self, name: str, *args: Any) -> Any:

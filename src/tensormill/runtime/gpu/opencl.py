@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from tensormill.base.errors import TVMError, UnsupportedError
+from tensormill.base.extras import import_extra
 from tensormill.runtime.gpu.driver import (
     AddressSpace,
     Copy,
@@ -31,13 +32,7 @@ _INSTALL = "install your GPU's OpenCL driver, or pocl-opencl-icd to run on the C
 
 
 def _package() -> Any:
-    try:
-        import pyopencl
-    except ImportError as error:
-        raise NoDevice(
-            f"OpenCL needs the package pyopencl ({error})", hint='pip install "tensormill[opencl]"'
-        ) from None
-    return pyopencl
+    return import_extra("pyopencl", "OpenCL", NoDevice)
 
 
 def _devices(cl: Any) -> list[Any]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from tensormill.base.extras import import_extra
 from tensormill.runtime.gpu.driver import NoDevice, Properties
 
 _BACK_ENDS = {"vulkan": ("Vulkan",), "opengl": ("OpenGL", "OpenGLES"), "metal": ("Metal",)}
@@ -27,14 +28,8 @@ _WANTED_FEATURES = {"timestamp-query", "subgroup", "subgroups"}
 
 
 def package(kind: str) -> Any:
-    try:
-        import wgpu
-        import wgpu.backends.wgpu_native
-    except (ImportError, OSError, RuntimeError) as error:
-        raise NoDevice(
-            f"{kind} needs the package wgpu ({error})", hint='pip install "tensormill[vulkan]"'
-        ) from None
-    return wgpu
+    import_extra("wgpu.backends.wgpu_native", kind, NoDevice)
+    return import_extra("wgpu", kind, NoDevice)
 
 
 @contextmanager

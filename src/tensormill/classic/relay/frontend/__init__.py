@@ -8,6 +8,7 @@ from typing import Any
 from tensormill import tir
 from tensormill.base.aliases import lazy_names
 from tensormill.base.errors import InvalidTypeError, UnsupportedError
+from tensormill.base.extras import require_extra
 from tensormill.classic.absent import absent
 from tensormill.classic.relay.reader import from_relax
 from tensormill.classic.relay.ty import Any as AnyExtent
@@ -77,6 +78,7 @@ def from_pytorch(
 
     `input_infos` has `(name, shape)` or `(name, (shape, dtype))` for each input.
     """
+    require_extra("torch", "from_pytorch")
     from tensormill.classic.relay.frontend.torchscript import script_graph
 
     if custom_convert_map:
