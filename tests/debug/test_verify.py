@@ -25,7 +25,7 @@ def test_a_fault_in_one_kernel_is_named(network, word, node, change):
         run = tm.debug_model(*network())
     found = run.departure
     assert word in found.kernel and run.model.kernels[found.site] == found.kernel
-    assert repr(node) in found.nodes and found.cause == "code" and not run.verify()
+    assert repr(node) in " ".join(found.nodes) and found.cause == "code" and not run.verify()
     assert run[found.tensor][found.difference.index] == found.difference.actual
 
 
@@ -33,7 +33,7 @@ def test_a_fault_in_one_kernel_is_named(network, word, node, change):
 @pytest.mark.parametrize(("node", "word"), [("pool", "pool"), ("conv", "conv"), ("tanh", "tanh")])
 def test_a_fault_of_a_graph_pass_is_named(network, node, word):
     found = tm.verify_model(*network(), pipeline=faulty_graph(node)).departure
-    assert word in found.kernel and repr(node) in found.nodes and found.cause == "graph"
+    assert word in found.kernel and repr(node) in " ".join(found.nodes) and found.cause == "graph"
 
 
 @pytest.mark.programs
@@ -43,7 +43,7 @@ def test_a_fault_in_one_of_our_own_passes_is_named(network, monkeypatch):
         fold_scale, "_per_channel", lambda x, *rest: per_channel(np.roll(x, 1), *rest)
     )
     found = tm.verify_model(*network()).departure
-    assert "'norm'" in found.nodes and found.cause == "graph"
+    assert "'norm'" in " ".join(found.nodes) and found.cause == "graph"
 
 
 @pytest.mark.slow
@@ -53,23 +53,25 @@ def test_a_fault_that_no_output_shows():
     for layer in "abc":
         x = g.Relu(g.MatMul(x, g.normal(16, 16), name=layer))
     proto = g.model(g.ArgMax(g.MatMul(x, g.normal(16, 16)), axis=1))
-    assert "'a'" in tm.verify_model(proto, g.feeds, pipeline=faulty_graph("a")).departure.nodes
+    assert "'a'" in " ".join(
+        tm.verify_model(proto, g.feeds, pipeline=faulty_graph("a")).departure.nodes
+    )
     proto = g.model(g.ArgMax(g.Transpose(x)))
     found = tm.verify_model(proto, g.feeds, pipeline=faulty_graph("c"))
-    assert found and "'c'" in found.doubt.nodes
+    assert found and "'c'" in " ".join(found.doubt.nodes)
 
 
 @pytest.mark.slow
 def test_a_node_that_a_pass_drops_is_noticed(network):
     drop = faulty_graph("tanh", lambda call: call.args[0])
-    assert "'head'" in tm.verify_model(*network(), pipeline=drop).departure.nodes
+    assert "'head'" in " ".join(tm.verify_model(*network(), pipeline=drop).departure.nodes)
 
 
 @pytest.mark.slow
 def test_a_fault_inside_a_loop_is_named():
     with faulty_kernel("take"):
         found = tm.verify_model(looping_model(), looping_feeds(3, 4)).departure
-    assert "Gather" in found.nodes
+    assert "Gather" in " ".join(found.nodes)
 
 
 @pytest.mark.slow
@@ -80,7 +82,7 @@ def test_a_fault_in_a_piece_of_a_concatenation_is_named():
     proto = g.model(g.Conv(g.Concat(*pieces, axis=1), g.normal(8, 64, 1, 1)))
     assert tm.verify_model(proto, g.feeds)
     found = tm.verify_model(proto, g.feeds, pipeline=faulty_graph("right")).departure
-    assert "'right'" in found.nodes and "'left'" not in found.nodes
+    assert "'right'" in " ".join(found.nodes) and "'left'" not in " ".join(found.nodes)
 
 
 @pytest.mark.slow
@@ -90,7 +92,7 @@ def test_a_large_recurrence_is_checked_against_its_plain_loops():
     proto = g.model(g.LSTM(g.drawn(20, 1, 32), *weights, hidden_size=64, name="lstm"))
     assert tm.verify_model(proto, g.feeds)
     with faulty_kernel("recurr"):
-        assert "'lstm'" in tm.verify_model(proto, g.feeds).departure.nodes
+        assert "'lstm'" in " ".join(tm.verify_model(proto, g.feeds).departure.nodes)
 
 
 @pytest.mark.slow
@@ -98,7 +100,7 @@ def test_a_fault_in_attention_is_not_laid_on_the_kernel_that_unpacks_it():
     network = Attention(207)
     (name,) = (node.name for node in network.proto.graph.node if node.op_type == "Softmax")
     found = tm.verify_model(network.proto, network.feeds[0], pipeline=faulty_graph(name))
-    assert repr(name) in found.departure.nodes
+    assert repr(name) in " ".join(found.departure.nodes)
 
 
 def near_ties(g):
@@ -167,7 +169,7 @@ def test_a_fault_of_a_graph_pass_is_found_among_integers(layer):
     proto = g.model(quantized(g))
     name = [node.name for node in proto.graph.node if node.op_type == "Conv"][layer]
     found = tm.verify_model(proto, g.feeds, pipeline=faulty_graph(name)).departure
-    assert repr(name) in found.nodes and "conv" in found.kernel
+    assert repr(name) in " ".join(found.nodes) and "conv" in found.kernel
 
 
 @pytest.mark.slow

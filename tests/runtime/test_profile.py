@@ -21,7 +21,7 @@ def test_each_call_has_its_time_and_its_nodes(model, lookup):
     assert [kernel.name for kernel in profile.kernels] == model.kernels
     assert sum(kernel.share for kernel in profile.kernels) == pytest.approx(1)
     assert all(kernel.calls == 1 and kernel.milliseconds > 0 for kernel in profile.kernels)
-    nodes = " ".join(kernel.nodes for kernel in profile.kernels)
+    nodes = " ".join(node for kernel in profile.kernels for node in kernel.nodes)
     assert all(name in nodes for name in ("MatMul", "Relu", "Gather node 'embed'", "ReduceSum"))
     assert "'embed'" in profile.table(width=None)
     assert len(json.loads(profile.json())["kernels"]) == len(model.kernels)

@@ -13,7 +13,7 @@ from tensormill.debug.following import Follower, Step
 from tensormill.debug.kernel_runs import KernelRun
 from tensormill.debug.names import Names
 
-_UNPLACED = Departure(None, None, "", "graph", None, None)
+_UNPLACED = Departure(None, None, (), "graph", None, None)
 
 
 def first_departure(
@@ -54,7 +54,8 @@ def _in_graph(
             is_hopeful = step is not None and step.is_hopeful()
             if (difference := expected.difference(actual, is_hopeful)) is None:
                 continue
-        wrong = Departure(None, None, step.node if step else "", "graph", name, difference)
+        nodes = (step.node,) if step and step.node else ()
+        wrong = Departure(None, None, nodes, "graph", name, difference)
         yield _blamed(step, wrong, names) if step else (np.inf, wrong)
 
 

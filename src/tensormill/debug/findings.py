@@ -20,7 +20,7 @@ class Departure:
 
     kernel: str | None  # None if a wrong output comes from no kernel
     site: int | None  # its place in `Model.kernels`
-    nodes: str
+    nodes: tuple[str, ...]
     cause: Literal["code", "graph", "unknown"]
     tensor: str | None  # the model's name for what is wrong
     difference: Difference | None  # None if even the shape is wrong
@@ -28,7 +28,7 @@ class Departure:
     def lines(self) -> list[str]:
         subject = f"kernel {self.kernel!r} (call {self.site})" if self.kernel else "an output"
         lines = [f"{subject} departs from the reference"]
-        lines += [f"  nodes: {self.nodes}"] if self.nodes else []
+        lines += [f"  nodes: {', '.join(self.nodes)}"] if self.nodes else []
         lines += [f"  {_EXPLANATIONS[self.cause]}"] if self.kernel else []
         place = f"in {self.tensor!r}, " if self.tensor else ""
         return [*lines, f"  {place}{self.difference or 'the shape or the dtype differs'}"]

@@ -107,12 +107,6 @@ def _mapped(change: Callable[[np.ndarray], np.ndarray], value: Any) -> Any:
     return change(value) if isinstance(value, np.ndarray) else value
 
 
-@dataclass(eq=False)
-class _Site:
-    nodes: str
-    runs: list[KernelRun] = field(default_factory=list)
-
-
 class Follower:
     """Evaluates `mod`. A tensor is known by its identity, which loops and tuples keep."""
 
@@ -120,7 +114,7 @@ class Follower:
         self, mod: IRModule, args: Sequence[Any], runs: Sequence[KernelRun], tolerance: float
     ) -> None:
         self._mod, self._tolerance = mod, tolerance
-        self._sites = _sites_by_first_words(runs)
+        self._sites = _sites_by_node(runs)
         self._users: dict[Any, list[Binding]] = defaultdict(list)
         for func in mod.functions_of(Function).values():
             self._users.update((result, []) for result in operands(func.body.body))
@@ -146,11 +140,11 @@ class Follower:
         given: Any = {x: values[x] for x in operands(binding.value) if x in values}  # type: ignore[index]
         read = [array for operand in given.values() for array in arrays_in(operand)]
         parents = list(filter(None, map(self.step_of, read)))
-        sites = self._sites_of(node_of(binding))
+        sites = self._sites.get(node_of(binding), ())
         # In a loop, the nth value of a binding goes with the nth call of a kernel.
         nth = self._rounds[binding.var]
         self._rounds[binding.var] += 1
-        kernels = [site.runs[nth] for site in sites if nth < len(site.runs)]
+        kernels = [site[nth] for site in sites if nth < len(site)]
         kernels.sort(key=lambda run: run.position)
         parts = {id(array): at for at, array in enumerate(arrays_in(value))}
 
@@ -168,9 +162,6 @@ class Follower:
         value = _mapped(follow, value)
         self.values[key_of(binding)] = value
         return value
-
-    def _sites_of(self, node: str) -> list[_Site]:
-        return [site for site in self._sites.get(node.split(", ")[0], ()) if node in site.nodes]
 
     def _tolerance_for(self, binding: Binding, array: np.ndarray, parents: list[Step]) -> float:
         inherited = [step.tolerance for step in parents if step.stored_by is None]
@@ -217,8 +208,8 @@ class Follower:
             if (user := waiting.pop()).var in seen:
                 continue
             seen.add(user.var)
-            if (node := node_of(user)) and (sites := self._sites_of(node)):
-                found.add(sites[-1].runs[0].site)
+            if sites := self._sites.get(node_of(user)):
+                found.add(sites[-1][0].site)
             else:
                 waiting += self._users.get(user.var, ())
         return found
@@ -241,15 +232,15 @@ class Follower:
         return moved.get(id(last.value), last.value)
 
 
-def _sites_by_first_words(runs: Iterable[KernelRun]) -> dict[str, list[_Site]]:
-    """A site lists its nodes with commas, which a node's own name may have too."""
-    sites: dict[int, _Site] = {}
+def _sites_by_node(runs: Iterable[KernelRun]) -> dict[str, list[list[KernelRun]]]:
+    """For each node of the model, the runs of each site that computes it."""
+    sites = defaultdict(list)
     for run in runs:
-        sites.setdefault(run.site, _Site(run.nodes)).runs.append(run)
+        sites[run.site].append(run)
     index = defaultdict(list)
     for site in sites.values():
-        for words in set(site.nodes.split(", ")):
-            index[words].append(site)
+        for node in site[0].nodes:
+            index[node].append(site)
     return index
 
 

@@ -40,7 +40,7 @@ class KernelRun:
     position: int  # among the calls of the run
     site: int
     name: str
-    nodes: str
+    nodes: tuple[str, ...]
     results: list[np.ndarray]
     defined: list[np.ndarray] = field(default_factory=list)  # kept only if the results differ
     difference: Difference | None = None
@@ -60,7 +60,7 @@ def watched_run(
 
 
 class _Watcher:
-    def __init__(self, kernels: IRModule, origins: Sequence[str], tolerance: float) -> None:
+    def __init__(self, kernels: IRModule, origins: Sequence[list[str]], tolerance: float) -> None:
         self._kernels, self._origins, self._tolerance = kernels, origins, tolerance
         self._written = written_params(kernels.functions_of(PrimFunc))
         self._calls: Counter[int] = Counter()
@@ -76,7 +76,8 @@ class _Watcher:
             self._before = contents
             return
         site, results = kernel.site, list(contents.values())
-        self.runs.append(run := KernelRun(len(self.runs), site, name, self._origins[site], results))
+        nodes = tuple(self._origins[site])
+        self.runs.append(run := KernelRun(len(self.runs), site, name, nodes, results))
         self._calls[site] += 1
         given = [np.asarray(arg) if isinstance(arg, Tensor) else arg for arg in args]
         given = [self._before.get(at, arg) for at, arg in enumerate(given)]

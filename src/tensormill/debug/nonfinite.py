@@ -60,7 +60,8 @@ def first_nonfinite(
         name = names.name_of(spoiled[0])
         return _from_given(names, name, search.harm_of(spoiled[0]), None, True)
     if suspect and (harm := max(map(_harm_of, outputs), default=_Harm.NONE)):
-        return NonFinite(_kind(harm), suspect.nodes, suspect.name, suspect.site, None, None, True)
+        nodes = ", ".join(suspect.nodes)
+        return NonFinite(_kind(harm), nodes, suspect.name, suspect.site, None, None, True)
     step = next(filter(search.is_worth_telling, follower.steps), None)
     return search.described(search.origin(step), False) if step else None
 

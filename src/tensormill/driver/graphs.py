@@ -149,7 +149,7 @@ def module_of(
     workers: Workers | None = None,
 ) -> Module:
     """`library` has the kernels that the outside may call."""
-    origins = dict(zip(host.description["sites"], host.description["origins"]))
+    origins = dict(zip(host.description["sites"], map(", ".join, host.description["origins"])))
     symbols, objects = compile_kernels(
         kernels, host.description["kernels"], target, progress, workers, origins
     )

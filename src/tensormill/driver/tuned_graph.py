@@ -11,6 +11,7 @@ from collections.abc import Container, Iterator
 from tensormill.driver import tuned
 from tensormill.driver.pipeline import graph_pipeline
 from tensormill.ir import IRModule, Span, rewrite, rule, walk
+from tensormill.ir.span import places_of
 from tensormill.ir.transform import map_functions
 from tensormill.relax import Call, Constant, Function
 from tensormill.relax.expr import Binding
@@ -114,7 +115,7 @@ def former_names(mod: IRModule, fused: IRModule) -> dict[str, str]:
 
     free, names = list(dict.fromkeys(call.name for _, call in kernel_calls(mod))), {}
     for binding, call in sorted(kernel_calls(fused), key=is_light):
-        sources = [name for name in free if _label(name) in str(binding.value.span)]
+        sources = [name for name in free if _label(name) in places_of(binding.value.span)]
         if sources and call.name not in names:
             names[call.name] = sources[0]
             free.remove(sources[0])

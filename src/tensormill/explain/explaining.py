@@ -89,7 +89,7 @@ def explain_model(
     build = recorder.build
     tables = build.plans[0][0].tables
     kernels = kernel_reports(build, tables.sites, target)
-    calls = list(zip(tables.sites, tables.origins))
+    calls = list(zip(tables.sites, map(tuple, tables.origins)))
     title = _title(model)
     return Report(
         title, str(target), calls, kernels, trial.profile, trial.notes, build, trial.feeds
@@ -137,6 +137,6 @@ def _explain_file(path: PathLike, shapes: Any, threads: int | None, trial: Trial
     model = read_model(locate(path)[0], threads)
     trial.run(model, shapes)
     trial.notes.append("A compiled file keeps no IR. Explain its source model to see the rest.")
-    calls = list(zip(model.kernels, model.code.graphs["origins"]))
+    calls = list(zip(model.kernels, map(tuple, model.code.graphs["origins"])))
     kernels = [KernelReport([name]) for name in dict.fromkeys(model.kernels)]
     return Report(_title(path), model.code.triple, calls, kernels, trial.profile, trial.notes)

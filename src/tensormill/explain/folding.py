@@ -78,5 +78,5 @@ def _cuts(nodes: Sequence[GraphNode]) -> list[int]:
 def _summary(number: int, part: Sequence[GraphNode]) -> GraphNode:
     commonest = Counter(node.title for node in part).most_common(2)
     contents = ", ".join(f"{count} {title}" for title, count in commonest)
-    origin = next((node.origin for node in part if node.origin), "")
-    return GraphNode("part", f"part {number}: {len(part)} nodes", contents, origin)
+    origins = next((node.origins for node in part if node.origins), ())
+    return GraphNode("part", f"part {number}: {len(part)} nodes", contents, origins)

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from tensormill import relax
 from tensormill.ir import GlobalVar, IRModule, Op
+from tensormill.ir.span import places_of
 from tensormill.relax import expr as e
 from tensormill.relax.host.functions import OUTPUT_NAMES
 from tensormill.relax.op.builtin import ASSERT_SHAPE, CALL_TIR, CALL_TIR_INPLACE
@@ -31,7 +32,7 @@ class GraphNode:
     kind: Kind
     title: str
     result: str = ""  # its dtype and shape
-    origin: str = ""  # the nodes of the user's model that it comes from
+    origins: tuple[str, ...] = ()  # the nodes of the user's model that it comes from
     variable: str = ""
     weights: list[str] = field(default_factory=list)
     attributes: dict[str, str] = field(default_factory=dict)
@@ -109,8 +110,8 @@ class _Reader:
 
     def _binding(self, binding: e.Binding, regions: tuple[Region, ...]) -> list[GraphNode]:
         var, value = binding.var, binding.value
-        origin = str(getattr(value, "span", None) or "")
-        node = GraphNode("control", "", describe(var.struct_info), origin, var.name_hint)
+        origins = places_of(getattr(value, "span", None))
+        node = GraphNode("control", "", describe(var.struct_info), origins, var.name_hint)
         node.regions = regions
         match value:
             case e.If(cond, then, otherwise):

@@ -8,7 +8,7 @@ import hashlib
 import html
 import json
 from collections import defaultdict, deque
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from string import Template
@@ -22,7 +22,7 @@ from tensormill.explain.graph import Graph
 from tensormill.explain.kernels import KernelReport
 from tensormill.explain.memory import memory_as_json
 from tensormill.explain.passes import Texts, passes_as_json
-from tensormill.explain.recording import FUSED, IMPORTED, Build
+from tensormill.explain.recording import FUSED, Build
 from tensormill.explain.svg import markup, sheet_svg, web_file
 from tensormill.runtime.model_profile import Profile
 
@@ -31,7 +31,6 @@ _SCRIPTS = (
     "common.js", "code.js", "inspector.js", "graph.js", "kernels.js", "charts.js", "passes.js",
     "search.js", "main.js",
 )  # fmt: skip
-_SEPARATOR = ", "  # of the places in a span
 
 
 @dataclass(repr=False)
@@ -40,7 +39,7 @@ class Report:
 
     title: str
     target: str
-    calls: list[tuple[str, str]]  # the kernel of each, and the model's nodes in it
+    calls: list[tuple[str, tuple[str, ...]]]  # the kernel of each, and the model's nodes in it
     kernels: list[KernelReport]
     profile: Profile | None
     notes: list[str]  # on what was measured, and on what could not be
@@ -83,10 +82,13 @@ class Report:
     def _as_json(self, texts: Texts) -> dict[str, Any]:
         build, profile = self._build, self.profile
         owners = {name: at for at, kernel in enumerate(self.kernels) for name in kernel.names}
-        known = {x.origin for x in build.graphs[IMPORTED].nodes} if build.graphs else set()
         calls = [
-            {"name": printable(name), "kernel": owners[name], "origins": _places(origin, known)}
-            for name, origin in self.calls
+            {
+                "name": printable(name),
+                "kernel": owners[name],
+                "origins": list(map(printable, nodes)),
+            }
+            for name, nodes in self.calls
         ]
         for call, timed in zip(calls, profile.kernels if profile else ()):
             figures = "calls", "milliseconds", "operations", "bytes"
@@ -96,7 +98,7 @@ class Report:
             "target": printable(self.target),
             "notes": list(map(printable, self.notes)),
             "graphs": [
-                {"name": name, **self._graph_as_json(graph, name == FUSED, known, texts)}
+                {"name": name, **self._graph_as_json(graph, name == FUSED, texts)}
                 for name, graph in build.graphs.items()
             ],
             "calls": calls,
@@ -106,10 +108,8 @@ class Report:
             "passes": passes_as_json(build.passes.records, texts),
         }
 
-    def _graph_as_json(
-        self, graph: Graph, is_compiled: bool, known: Container[str], texts: Texts
-    ) -> dict[str, Any]:
-        sites = defaultdict[tuple[str, str], deque[int]](deque)
+    def _graph_as_json(self, graph: Graph, is_compiled: bool, texts: Texts) -> dict[str, Any]:
+        sites = defaultdict[tuple[str, tuple[str, ...]], deque[int]](deque)
         for site, call in enumerate(self.calls if is_compiled else ()):
             sites[call].append(site)
         sheets, numbers = folded(graph.nodes), {node: at for at, node in enumerate(graph.nodes)}
@@ -120,12 +120,12 @@ class Report:
                 "title": printable(node.title),
                 "result": printable(node.result),
                 "variable": printable(node.variable),
-                "origins": _places(node.origin, known),
+                "origins": list(map(printable, node.origins)),
                 "weights": node.weights,
                 "attributes": {key: printable(text) for key, text in node.attributes.items()},
                 "inputs": [numbers[source] for source in node.inputs],
                 "sheet": homes[node],
-                "call": left.popleft() if (left := sites[node.title, node.origin]) else None,
+                "call": left.popleft() if (left := sites[node.title, node.origins]) else None,
             }
             for node in graph.nodes
         ]
@@ -146,17 +146,6 @@ class Report:
         for tensor in memory["tensors"]:
             tensor["result"] = printable(tensor["result"])
         return memory | {"sizes": [printable(f"{k} = {n}") for k, n in memory["sizes"].items()]}
-
-
-def _places(span: str, known: Container[str]) -> list[str]:
-    """The places that a span has joined. A name that holds the separator is among the `known`."""
-    pieces, places = span.split(_SEPARATOR) if span else [], []
-    while pieces:
-        counts = range(1, min(len(pieces), 16) + 1)
-        count = next((n for n in counts if _SEPARATOR.join(pieces[:n]) in known), 1)
-        places.append(printable(_SEPARATOR.join(pieces[:count])))
-        del pieces[:count]
-    return list(dict.fromkeys(places))
 
 
 def _kernel_as_json(kernel: KernelReport, texts: Texts) -> dict[str, Any]:

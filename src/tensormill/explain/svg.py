@@ -20,7 +20,7 @@ _CELL, _LINE, _PADDING, _MARGIN = 7.25, 15, 9, 20  # pixels, for the font of gra
 _MOST_CHARACTERS = 44  # of a line
 _ROOM_FOR_A_TIME = 10  # characters, which the report's script fills
 _ARROW = 6
-_KIND_OF_NODE = re.compile(r"(?:^|, )\S+ node ")  # a box has its operators in its title already
+_KIND_OF_NODE = re.compile(r"^\S+ node ")  # a box has its operators in its title already
 
 
 def web_file(name: str) -> str:
@@ -29,7 +29,7 @@ def web_file(name: str) -> str:
 
 def captions(node: GraphNode) -> dict[str, str]:
     """The lines of a node's box, each under its class in the style sheet."""
-    first, *others = [name for name in _KIND_OF_NODE.split(node.origin) if name] or [""]
+    first, *others = [_KIND_OF_NODE.sub("", place) for place in node.origins] or [""]
     lines = {
         "title": node.title,
         "origin": f"{first} +{len(others)}" if others else first,
@@ -69,7 +69,7 @@ def sheet_svg(sheet: Sheet, numbers: Mapping[GraphNode, int]) -> Element:
             {"data_node": numbers[node]} if node in numbers else {"data_sheet": sheet.links[node]}
         )
         group = _add(canvas, "g", class_=f"node {node.kind}", **mark)
-        _add(group, "title", "\n".join(map(printable, filter(None, [node.title, node.origin]))))
+        _add(group, "title", "\n".join(map(printable, filter(None, [node.title, *node.origins]))))
         _rectangle(group, box)
         for row, (role, text) in enumerate(captions(node).items(), 1):
             _add(group, "text", text, class_=role, x=box[0] + _PADDING, y=box[1] + row * _LINE + 1)

@@ -80,7 +80,12 @@ def _read_row(row: dict[str, Any]) -> tuple[str, list[Any], Span | None]:
         _decode(row["fields"][f.name]) if f.name in row["fields"] else f.required_default()
         for f in fields
     ]
-    return row["type"], values, Span(*row["span"]) if "span" in row else None
+    return row["type"], values, _span(*row["span"]) if "span" in row else None
+
+
+def _span(*fields: Any) -> Span:
+    span = Span(*fields)
+    return span._replace(joined=tuple(span.joined))
 
 
 def _encode(value: Any) -> Any:

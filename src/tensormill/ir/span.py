@@ -25,6 +25,7 @@ class Span(NamedTuple):
     column: int = 0
     end_column: int = 0
     text: str = ""
+    joined: tuple[str, ...] = ()  # the places of a node that was made from several
 
     def __str__(self) -> str:
         return f"{self.source_name}:{self.line}" if self.line else self.source_name
@@ -54,8 +55,13 @@ class Span(NamedTuple):
     @staticmethod
     def join(spans: Iterable[Span | None]) -> Span | None:
         """One span that names each of `spans`, for a node made from several."""
-        names = dict.fromkeys(str(span) for span in spans if span is not None)
-        return Span(", ".join(names)) if names else None
+        places = tuple(dict.fromkeys(place for span in spans for place in places_of(span)))
+        return Span(", ".join(places), joined=places) if places else None
+
+
+def places_of(span: Span | None) -> tuple[str, ...]:
+    """Each place that `span` names. Its text cannot be split, since a name may hold anything."""
+    return () if span is None else span.joined or (str(span),)
 
 
 def _width(text: str) -> int:

@@ -106,8 +106,8 @@ class Model:
         code.require_runnable()
         run = partial(self._run, made_up_inputs(self.inputs, {}) if feeds is None else feeds, {})
         peaks = None if code.device else measure_peaks(code.support, self.threads)
-        nodes = code.graphs["origins"]
-        return Profile.measure(run, self.kernels, nodes, seconds, self.threads, peaks)
+        origins = code.graphs["origins"]
+        return Profile.measure(run, self.kernels, origins, seconds, self.threads, peaks)
 
     def _run(
         self, feeds: Mapping[str, Any], out: Mapping[str, np.ndarray], clock: Clock | None

@@ -23,7 +23,7 @@ class KernelProfile:
     """A call of a kernel in the graph. If a loop repeats it, the figures are those of all calls."""
 
     name: str
-    nodes: str  # those of the model that it computes
+    nodes: tuple[str, ...]  # those of the model that it computes
     calls: int
     milliseconds: float
     share: float  # of all kernels' time, from 0 to 1
@@ -57,7 +57,7 @@ class Profile:
     def measure(
         run: Callable[[Clock], object],
         sites: Sequence[str],
-        nodes: Sequence[str],
+        origins: Sequence[Sequence[str]],
         seconds: float,
         threads: int,
         peaks: Peaks | None,
@@ -71,10 +71,10 @@ class Profile:
             tables.append(clock.table)
         medians, kernels = np.median(tables, axis=0), []
         in_kernels = float(medians[:, Tally.NANOSECONDS].sum()) / 1e6
-        for name, origin, row in zip(sites, nodes, medians.tolist()):
+        for name, nodes, row in zip(sites, map(tuple, origins), medians.tolist()):
             own, calls = row[Tally.NANOSECONDS] / 1e6, int(row[Tally.CALLS])
             work = int(row[Tally.OPERATIONS]), int(row[Tally.BYTES])
-            kernels.append(KernelProfile(name, origin, calls, own, own and own / in_kernels, *work))
+            kernels.append(KernelProfile(name, nodes, calls, own, own and own / in_kernels, *work))
         return Profile(kernels, float(np.median(totals)), len(totals), threads, peaks)
 
     def table(self, aggregate: bool = True, width: int | None = 140) -> str:
@@ -94,7 +94,8 @@ class Profile:
                 f"{row.gflops:7.1f}  {of_peak:>7}  "
                 f"{row.gbytes_per_second:6.1f}  "
             )
-            nodes = row.nodes if width is None else _cut(row.nodes, max(width - len(line), 20))
+            nodes = ", ".join(row.nodes)
+            nodes = nodes if width is None else _cut(nodes, max(width - len(line), 20))
             lines.append((line + nodes).rstrip())
         threads = f"threads: {self.threads}" if self.peaks else "waiting for each kernel"
         lines.append(f"a run: {self.milliseconds:.3f} ms ({self.runs} runs, {threads})")
@@ -128,7 +129,7 @@ def _summed(group: Sequence[KernelProfile], name: str | None = None) -> KernelPr
     """One row for `group`. Unless it has a `name` of its own, it is that of one kernel."""
     figures = ("calls", "milliseconds", "share", "operations", "bytes")
     sums = (sum(getattr(each, figure) for each in group) for figure in figures)
-    nodes = "" if name else "; ".join(each.nodes for each in group if each.nodes)
+    nodes = () if name else tuple(dict.fromkeys(node for each in group for node in each.nodes))
     return KernelProfile(name or group[0].name, nodes, *sums)
 
 

@@ -107,7 +107,7 @@ class Module(Exportable):
         if accelerator is None or self.code.device is None:
             new = partial(Frame, self.threads, self.constants.ctypes.data)
             return Frames(self.constants, new, [])
-        origins = self.code.graphs.get("origins", ())
+        origins = [", ".join(places) for places in self.code.graphs.get("origins", ())]
         loaded = LoadedCode(accelerator, self.code.device.kernels, self.constants, origins)
         return Frames(loaded.constants, partial(LaunchingFrame, loaded), [])
 

@@ -49,9 +49,8 @@ class Variant:
 
     def sites_of(self, question: Question) -> list[int]:
         """The calls that compute a node which the question is about."""
-        origins = (f", {each}, " for each in self.model.code.graphs["origins"])
-        nodes = [f", {each}, " for each in question.nodes]
-        return [at for at, origin in enumerate(origins) if any(node in origin for node in nodes)]
+        origins, nodes = self.model.code.graphs["origins"], set(question.nodes)
+        return [at for at, places in enumerate(origins) if not nodes.isdisjoint(places)]
 
 
 class Bench:

@@ -10,6 +10,7 @@ import numpy as np
 from tensormill.base.dtype import HANDLE
 from tensormill.base.host import on_every_core
 from tensormill.ir import IRModule, Span
+from tensormill.ir.span import places_of
 from tensormill.lowering import effects
 from tensormill.lowering.placement import Placement
 from tensormill.relax.expr import Constant
@@ -29,7 +30,7 @@ class Tables:
         self.mod, self.placement = mod, placement
         self.kernels: dict[str, Kernel] = {}
         self.sites: list[str] = []  # the kernel of each call
-        self.origins: list[str] = []  # the places in the user's input that each call comes from
+        self.origins: list[list[str]] = []  # for each call, its places in the user's input
         self.callees: list[str] = []  # the graphs that graphs call; it grows as they are lowered
         self.closures: list[str] = []  # those that are values, by number
         self.python_functions: set[str] = set()  # the names that only Python can look up
@@ -47,7 +48,7 @@ class Tables:
         if name not in self.kernels:
             self.kernels[name] = Kernel(name, self.mod[name])
         self.sites.append(name)
-        self.origins.append(str(span or ""))
+        self.origins.append(list(places_of(span)))
         return self.kernels[name], len(self.sites) - 1
 
     def callee(self, name: str) -> str:

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
+from tensormill.ir.span import Span, places_of
 from tensormill.relax.expr import Call, Expr
 from tensormill.relax.struct_info import ShapeExpr, TensorStructInfo
 from tensormill.schedule.database import Database, TuningWarning
@@ -61,7 +62,7 @@ def ask(
     answer = default if answer is None else answer
     for questions in _listeners.get():
         nodes = questions.setdefault(key, Question(topic, key, options, default, answer)).nodes
-        nodes += [str(call.span) for call in calls if call.span and str(call.span) not in nodes]
+        nodes += [x for x in places_of(Span.join(call.span for call in calls)) if x not in nodes]
     return answer
 
 
