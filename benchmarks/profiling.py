@@ -29,7 +29,7 @@ def _unwatchable() -> Iterator[None]:
     from tensormill import tir
     from tensormill.ir import rewrite
     from tensormill.ir.instrument import PassInstrument
-    from tensormill.ir.rewrite import Rule
+    from tensormill.ir.rewriting import Rule
     from tensormill.ir.transform import PassContext, map_functions
     from tensormill.lowering.effects import callee_name
     from tensormill.relax.host import HostProgram

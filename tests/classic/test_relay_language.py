@@ -10,7 +10,7 @@ from tensormill.relay.loops import while_loop
 import tensormill as tm
 from tensormill import relay, te
 from tensormill.ir import structural_equal
-from tensormill.relax.evaluate import evaluate
+from tensormill.relax.evaluation import evaluate
 
 INT = relay.scalar_type("int32")
 ONE, ZERO = relay.const(1), relay.const(0)

@@ -9,7 +9,7 @@ from tensormill.relay import nn
 
 import tensormill as tm
 from tensormill import relay, te
-from tensormill.relax.evaluate import evaluate
+from tensormill.relax.evaluation import evaluate
 
 rng = np.random.default_rng(0)
 

@@ -11,7 +11,7 @@ from tensormill.relay.dataflow_pattern import is_op, wildcard
 import tensormill as tm
 from tensormill import relay
 from tensormill.ir import structural_equal
-from tensormill.relax.evaluate import evaluate
+from tensormill.relax.evaluation import evaluate
 
 rng = np.random.default_rng(0)
 SHAPE = (1, 4, 4, 4)

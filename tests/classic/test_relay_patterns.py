@@ -19,7 +19,7 @@ from tensormill.relay.dataflow_pattern import (
 import tensormill as tm
 from tensormill import relay
 from tensormill.ir import structural_equal
-from tensormill.relax.evaluate import evaluate
+from tensormill.relax.evaluation import evaluate
 
 X, W = relay.var("x", shape=(1, 2, 4, 4)), relay.var("w", shape=(2, 2, 1, 1))
 CONV, ANY = nn.conv2d(X, W), wildcard()

@@ -13,7 +13,7 @@ from tensormill.relay.testing.temp_op_attr import TempOpAttr
 
 import tensormill as tm
 from tensormill import relay
-from tensormill.relax.evaluate import evaluate
+from tensormill.relax.evaluation import evaluate
 
 DATA = np.random.default_rng(0).standard_normal((2, 3, 4), "float32")
 X = relay.var("x", shape=DATA.shape)

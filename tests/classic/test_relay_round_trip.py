@@ -11,7 +11,7 @@ from support import onnx_conformance as conformance
 import tensormill as tm
 from tensormill import driver, relax, relay
 from tensormill.frontend.onnx import from_onnx
-from tensormill.relax.evaluate import evaluate
+from tensormill.relax.evaluation import evaluate
 from tensormill.target import Target
 
 CASES = conformance.collect()

@@ -9,7 +9,7 @@ from support.random_networks import attention
 import tensormill as tm
 from tensormill import relax, tir
 from tensormill.relax import Constant, transform
-from tensormill.relax.evaluate import evaluate
+from tensormill.relax.evaluation import evaluate
 from tensormill.target import Target
 
 SHAPES = {"q": (2, 3, 37, 16), "k": (2, 3, 16, 21), "v": (2, 3, 21, 8)}

@@ -21,7 +21,7 @@ from tensormill.debug.kernel_runs import KernelRun
 from tensormill.debug.layouts import arrangements
 from tensormill.ir import IRModule
 from tensormill.relax import Function, Var
-from tensormill.relax.evaluate import evaluate, evaluate_expr
+from tensormill.relax.evaluation import evaluate, evaluate_expr
 from tensormill.relax.expr import Binding, operands
 from tensormill.relax.mutator import all_bindings
 from tensormill.relax.op.groups import DecodeGroups

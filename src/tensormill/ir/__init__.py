@@ -1,7 +1,7 @@
 """What the graph IR and the loop IR share: nodes, modules, rewriting, printing and passes."""
 
 from tensormill.base.aliases import lazy_names
-from tensormill.ir.dump import dump
+from tensormill.ir.dumping import dump
 from tensormill.ir.equality import (
     assert_structural_equal,
     get_first_structural_mismatch,
@@ -9,9 +9,9 @@ from tensormill.ir.equality import (
 )
 from tensormill.ir.json_format import load_json, save_json
 from tensormill.ir.module import BaseFunc, GlobalVar, IRModule
-from tensormill.ir.node import EMPTY_MAP, Binds, Derived, Hint, Node, Variable, node
+from tensormill.ir.nodes import EMPTY_MAP, Binds, Derived, Hint, Node, Variable, node
 from tensormill.ir.op import Op, register_op_attr
-from tensormill.ir.rewrite import rewrite, rule, substitute, walk
+from tensormill.ir.rewriting import rewrite, rule, substitute, walk
 from tensormill.ir.serial import digest, structural_hash
 from tensormill.ir.span import Span
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensormill.base.errors import InvalidValueError
 from tensormill.ir.module import IRModule
-from tensormill.ir.node import Node, Variable
+from tensormill.ir.nodes import Node, Variable
 from tensormill.runtime.ndarray import Tensor
 
 

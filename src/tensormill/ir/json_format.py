@@ -16,7 +16,7 @@ import numpy as np
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, TVMError
 from tensormill.ir.module import IRModule, Module
-from tensormill.ir.node import NODE_CLASSES, Node, node
+from tensormill.ir.nodes import NODE_CLASSES, Node, node
 from tensormill.ir.op import Op
 from tensormill.ir.printer import metadata_key
 from tensormill.ir.serial import Row, Table, from_table, to_table

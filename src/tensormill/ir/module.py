@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 
 from tensormill.base.aliases import lazy_names
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
-from tensormill.ir.node import Node, node, set_slot
+from tensormill.ir.nodes import Node, node, set_slot
 from tensormill.ir.printer import (
     Printable,
     Printer,

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensormill.ir.module import IRModule
-from tensormill.ir.node import NODE_CLASSES, Node, Variable
-from tensormill.ir.rewrite import children_first
+from tensormill.ir.nodes import NODE_CLASSES, Node, Variable
+from tensormill.ir.rewriting import children_first
 
 
 class Row(NamedTuple):

@@ -4,7 +4,7 @@ from tensormill.base.aliases import lazy_names
 from tensormill.ir import GlobalVar, Span
 from tensormill.relax import analysis, op, printer, transform
 from tensormill.relax.block_builder import BlockBuilder
-from tensormill.relax.evaluate import evaluate
+from tensormill.relax.evaluation import evaluate
 from tensormill.relax.expr import (
     Binding,
     BindingBlock,

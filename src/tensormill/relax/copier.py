@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tensormill import tir
 from tensormill.base.errors import located
 from tensormill.ir import substitute
-from tensormill.ir.node import set_slot
+from tensormill.ir.nodes import set_slot
 from tensormill.relax.analysis.variables import HAS_OPERANDS, parts_of
 from tensormill.relax.base import Expr, StructInfo
 from tensormill.relax.expr import (

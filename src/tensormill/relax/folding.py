@@ -13,7 +13,7 @@ import numpy as np
 from tensormill import te, tir
 from tensormill.ir import Node, substitute, walk
 from tensormill.relax.block_builder import BlockBuilder
-from tensormill.relax.evaluate import evaluate_call
+from tensormill.relax.evaluation import evaluate_call
 from tensormill.relax.expr import Call, Constant, Expr, Tuple
 from tensormill.relax.instance import has_instance, instantiate, tensor_operands
 from tensormill.relax.matching import leaves_of

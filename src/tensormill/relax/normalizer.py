@@ -11,7 +11,7 @@ from typing import Any
 from tensormill import tir
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, located
 from tensormill.ir import GlobalVar, IRModule, Span
-from tensormill.ir.node import set_slot
+from tensormill.ir.nodes import set_slot
 from tensormill.relax.expr import (
     Binding,
     BindingBlock,

@@ -27,7 +27,7 @@ from tensormill import te
 from tensormill.base.aliases import MissingName
 from tensormill.base.errors import InvalidTypeError, did_you_mean
 from tensormill.ir import Node, Op, node
-from tensormill.ir.node import Holds
+from tensormill.ir.nodes import Holds
 from tensormill.relax.base import StructInfo, later_module
 from tensormill.relax.expr import (
     DEFINITION,

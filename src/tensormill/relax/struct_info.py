@@ -8,7 +8,7 @@ from typing import Any
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.ir import Binds, node
-from tensormill.ir.node import AnyNode, set_slot
+from tensormill.ir.nodes import AnyNode, set_slot
 from tensormill.relax.base import Expr, StructInfo
 from tensormill.tir import PrimExpr, op
 

@@ -1,7 +1,7 @@
 """Tensor expressions: a tensor is defined by a formula for one of its elements."""
 
 from tensormill.base.aliases import lazy_names
-from tensormill.te.evaluate import evaluate
+from tensormill.te.evaluation import evaluate
 from tensormill.te.external import ExternOp, extern, extern_primfunc
 from tensormill.te.prim_func import create_prim_func
 from tensormill.te.reduction import comm_reducer, max, min, prod, reduce_axis, sum, thread_axis

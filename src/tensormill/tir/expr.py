@@ -11,7 +11,7 @@ import numpy as np
 from tensormill.base.dtype import BOOL, HANDLE, INT32, DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.ir import Binds, Hint, Node, Op, Variable, node
-from tensormill.ir.node import set_slot
+from tensormill.ir.nodes import set_slot
 from tensormill.tir import op
 from tensormill.tir.overloads import Arithmetic
 

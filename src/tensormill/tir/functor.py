@@ -9,7 +9,7 @@ import re
 from typing import Any, TypeVar
 
 from tensormill.base.errors import InvalidTypeError, did_you_mean
-from tensormill.ir.node import NODE_CLASSES
+from tensormill.ir.nodes import NODE_CLASSES
 from tensormill.tir.expr import PrimExpr
 from tensormill.tir.stmt import Stmt
 from tensormill.tir.stmt_functor import map_parts, parts, replacement_for

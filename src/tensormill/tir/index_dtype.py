@@ -9,7 +9,7 @@ from tensormill import tir
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidTypeError
 from tensormill.ir import Node, walk
-from tensormill.ir.node import Holds
+from tensormill.ir.nodes import Holds
 from tensormill.tir import PrimFunc, op
 
 _INDEX_FIELDS: dict[type, tuple[str, ...]] = {

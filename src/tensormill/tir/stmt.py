@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from tensormill.base.dtype import INT32, DataType
 from tensormill.base.errors import InvalidTypeError
 from tensormill.ir import EMPTY_MAP, BaseFunc, Binds, Derived, Hint, Node, node, walk
-from tensormill.ir.node import FrozenMap, set_slot
+from tensormill.ir.nodes import FrozenMap, set_slot
 from tensormill.tir import op
 from tensormill.tir.expr import Buffer, IntImm, IterVar, PrimExpr, Range, Var
 from tensormill.tir.layout import is_dense, reach_of

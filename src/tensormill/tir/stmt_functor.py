@@ -12,8 +12,8 @@ from typing import Any
 from tensormill import ir
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
 from tensormill.ir import Node
-from tensormill.ir.node import NODE_CLASSES
-from tensormill.ir.rewrite import children_first
+from tensormill.ir.nodes import NODE_CLASSES
+from tensormill.ir.rewriting import children_first
 from tensormill.tir import op
 from tensormill.tir.expr import Buffer, IterVar, PrimExpr, Var
 from tensormill.tir.stmt import Block, PrimFunc, Stmt

@@ -11,7 +11,7 @@ from tensormill import tir
 from tensormill.base.aliases import MissingName
 from tensormill.base.errors import InvalidTypeError, did_you_mean
 from tensormill.ir import Binds, Node, node
-from tensormill.ir.node import AnyNode
+from tensormill.ir.nodes import AnyNode
 
 
 class Integer(int):

@@ -18,7 +18,7 @@ from tensormill.classic.relay.analysis import all_global_vars, free_vars
 from tensormill.classic.relay.emitter import Emitter, Frame, UnknownResult, untyped
 from tensormill.classic.relay.scopes import Placement
 from tensormill.ir import GlobalVar, IRModule, Op
-from tensormill.ir.node import set_slot
+from tensormill.ir.nodes import set_slot
 from tensormill.ir.transform import PassContext
 from tensormill.relax.expr import is_pure
 from tensormill.relax.transform.dataflow import ConvertToDataflow

@@ -28,7 +28,7 @@ from tensormill.ir import (
     Variable,
     node,
 )
-from tensormill.ir.node import AnyNode, set_slot
+from tensormill.ir.nodes import AnyNode, set_slot
 from tensormill.relax.expr import NoSuchField
 from tensormill.runtime.ndarray import Tensor
 

@@ -15,7 +15,7 @@ from tensormill.classic.relay.attrs import Opaque, plain
 from tensormill.classic.relay.dimensions import Dimensions
 from tensormill.classic.relay.op.table import READERS, is_plain
 from tensormill.ir import GlobalVar, IRModule, Op, substitute
-from tensormill.ir.node import set_slot
+from tensormill.ir.nodes import set_slot
 from tensormill.relax.analysis.variables import free_vars
 from tensormill.relax.expr import is_leaf, is_pure, operands
 from tensormill.relax.instance import is_known

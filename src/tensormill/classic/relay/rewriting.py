@@ -10,7 +10,7 @@ from tensormill.classic.relay.analysis import bound_vars, free_vars
 from tensormill.classic.relay.expr import Constant, Expr, Function, Let, Var
 from tensormill.classic.relay.scopes import Placement, parts
 from tensormill.classic.relay.ty import fits
-from tensormill.ir.rewrite import children_first
+from tensormill.ir.rewriting import children_first
 from tensormill.relax import const
 
 # It gets an expression whose parts are rewritten, and the original. None keeps the first.

@@ -8,7 +8,7 @@ from typing import Any
 
 from tensormill.classic.relay.expr import Call, Expr, Function, If, Let, Var
 from tensormill.ir import Node
-from tensormill.ir.rewrite import children_first
+from tensormill.ir.rewriting import children_first
 
 # A function and 0, an If and the place of a branch among its parts, or None for the outermost.
 Scope = tuple[Expr, int] | None

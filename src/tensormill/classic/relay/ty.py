@@ -10,7 +10,7 @@ from tensormill.base.dtype import INT64, DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.classic.absent import absent
 from tensormill.ir import Hint, Node, node, structural_equal
-from tensormill.ir.node import AnyNode, set_slot
+from tensormill.ir.nodes import AnyNode, set_slot
 from tensormill.ir.printer import Printer, expression
 from tensormill.tir import PrimExpr
 

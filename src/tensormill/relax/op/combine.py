@@ -7,7 +7,7 @@ from typing import Any
 
 from tensormill import te, topi
 from tensormill.base.errors import InvalidValueError
-from tensormill.ir.node import AnyNode, set_slot
+from tensormill.ir.nodes import AnyNode, set_slot
 from tensormill.relax.base import StructInfo
 from tensormill.relax.op.manipulate import KeepingRank, Rearranging, store_as_integers
 from tensormill.relax.operator import Operator, Order, Tensors, define_op

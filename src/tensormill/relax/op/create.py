@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from tensormill import te, topi
 from tensormill.base.errors import InvalidTypeError
-from tensormill.ir.node import set_slot
+from tensormill.ir.nodes import set_slot
 from tensormill.relax.base import StructInfo
 from tensormill.relax.expr import Call, Expr, as_expr, const
 from tensormill.relax.op.linear_algebra import stated_dtype

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from tensormill import te, topi
 from tensormill.base.errors import InvalidValueError
 from tensormill.ir import node
-from tensormill.ir.node import set_slot
+from tensormill.ir.nodes import set_slot
 from tensormill.relax.base import StructInfo
 from tensormill.relax.op.linear_algebra import stated_dtype
 from tensormill.relax.op.nn.windows import Spatial, for_each_rank

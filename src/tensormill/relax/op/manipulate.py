@@ -7,7 +7,7 @@ from typing import Any
 
 from tensormill import te, topi
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
-from tensormill.ir.node import AnyNode, set_slot
+from tensormill.ir.nodes import AnyNode, set_slot
 from tensormill.relax.base import StructInfo
 from tensormill.relax.expr import Expr, PrimValue
 from tensormill.relax.matching import leaves_of

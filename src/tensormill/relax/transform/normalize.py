@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from tensormill.base.errors import InvalidValueError
 from tensormill.ir import GlobalVar, IRModule
 from tensormill.ir.printer import unused_name
-from tensormill.ir.rewrite import Rule, rewrite
+from tensormill.ir.rewriting import Rule, rewrite
 from tensormill.ir.transform import Pass, each_function, map_functions
 from tensormill.relax.analysis.variables import free_vars
 from tensormill.relax.block_builder import BlockBuilder

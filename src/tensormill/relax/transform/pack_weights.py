@@ -20,7 +20,7 @@ import numpy as np
 from tensormill.ir import IRModule
 from tensormill.ir.transform import Pass
 from tensormill.relax.block_builder import BlockBuilder
-from tensormill.relax.evaluate import evaluate_call
+from tensormill.relax.evaluation import evaluate_call
 from tensormill.relax.expr import Call, Constant, Expr, Function, Var
 from tensormill.relax.mutator import Mutator, all_bindings, mutate_functions
 from tensormill.relax.op.groups import LookUpGroups, MatmulOfGroups

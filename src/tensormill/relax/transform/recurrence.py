@@ -6,7 +6,7 @@ from functools import partial
 
 from tensormill.ir.transform import Pass
 from tensormill.relax.block_builder import BlockBuilder
-from tensormill.relax.evaluate import evaluate_call
+from tensormill.relax.evaluation import evaluate_call
 from tensormill.relax.expr import Call, Constant, Expr, Function, Var
 from tensormill.relax.instance import has_instance
 from tensormill.relax.mutator import Mutator, mutator_pass

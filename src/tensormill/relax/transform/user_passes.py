@@ -8,7 +8,7 @@ from typing import Any
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.ir import IRModule
 from tensormill.ir.pass_context import PassContext
-from tensormill.ir.rewrite import Rule, rewrite
+from tensormill.ir.rewriting import Rule, rewrite
 from tensormill.ir.transform import Pass, pass_decorator
 from tensormill.relax.expr import DataflowBlock, DataflowVar, Function
 

@@ -13,7 +13,7 @@ from tensormill.base.dtype import FLOAT32
 from tensormill.ir.transform import Pass
 from tensormill.relax import op as ops
 from tensormill.relax.block_builder import BlockBuilder
-from tensormill.relax.evaluate import evaluate_call
+from tensormill.relax.evaluation import evaluate_call
 from tensormill.relax.expr import Call, Constant, Expr, Function, Var
 from tensormill.relax.instance import has_instance, tensor_operands
 from tensormill.relax.mutator import Mutator, mutator_pass

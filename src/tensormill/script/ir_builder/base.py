@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 
 from tensormill.base.errors import InvalidValueError, located
 from tensormill.ir import Node, Span, Variable
-from tensormill.ir.node import set_slot
+from tensormill.ir.nodes import set_slot
 from tensormill.tir import Buffer, Var
 
 F = TypeVar("F", bound="IRBuilderFrame")

@@ -13,7 +13,7 @@ from typing import Any
 from tensormill.base.aliases import lazy_names
 from tensormill.base.errors import DiagnosticError, InvalidTypeError
 from tensormill.ir import BaseFunc, IRModule
-from tensormill.ir.rewrite import children_first
+from tensormill.ir.rewriting import children_first
 from tensormill.script.ir_builder import IRBuilder
 from tensormill.script.ir_builder import ir as I
 from tensormill.script.parser import source as sources

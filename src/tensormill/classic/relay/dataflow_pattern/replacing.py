@@ -13,7 +13,7 @@ from tensormill.classic.relay.rewriting import is_group, outlined, rewritten
 from tensormill.classic.relay.scopes import parts
 from tensormill.classic.relay.transform.infer_type import typed
 from tensormill.ir import IRModule, Op, structural_equal
-from tensormill.ir.rewrite import children_first
+from tensormill.ir.rewriting import children_first
 
 _MOST_ROUNDS = 100
 _STRUCTURES = (

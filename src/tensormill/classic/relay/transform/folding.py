@@ -20,9 +20,9 @@ from tensormill.classic.relay.scopes import Placement, parts, post_order
 from tensormill.classic.relay.transform.infer_type import builtin_pass
 from tensormill.classic.relay.ty import is_data, is_dynamic
 from tensormill.ir import IRModule, Op, digest, walk
-from tensormill.ir.rewrite import children_first
+from tensormill.ir.rewriting import children_first
 from tensormill.ir.transform import Pass
-from tensormill.relax.evaluate import evaluate
+from tensormill.relax.evaluation import evaluate
 
 # Their results are cheaper to make than to store.
 _FILLS = ("full", "full_like", "zeros", "zeros_like", "ones", "ones_like")

@@ -16,7 +16,7 @@ from tensormill.classic.relay.rewriting import is_group, outlined, rewritten
 from tensormill.classic.relay.scopes import parts
 from tensormill.classic.relay.transform.infer_type import builtin_pass
 from tensormill.ir import Op, structural_equal
-from tensormill.ir.rewrite import children_first
+from tensormill.ir.rewriting import children_first
 from tensormill.ir.transform import Pass, PassContext
 
 _ANCHOR = OpPattern.OUT_ELEMWISE_FUSABLE

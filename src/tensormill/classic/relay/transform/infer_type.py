@@ -10,7 +10,7 @@ from tensormill.classic.relay.converter import Converter
 from tensormill.classic.relay.expr import Call, Expr, Function, Var
 from tensormill.classic.relay.rewriting import Rule, is_group, rewritten
 from tensormill.ir import IRModule, Op
-from tensormill.ir.node import set_slot
+from tensormill.ir.nodes import set_slot
 from tensormill.ir.transform import Pass, PassContext, map_functions, pass_decorator
 
 

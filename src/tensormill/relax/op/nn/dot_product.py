@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tensormill import te, topi
-from tensormill.ir.node import set_slot
+from tensormill.ir.nodes import set_slot
 from tensormill.relax.expr import Call
 from tensormill.relax.operator import Operator, define_op
 from tensormill.tir import PrimExpr

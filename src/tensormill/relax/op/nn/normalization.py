@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from tensormill import te, topi
-from tensormill.ir.node import set_slot
+from tensormill.ir.nodes import set_slot
 from tensormill.relax.base import StructInfo
 from tensormill.relax.operator import Operator, Order, define_op
 from tensormill.relax.struct_info import TupleStructInfo

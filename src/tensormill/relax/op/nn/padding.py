@@ -8,7 +8,7 @@ import numpy as np
 
 from tensormill import te, tir, topi
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
-from tensormill.ir.node import set_slot
+from tensormill.ir.nodes import set_slot
 from tensormill.relax.expr import Constant
 from tensormill.relax.op.manipulate import KeepingRank
 from tensormill.relax.operator import Operator, Order, define_op, moved

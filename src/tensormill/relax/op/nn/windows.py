@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from tensormill import te, topi
 from tensormill.ir import node
-from tensormill.ir.node import set_slot
+from tensormill.ir.nodes import set_slot
 from tensormill.relax.base import StructInfo
 from tensormill.relax.op.linear_algebra import stated_dtype
 from tensormill.relax.operator import Operator, Order, define_op, moved

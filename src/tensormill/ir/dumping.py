@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tensormill.ir.module import IRModule
-from tensormill.ir.node import Node
+from tensormill.ir.nodes import Node
 
 
 def dump(root: Node | IRModule) -> str:

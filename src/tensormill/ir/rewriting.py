@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from operator import methodcaller
 from typing import Any, TypeVar
 
-from tensormill.ir.node import Node
+from tensormill.ir.nodes import Node
 
 N = TypeVar("N", bound=Node)
 
