@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tensormill.base.memo import cached_property
 from tensormill.base.text import printable
 from tensormill.cli.failures import UsageError
 from tensormill.cli.output import progress_bar

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from tensormill.base.errors import InvalidValueError
+from tensormill.base.memo import cached_property
 from tensormill.codegen import llvm
 from tensormill.codegen.backends import Backend, backend_for
 from tensormill.codegen.object_code import ObjectCode

@@ -11,7 +11,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import ml_dtypes
@@ -19,6 +18,7 @@ import numpy as np
 
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import TVMError
+from tensormill.base.memo import cached_property
 
 # Of an element, plus the size of a typical one. Winograd's method needs a tenth of float32's.
 _TOLERANCES = {"float64": 1e-9, "float32": 3e-4, "float16": 5e-3, "bfloat16": 4e-2}

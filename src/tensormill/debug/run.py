@@ -5,7 +5,6 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from tensormill.api.compile import database_at, passes_for, require_dicts
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
 from tensormill.base.files import PathLike
 from tensormill.base.host import thread_count
+from tensormill.base.memo import cached_property
 from tensormill.debug.departures import first_departure, first_doubt
 from tensormill.debug.findings import NonFinite, Verification
 from tensormill.debug.following import Follower

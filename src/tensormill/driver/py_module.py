@@ -15,6 +15,7 @@ from tensormill.base.aliases import MissingName
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
 from tensormill.base.extras import import_extra
+from tensormill.base.memo import cached_property
 from tensormill.base.registry import get_global_func
 from tensormill.codegen import backend_for
 from tensormill.dlight import ApplyDefaultSchedule
@@ -68,11 +69,11 @@ class BasePyModule:
         vars(self)[name] = self.pyfuncs[name] = func.__get__(self) if is_method else func
         vars(self).pop("relax_vm", None)  # the machine is given the functions when it is made
 
-    @functools.cached_property
+    @cached_property
     def _executable(self) -> Any:
         return graphs.build(self.ir_mod, self.target)
 
-    @functools.cached_property
+    @cached_property
     def relax_vm(self) -> Any:
         """None if the module has no graph."""
         if not self.relax_func_names:
@@ -80,7 +81,7 @@ class BasePyModule:
         functions = {name: functools.partial(self.called_by_graph, name) for name in self.pyfuncs}
         return VirtualMachine(self._executable, self.device, functions=functions)
 
-    @functools.cached_property
+    @cached_property
     def _kernels(self) -> Any:
         """Python may call the private ones too. A GPU cannot run them with no schedule."""
         named = {x: self.ir_mod[x].with_attr("global_symbol", x) for x in self.tir_func_names}
@@ -209,7 +210,7 @@ class PyIRModule(IRModule):
         instance.relax_vm  # noqa: B018, so that a graph which cannot be built fails here
         return instance
 
-    @functools.cached_property
+    @cached_property
     def _instance(self) -> Any:
         return self._class(self, None, None)
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextvars
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 
+from tensormill.base.memo import cached_property
 from tensormill.driver.static import StaticProgram, lower_static, require_fixed_shapes
 from tensormill.driver.tuned import consulting
 from tensormill.driver.tuned_graph import fuse_graph

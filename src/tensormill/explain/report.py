@@ -10,11 +10,11 @@ import json
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from string import Template
 from typing import Any
 
 from tensormill.base.files import PathLike, writing
+from tensormill.base.memo import cached_property
 from tensormill.base.text import printable
 from tensormill.base.version import __version__
 from tensormill.explain.folding import folded

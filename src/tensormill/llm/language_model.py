@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.base.files import PathLike
+from tensormill.base.memo import cached_property
 from tensormill.llm.compiled import CompiledModel
 from tensormill.llm.decoder import Decoder
 from tensormill.llm.options import Options, is_whole

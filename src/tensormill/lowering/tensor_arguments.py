@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tensormill.base.dtype import BOOL, HANDLE, INT64, DataType
+from tensormill.base.memo import cached_property
 from tensormill.ir import substitute
 from tensormill.lowering.placement import Placement
 from tensormill.lowering.structures import get, put, quoted
@@ -36,11 +36,11 @@ class TensorArgument:
     def label(self) -> str:
         return quoted(self.buffer.name)
 
-    @functools.cached_property
+    @cached_property
     def extents(self) -> list[PrimExpr]:
         return _extents(self.tensor, len(self.buffer.shape))
 
-    @functools.cached_property
+    @cached_property
     def strides(self) -> list[PrimExpr]:
         return [
             op.if_then_else(self._is_dense, dense, get(INT64, self.tensor, Field.STRIDE, axis))
@@ -59,7 +59,7 @@ class TensorArgument:
     def _has_offset(self) -> bool:
         return self.buffer.elem_offset is not None and not op.is_const(self.buffer.elem_offset, 0)
 
-    @functools.cached_property
+    @cached_property
     def _first(self) -> PrimExpr:
         return get(INT64, self.tensor, Field.ADDRESS) + self._byte_offset
 
@@ -129,7 +129,7 @@ class TensorArgument:
         is_fine = op.any(op.logical_not(op.any(*repeats)), op.product(self.extents) == 0)
         return [AssertStmt(is_fine, f"{self.label} is written, so it cannot have a stride of 0")]
 
-    @functools.cached_property
+    @cached_property
     def _bytes(self) -> tuple[PrimExpr, PrimExpr, PrimExpr]:
         """The lowest address, the one past the highest, and whether there are none."""
         size, count = self.buffer.dtype.itemsize, op.product(self.extents)

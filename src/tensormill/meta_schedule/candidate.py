@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
+from tensormill.base.memo import cached_property
 from tensormill.meta_schedule.arg_info import ArgInfo
 from tensormill.meta_schedule.sketch import Decisions, Features, Sketch
 from tensormill.schedule import Schedule

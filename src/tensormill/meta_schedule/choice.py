@@ -11,6 +11,7 @@ from random import Random
 from typing import Any
 
 from tensormill.base.errors import InvalidValueError
+from tensormill.base.memo import cached_property
 from tensormill.schedule.sampling import divisors, partitioned_tiling, perfect_tiling
 
 Features = dict[str, float]
@@ -133,7 +134,7 @@ class Tiling(Choice):
         self.max_innermost = max_innermost if max_innermost > 0 and n > 1 else extent
         self.partition, self.multiple = partition, multiple
 
-    @functools.cached_property
+    @cached_property
     def count(self) -> int:
         if self.multiple > 1 or self.n == 1:
             return sum(1 for _ in self)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from tensormill.base.errors import TVMError
+from tensormill.base.memo import cached_property
 from tensormill.driver.tuned import AS_WRITTEN, BY_DEFAULT_RULES
 from tensormill.ir import substitute
 from tensormill.meta_schedule.builder import (

@@ -6,10 +6,10 @@ import copy
 import json
 import logging
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 from tensormill.base.errors import InvalidValueError
+from tensormill.base.memo import cached_property
 from tensormill.ir import IRModule
 from tensormill.meta_schedule.arg_info import Sizes
 from tensormill.meta_schedule.candidate import MeasureCandidate

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from tensormill.base.errors import InvalidTypeError, located
+from tensormill.base.memo import cached_property
 from tensormill.ir import GlobalVar, IRModule, Node, Op
 from tensormill.relax import expr as e
 from tensormill.relax.base import Expr, StructInfo
@@ -110,13 +110,13 @@ class PyExprMutator(ExprFunctor):
     def __init__(self, mod: IRModule | None = None) -> None:
         self._given_module = mod
 
-    @functools.cached_property
+    @cached_property
     def builder_(self) -> BlockBuilder:
         builder = BlockBuilder(getattr(self, "_given_module", None))
         builder.notes_source_lines = False
         return builder
 
-    @functools.cached_property
+    @cached_property
     def _remap(self) -> dict[e.Var, Expr]:
         return {}
 

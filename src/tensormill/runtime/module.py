@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from tensormill.base.aliases import lazy_names
 from tensormill.base.errors import InvalidValueError, did_you_mean
 from tensormill.base.files import PathLike, writing
 from tensormill.base.host import thread_count
+from tensormill.base.memo import cached_property
 from tensormill.base.registry import PackedFunc
 from tensormill.runtime.abi import CPU
 from tensormill.runtime.calls import Frame, Frames, NativeFunction

@@ -14,6 +14,7 @@ import numpy as np
 
 from tensormill.base.dtype import HANDLE, DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, TVMError, UnsupportedError
+from tensormill.base.memo import cached_property
 from tensormill.runtime import allocation, dlpack
 from tensormill.runtime.abi import DLTensor, Kind
 from tensormill.runtime.devices import Device, cpu, cuda, device, gpu, metal, opencl, rocm, vulkan
@@ -47,11 +48,11 @@ class Tensor:
         elif not (memory.flags.c_contiguous and memory.dtype.isnative):
             self.packed  # noqa: B018, refuses an array that cannot be described
 
-    @functools.cached_property
+    @cached_property
     def _description(self) -> DLTensor:
         return dlpack.describe(self.memory, self._byte_offset)
 
-    @functools.cached_property
+    @cached_property
     def packed(self) -> bytes:
         """The bytes of an `abi.Argument`, made once so that a call has only to join them."""
         kind = Kind.TENSOR if is_writable(self.memory) else Kind.READ_ONLY_TENSOR

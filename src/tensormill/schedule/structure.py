@@ -5,13 +5,12 @@ Nothing here looks at a name. An axis of extent 1 is ignored throughout.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from tensormill import tir
+from tensormill.base.memo import cached_property, until_built
 from tensormill.ir import structural_equal, walk
 from tensormill.schedule.block_axes import has_reduction, match_reduction
 from tensormill.schedule.hazards import opaque_call
@@ -179,7 +178,7 @@ def usual_bytes(buffer: tir.Buffer) -> int:
     return math.prod(op.const_int(n) or USUAL_SIDE for n in buffer.shape) * buffer.dtype.itemsize
 
 
-@functools.lru_cache(maxsize=256)
+@until_built(maxsize=256)
 def match_stages(func: PrimFunc) -> list[Stage] | None:
     """The stages of a kernel that is a sequence of plain loop nests, each of which fills a dense
     buffer of its own from those that are filled already."""

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property
 from typing import Any
 
+from tensormill.base.memo import cached_property
 from tensormill.ir import Node, walk
 from tensormill.ir.printer import unused_name
 from tensormill.schedule.error import ScheduleError

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NoReturn
 
 from tensormill.base.aliases import lazy_names
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
+from tensormill.base.memo import cached_property
 from tensormill.ir import structural_equal, walk
 from tensormill.te.reduction import Reduce
 from tensormill.tir import AssertStmt, IterVar, PrimExpr, ProducerLoad, Range, SizeVar, Var, op

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
-from functools import cached_property
 
 from tensormill.base.dtype import HANDLE
+from tensormill.base.memo import cached_property
 from tensormill.ir import walk
 from tensormill.tir import builtin, op
 from tensormill.tir.arith import Poly, solve

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 from tensormill import te
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
+from tensormill.base.memo import cached_property
 from tensormill.classic.absent import absent
 from tensormill.classic.te_schedule import prescheduled
 from tensormill.classic.tuning.arguments import deserialize_args, serialize_args

@@ -12,6 +12,7 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from itertools import chain
 
+from tensormill.base.memo import cached_property
 from tensormill.classic.te_schedule.errors import refusal
 from tensormill.classic.te_schedule.graph import Graph
 from tensormill.classic.te_schedule.nest import Loop, Nest, Stretch, inside
@@ -47,7 +48,7 @@ class Bounds(Mapping[IterVar, Range]):
         for stage in reversed(self.graph.operations):
             self.nests[stage] = self._nest(stage)
 
-    @functools.cached_property
+    @cached_property
     def _ranges(self) -> dict[IterVar, Range]:
         ranges = {}
         for nest in self.nests.values():

@@ -7,11 +7,11 @@ if t < n: f(); barrier; g()     ->     if t < n: f()
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
 from tensormill.base.dtype import BOOL
 from tensormill.base.errors import UnsupportedError
+from tensormill.base.memo import cached_property
 from tensormill.ir import Node, walk
 from tensormill.lowering.gpu.threads import THREAD_AXES, axis_of, is_bound, own_parts
 from tensormill.lowering.gpu.variance import Variance

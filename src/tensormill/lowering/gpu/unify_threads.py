@@ -12,11 +12,11 @@ A store that many threads would make to one element is left to the first of them
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence, Set
-from functools import cached_property
 from typing import Any
 
 from tensormill.base.dtype import INT32, INT64
 from tensormill.base.errors import InvalidValueError
+from tensormill.base.memo import cached_property
 from tensormill.ir import Node, substitute, walk
 from tensormill.ir.transform import Pass
 from tensormill.lowering.gpu.exchanges import EXCHANGED, exchanged_data

@@ -8,11 +8,11 @@ import tempfile
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, Self
 
 from tensormill.base.errors import InvalidValueError, UnsupportedError
+from tensormill.base.memo import cached_property
 from tensormill.codegen import backend_for
 from tensormill.dlight.base import first_schedule
 from tensormill.ir import IRModule

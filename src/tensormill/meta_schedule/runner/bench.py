@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensormill.base.errors import ExecutionError, InvalidValueError
+from tensormill.base.memo import cached_property
 from tensormill.ir.transform import PassContext
 from tensormill.lowering.gpu.threads import has_kernels
 from tensormill.meta_schedule.arg_info import ArgInfo, TensorInfo
@@ -94,7 +95,7 @@ class Bench:
     def _copies_on(self, device: Device) -> list[Any]:
         return [tensor(x, device) if isinstance(x, np.ndarray) else x for x in self._initial]
 
-    @functools.cached_property
+    @cached_property
     def _stopwatch(self) -> Stopwatch:
         _, infos, call = self._subject
         cold, between = (call.cold, call.bytes_between) if call else ((), None)

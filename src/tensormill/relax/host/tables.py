@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from functools import cached_property
 
 import numpy as np
 
 from tensormill.base.dtype import HANDLE
 from tensormill.base.host import on_every_core
+from tensormill.base.memo import cached_property
 from tensormill.ir import IRModule, Span
 from tensormill.ir.span import places_of
 from tensormill.lowering import effects

@@ -15,10 +15,10 @@ from __future__ import annotations
 import heapq
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from tensormill.base.dtype import INT64
+from tensormill.base.memo import cached_property
 from tensormill.ir import IRModule, substitute, walk
 from tensormill.relax.expr import Binding, Constant, Expr, operands
 from tensormill.relax.kernel_call import KernelCall

@@ -6,11 +6,11 @@ import importlib
 import os
 import threading
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
 from tensormill.base.errors import TVMError
+from tensormill.base.memo import cached_property
 from tensormill.runtime.gpu.driver import Copy, Driver, NoDevice, OutOfDeviceMemory
 from tensormill.runtime.gpu.pool import Memory, Pool
 

@@ -7,12 +7,12 @@ import struct
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from tensormill.base.errors import ExecutionError, UnsupportedError
+from tensormill.base.memo import cached_property
 from tensormill.runtime.abi import DEVICE_ALIGNMENT, SHOWN_VALUES
 from tensormill.runtime.gpu.accelerator import Accelerator
 from tensormill.runtime.gpu.arrays import DeviceArray

@@ -6,12 +6,12 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensormill.base.errors import ExecutionError, InvalidValueError, TVMError, UnsupportedError
+from tensormill.base.memo import cached_property
 from tensormill.runtime.abi import DEVICE_ALIGNMENT
 from tensormill.runtime.gpu import webgpu_adapters as adapters
 from tensormill.runtime.gpu import webgpu_programs as programs

@@ -9,10 +9,11 @@ import math
 import statistics
 import zlib
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, Literal, get_args
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
+from tensormill.base.memo import cached_property
 from tensormill.ir import IRModule, digest, load_json, save_json, walk
 from tensormill.ir.transform import PassContext
 from tensormill.schedule.schedule import Schedule

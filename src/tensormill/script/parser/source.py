@@ -13,6 +13,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from tensormill.base.errors import DiagnosticError
+from tensormill.base.memo import cached_property
 from tensormill.ir import Span
 
 Definition = ast.FunctionDef | ast.ClassDef
@@ -46,7 +47,7 @@ class Source:
         end = _column(self.lines[end_line - 1], node.end_col_offset)
         return Span(self.name, line, end_line, _column(text, node.col_offset), end, text)
 
-    @functools.cached_property
+    @cached_property
     def definitions(self) -> list[Definition]:
         return list(_definitions(self.body))
 
