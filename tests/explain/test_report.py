@@ -140,7 +140,7 @@ def relax_module(*extra_params):
 
 def test_a_relax_module_is_explained_by_its_variables():
     report = tm.explain_model(relax_module(), threads=1, seconds=0)
-    ((kernel, origin),) = report.calls
+    ((kernel, (origin,)),) = report.calls
     assert (kernel, origin.partition(":")[0]) == ("exp", "exp node 'grown' at test_report.py")
     assert report.profile.kernels[0].calls == 1
 

@@ -1,27 +1,23 @@
-"""`compile_model`."""
+"""`compile_model`, and the choice of an importer."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import onnx
 
-from tensormill.api.onnx_models import compile_onnx
+from tensormill.api.onnx_models import FedGraph, MakeFeeds, compile_onnx, onnx_graph
+from tensormill.api.options import CompileOptions
 from tensormill.api.pytorch import pytorch_graph
-from tensormill.base.errors import FileError, InvalidTypeError
 from tensormill.base.files import PathLike
-from tensormill.base.host import thread_count
 from tensormill.driver import build_model
+from tensormill.driver.graphs import input_specs
 from tensormill.driver.kernels import Progress
-from tensormill.driver.pipeline import INEXACT_PASSES
+from tensormill.frontend.common import SourceNames
 from tensormill.frontend.onnx.signature import Shapes
-from tensormill.ir.transform import PassContext
-from tensormill.relax.transform import QuantizeWeights
 from tensormill.runtime.model import Model
-from tensormill.schedule.database import Database, open_database
+from tensormill.schedule.database import Database
 from tensormill.target import Target
 
 
@@ -52,34 +48,26 @@ def compile_model(
     `tuning` is a database that `tune_model` has written; the kernels that it knows are tuned.
     `progress` is told how many kernels are ready, and how many there are.
     """
-    target, threads = Target(target), thread_count(threads)
-    require_dicts(shapes, constants)
-    first = None if quantize is None else QuantizeWeights(quantize)
-    with passes_for(exact), nullcontext() if tuning is None else database_at(tuning):
-        graph = pytorch_graph(model, shapes or {}, example_inputs, dynamic_shapes, constants)
-        if graph is not None:
-            return build_model(first(graph) if first else graph, target, threads, progress)
-        return compile_onnx(model, target, shapes, constants, threads, progress, quantize)
+    options = CompileOptions(
+        target, shapes, threads, example_inputs=example_inputs, dynamic_shapes=dynamic_shapes,
+        constants=constants, exact=exact, quantize=quantize, tuning=tuning,
+    )  # fmt: skip
+    return compile_with(model, options, progress)
 
 
-def require_dicts(shapes: object, constants: object) -> None:
-    for name, option, entry in (("shapes", shapes, "shape"), ("constants", constants, "array")):
-        if not isinstance(option, Mapping | None):
-            raise InvalidTypeError(f"{name} must be a dict from input name to {entry}")
+def compile_with(model: Any, options: CompileOptions, progress: Progress | None) -> Model:
+    with options.in_force():
+        graph = pytorch_graph(model, options)
+        if graph is None:
+            return compile_onnx(model, options, progress)
+        return build_model(options.quantized(graph), options.target, options.threads, progress)
 
 
-def passes_for(exact: bool) -> AbstractContextManager[object]:
-    return PassContext.current().without(INEXACT_PASSES) if exact else nullcontext()
-
-
-def database_at(tuning: PathLike | Database, create: bool = False) -> Database:
-    if isinstance(tuning, Database):
-        return tuning
-    if not isinstance(tuning, str | os.PathLike):
-        raise InvalidTypeError(f"tuning is a path or a Database, not a {type(tuning).__name__}")
-    if not create and not os.path.exists(tuning):
-        raise FileError(
-            f"there is no tuning database at {os.fspath(tuning)}",
-            hint="`tensormill tune` and tune_model make one",
-        )
-    return open_database(tuning, create)
+def imported_graph(
+    model: Any, options: CompileOptions, make_feeds: MakeFeeds, names: SourceNames | None = None
+) -> FedGraph:
+    """For a tool that runs the passes itself. `names` is filled with the model's tensors."""
+    graph = pytorch_graph(model, options, names)
+    if graph is None:
+        return onnx_graph(model, options, make_feeds, names)
+    return FedGraph(graph, {}, make_feeds(input_specs(graph["main"])))

@@ -8,13 +8,15 @@ import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 
 from tensormill.api.locate import locate
+from tensormill.api.options import CompileOptions
 from tensormill.api.specialize import Sizes, SpecializingModel, settings_for
+from tensormill.base.cache_folder import MODELS
 from tensormill.base.errors import FileError
 from tensormill.base.files import PathLike
 from tensormill.driver import build_model, cache
@@ -26,11 +28,19 @@ from tensormill.frontend.onnx.builder import Need, NeedsInputs
 from tensormill.frontend.onnx.graph import import_model
 from tensormill.frontend.onnx.signature import Declared, Shapes, declared_inputs
 from tensormill.ir import IRModule
-from tensormill.relax.transform import QuantizeWeights
 from tensormill.runtime.devices import Device
 from tensormill.runtime.model import Model, read_model
 from tensormill.runtime.tensor_spec import TensorSpec
-from tensormill.target import Target
+
+MakeFeeds = Callable[[list[TensorSpec]], Mapping[str, Any]]
+
+
+class FedGraph(NamedTuple):
+    """The graph that a compiled model would run on some feeds, which may decide its axes."""
+
+    mod: IRModule
+    containers: Mapping[str, TensorSpec]  # the inputs that are several tensors in `mod`
+    feeds: Mapping[str, Any]
 
 
 def open_onnx(model: PathLike | onnx.ModelProto) -> OnnxSource:
@@ -40,19 +50,14 @@ def open_onnx(model: PathLike | onnx.ModelProto) -> OnnxSource:
 
 
 def compile_onnx(
-    model: PathLike | onnx.ModelProto,
-    target: Target,
-    shapes: Shapes | None,
-    constants: Mapping[str, Any] | None,
-    threads: int,
-    progress: Progress | None,
-    quantize: str | None = None,
+    model: PathLike | onnx.ModelProto, options: CompileOptions, progress: Progress | None
 ) -> Model:
-    source, given = open_onnx(model), dict(shapes or {})
+    source, target, shapes = open_onnx(model), options.target, options.shapes
     # A static model is exported from its graph, which a .mill file does not hold.
     digest = source.digest() if cache.is_usable(target) and not target.has_static_arena else None
-    arrays = declared_inputs(source.model.graph, given, constants)[1] if constants else {}
-    job = _Job(source, digest, target, threads, given, arrays, quantize)
+    constants = options.constants
+    arrays = declared_inputs(source.model.graph, shapes, constants)[1] if constants else {}
+    job = _Job(source, digest, options, shapes, arrays)
     try:
         return job.run(progress)
     except NeedsInputs as error:
@@ -65,24 +70,22 @@ def compile_onnx(
 class _Job:
     source: OnnxSource
     digest: str | None
-    target: Target
-    threads: int
-    shapes: Shapes
+    options: CompileOptions
+    shapes: Shapes  # these two add to the options what a variant has learnt from its inputs
     constants: Mapping[str, np.ndarray]
-    quantize: str | None
 
     def run(self, progress: Progress | None = None) -> Model:
-        with consulting(self.target) as tuning:
-            key = self._key(tuning.fingerprint(self.target) if tuning else ())
-            if key and (path := cache.MODELS.find(key)):
+        target, threads = self.options.target, self.options.threads
+        with consulting(target) as tuning:
+            key = self._key(tuning.fingerprint(target) if tuning else ())
+            if key and (path := MODELS.find(key)):
                 with suppress(FileError):
-                    return read_model(path, self.threads)
+                    return read_model(path, threads)
             mod, inputs, outputs = import_model(self.source, self.shapes, self.constants)
-            mod = QuantizeWeights(self.quantize)(mod) if self.quantize else mod
-            model = build_model(mod, self.target, self.threads, progress)
+            model = build_model(self.options.quantized(mod), target, threads, progress)
         model = model.with_containers(inputs, outputs)
         if key and (tuning is None or tuning.is_cacheable):
-            cache.MODELS.write(key, model.save)
+            MODELS.write(key, model.save)
         return model
 
     def _key(self, tuning: object) -> str | None:
@@ -92,7 +95,8 @@ class _Job:
             (name, x.shape, hashlib.sha256(x.tobytes()).digest())
             for name, x in self.constants.items()
         ]
-        return cache.key(self.target, self.digest, self.shapes, values, tuning, self.quantize)
+        content = self.digest, self.shapes, values, tuning, self.options.quantize
+        return cache.key(self.options.target, *content)
 
 
 def _narrowed(shapes: Shapes, inputs: Sequence[Declared], sizes: Sizes) -> Shapes:
@@ -105,14 +109,12 @@ def _narrowed(shapes: Shapes, inputs: Sequence[Declared], sizes: Sizes) -> Shape
 
 def onnx_graph(
     model: PathLike | onnx.ModelProto,
-    shapes: Shapes,
-    constants: Mapping[str, Any],
-    make_feeds: Callable[[list[TensorSpec]], Mapping[str, Any]],
+    options: CompileOptions,
+    make_feeds: MakeFeeds,
     source_names: SourceNames | None = None,
-) -> tuple[IRModule, Mapping[str, TensorSpec], Mapping[str, Any]]:
-    """The graph that a compiled model would run on some feeds, its containers, and those feeds."""
-    source = open_onnx(model)
-    inputs, arrays = declared_inputs(source.model.graph, shapes, constants)
+) -> FedGraph:
+    source, shapes = open_onnx(model), options.shapes
+    inputs, arrays = declared_inputs(source.model.graph, shapes, options.constants)
     specs, needs = [each.spec for each in inputs], list[Need]()
     feeds = make_feeds(specs)
     while True:
@@ -121,7 +123,7 @@ def onnx_graph(
             mod, containers, _ = import_model(
                 source, _narrowed(shapes, inputs, sizes), arrays | values, source_names=source_names
             )
-            return mod, containers, feeds
+            return FedGraph(mod, containers, feeds)
         except NeedsInputs as error:
             if not (more := [need for need in error.needs if need not in needs]):
                 raise
@@ -141,5 +143,5 @@ def _specializing(job: _Job, needs: list[Need]) -> Model:
 
     outputs = {info.name: Declared.of(info).spec for info in graph.output}
     specs = [each.spec for each in inputs], list(outputs.values())
-    device = Device(job.target.kind.default_device_type)
-    return SpecializingModel(compile_variant, needs, *specs, job.threads, device)
+    device = Device(job.options.target.kind.default_device_type)
+    return SpecializingModel(compile_variant, needs, *specs, job.options.threads, device)

@@ -7,20 +7,17 @@ from typing import Any
 
 import onnx
 
-from tensormill.api.compile import database_at, passes_for, require_dicts
-from tensormill.api.onnx_models import onnx_graph
-from tensormill.api.pytorch import pytorch_graph
-from tensormill.base.errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from tensormill.api.compile import imported_graph
+from tensormill.api.options import CompileOptions, database_at
+from tensormill.base.errors import InvalidValueError, UnsupportedError
 from tensormill.base.files import PathLike
-from tensormill.base.host import thread_count
 from tensormill.frontend.onnx.signature import Shapes
 from tensormill.meta_schedule.arg_info import Sizes
 from tensormill.meta_schedule.budget import Budget
 from tensormill.meta_schedule.utils import require_count
 from tensormill.meta_schedule.whole_model import Bench, ModelTuner, Search, TuningReport
-from tensormill.meta_schedule.whole_model.feeds import feeds_at
-from tensormill.relax.transform import QuantizeWeights
-from tensormill.runtime.feeds import as_array, require_inputs
+from tensormill.meta_schedule.whole_model.feeds import inputs_to_tune_on
+from tensormill.runtime.feeds import as_array, require_inputs, require_sizes_or_inputs
 from tensormill.runtime.model import Model
 from tensormill.runtime.tensor_spec import TensorSpec, regrouped, taken_apart
 from tensormill.schedule.database import Database
@@ -42,15 +39,12 @@ def tune_model(
     inputs: Feeds | Callable[[Sequence[TensorSpec]], Feeds] | None = None,
     cluster: Any = None,
     seed: int | None = None,
-    example_inputs: Any = None,
-    dynamic_shapes: Any = None,
-    constants: Mapping[str, Any] | None = None,
-    exact: bool = False,
-    quantize: str | None = None,
     progress: Callable[[TuningReport], object] | None = None,
+    **options: Any,
 ) -> TuningReport:
     """Tune what `compile_model` makes of the same arguments, into the database `tuning`.
 
+    `options` are that function's other keywords, such as `exact` and `quantize`.
     It goes on from what the database holds, until `seconds` or `trials` are spent. The model is
     timed on `inputs`, or else on made-up ones, whose open dimensions have the values in `sizes`.
     `inputs` may also be a function that makes them from the model's list of inputs.
@@ -58,39 +52,30 @@ def tune_model(
     checked and kept, and `progress` gets the last report before the interrupt is passed on.
     """
     budget = _budget(seconds, trials)
-    target, threads = Target(target), thread_count(threads)
-    require_dicts(shapes, constants)
-    first = None if quantize is None else QuantizeWeights(quantize)
-    if not isinstance(sizes, Mapping | None):
-        raise InvalidTypeError("sizes must be a dict from the name of a dimension to its size")
-    if sizes and inputs is not None:
-        raise InvalidValueError("give either sizes or inputs, which have sizes of their own")
-    if target.has_static_arena:
+    chosen = CompileOptions(target, shapes, threads, **options)
+    require_sizes_or_inputs(sizes, inputs)
+    if chosen.target.has_static_arena:
         raise UnsupportedError(
-            f"a model for `{target}` cannot be tuned, since no time on this machine holds for it"
+            f"a model for `{chosen.target}` cannot be tuned, "
+            "since no time on this machine holds for it"
         )
 
     def feeds_for(specs: Sequence[TensorSpec]) -> Mapping[str, Any]:
         given = inputs(specs) if callable(inputs) else inputs
-        feeds = feeds_at(specs, sizes or {}) if given is None else given
+        feeds = inputs_to_tune_on(specs, sizes or {}) if given is None else given
         require_inputs(feeds, specs)
         return feeds
 
-    with passes_for(exact):
-        graph = pytorch_graph(model, shapes or {}, example_inputs, dynamic_shapes, constants)
-        containers: Mapping[str, TensorSpec] = {}
-        feeds = None
-        if graph is None:
-            graph, containers, feeds = onnx_graph(model, shapes or {}, constants or {}, feeds_for)
+    with chosen.in_force():
+        graph, containers, feeds = imported_graph(model, chosen, feeds_for)
         database = database_at(tuning, create=True)
 
         def tensors_for(built: Model) -> dict[str, Any]:
             specs = regrouped(built.inputs, containers)
-            given = feeds_for(specs) if feeds is None else feeds
-            parts = (x for spec in specs for x in taken_apart(spec, given.get(spec.name), as_array))
+            parts = (x for spec in specs for x in taken_apart(spec, feeds.get(spec.name), as_array))
             return {spec.name: part for spec, part in zip(built.inputs, parts)}
 
-        bench = Bench(first(graph) if first else graph, target, threads, tensors_for)
+        bench = Bench(chosen.quantized(graph), chosen.target, chosen.threads, tensors_for)
         search = Search(trials, seed=seed, options={"cluster": cluster})
         return ModelTuner(bench, database, budget, search, progress).run()
 

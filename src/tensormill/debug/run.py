@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
-from tensormill.api.compile import database_at, passes_for, require_dicts
+from tensormill.api.options import CompileOptions
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
-from tensormill.base.files import PathLike
-from tensormill.base.host import thread_count
 from tensormill.base.memo import cached_property
 from tensormill.debug.departures import first_departure, first_doubt
 from tensormill.debug.findings import NonFinite, Verification
@@ -28,9 +25,7 @@ from tensormill.driver.tuned import consulting
 from tensormill.driver.tuned_graph import fuse_graph
 from tensormill.frontend.onnx.signature import Shapes
 from tensormill.ir import IRModule
-from tensormill.relax.transform import QuantizeWeights
 from tensormill.runtime import Model
-from tensormill.schedule.database import Database
 from tensormill.target import Target
 
 
@@ -115,36 +110,30 @@ def debug_model(
     shapes: Shapes | None = None,
     threads: int | None = None,
     *,
-    example_inputs: Any = None,
-    dynamic_shapes: Any = None,
-    constants: Mapping[str, Any] | None = None,
-    exact: bool = False,
-    quantize: str | None = None,
-    tuning: PathLike | Database | None = None,
     progress: Progress | None = None,
     pipeline: Callable[[IRModule], IRModule] | None = None,
     tolerance: float = 0.0,
+    **options: Any,
 ) -> DebugRun:
     """Compile a model as `compile_model` does, and run it once beside the reference evaluation.
 
     `model` may also be a module with a graph `main`. Without `feeds`, inputs are made up.
     `pipeline` is a graph pass to test: the compiler sees its result, and the reference does not.
     `tolerance` widens the relative error that the floats of one kernel may have.
+    `options` are the other keywords of `compile_model`, such as `exact` and `quantize`.
     """
-    target, threads = Target(target), thread_count(threads)
-    require_dicts(shapes, constants)
+    chosen = CompileOptions(target, shapes, threads, **options)
     if pipeline is not None and not callable(pipeline):
         raise InvalidTypeError(f"pipeline is a pass, not a {type(pipeline).__name__}")
     if not (isinstance(tolerance, int | float) and 0 <= tolerance < 1):
         raise InvalidValueError(f"tolerance is a share from 0 to below 1, not {tolerance!r}")
-    first = None if quantize is None else QuantizeWeights(quantize)
-    with passes_for(exact), nullcontext() if tuning is None else database_at(tuning):
-        source = open_source(model, feeds, shapes or {}, example_inputs, dynamic_shapes, constants)
-        source = source.rewritten(first) if first else source
-        with consulting(target):
+    with chosen.in_force():
+        source = open_source(model, feeds, chosen)
+        source = source.rewritten(chosen.quantized) if chosen.quantize else source
+        with consulting(chosen.target):
             graph = prepared(pipeline(source.mod) if pipeline else source.mod)
-            fused = fuse_graph(graph, target)
-            compiled = model_of(graph, fused, target, threads, progress)
+            fused = fuse_graph(graph, chosen.target)
+            compiled = model_of(graph, fused, chosen.target, chosen.threads, progress)
         return DebugRun(source, fused, compiled.with_containers(source.containers, {}), tolerance)
 
 

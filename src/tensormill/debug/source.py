@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensormill.api.onnx_models import onnx_graph
-from tensormill.api.pytorch import pytorch_graph
+from tensormill.api.compile import imported_graph
+from tensormill.api.options import CompileOptions
 from tensormill.base.errors import InvalidValueError
 from tensormill.debug.following import Key, key_of, node_of
 from tensormill.driver.graphs import input_specs
 from tensormill.frontend.common import SourceNames, SourceTensor
-from tensormill.frontend.onnx.signature import Shapes
 from tensormill.ir import IRModule, Span, rewrite, rule
 from tensormill.relax import Call, Function, Var, VarBinding
 from tensormill.relax.expr import operands
@@ -50,17 +49,10 @@ class Source(NamedTuple):
         return dict(zip(self.mod["main"].params, arrays, strict=True))
 
 
-def open_source(
-    model: Any,
-    feeds: Feeds | None,
-    shapes: Shapes,
-    example_inputs: Any,
-    dynamic_shapes: Any,
-    constants: Mapping[str, Any] | None,
-) -> Source:
+def open_source(model: Any, feeds: Feeds | None, options: CompileOptions) -> Source:
     def feeds_for(specs: list[TensorSpec]) -> Mapping[str, Any]:
         if feeds is None:
-            return _examples(example_inputs, specs) or made_up_inputs(specs, {})
+            return _examples(options.example_inputs, specs) or made_up_inputs(specs, {})
         require_inputs(given := feeds(specs) if callable(feeds) else feeds, specs)
         return given
 
@@ -70,12 +62,9 @@ def open_source(
             "a compiled model has no graph to compare with", hint="give the model that it came from"
         )
     if isinstance(model, IRModule):
-        mod: IRModule | None = _with_variables_as_nodes(model, names)
-    else:
-        mod = pytorch_graph(model, shapes, example_inputs, dynamic_shapes, constants, names)
-    if mod is not None:
+        mod = _with_variables_as_nodes(model, names)
         return Source(mod, names, {}, feeds_for(input_specs(mod["main"])), _keys_of(mod))
-    mod, containers, given = onnx_graph(model, shapes, constants or {}, feeds_for, names)
+    mod, containers, given = imported_graph(model, options, feeds_for, names)
     taken = {*containers, *(param.name_hint for param in mod["main"].params)}
     given = {name: value for name, value in given.items() if name in taken}
     return Source(mod, names, containers, given, _keys_of(mod))

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from tensormill import relax
-from tensormill.api.compile import require_dicts
-from tensormill.api.onnx_models import onnx_graph
-from tensormill.api.pytorch import pytorch_graph
+from tensormill.api.compile import imported_graph
+from tensormill.api.options import CompileOptions
 from tensormill.base.errors import InvalidValueError
 from tensormill.base.files import PathLike, writing
 from tensormill.base.text import printable
@@ -18,7 +17,7 @@ from tensormill.explain import svg
 from tensormill.explain.folding import folded, whole
 from tensormill.explain.graph import Graph, GraphNode
 from tensormill.explain.layout import dot_statements
-from tensormill.explain.sources import as_module, is_compiled
+from tensormill.explain.sources import is_compiled, relax_module
 from tensormill.frontend.onnx.signature import Shapes
 from tensormill.runtime.feeds import made_up_inputs
 
@@ -76,17 +75,20 @@ def draw_graph(
     constants: Mapping[str, Any] | None = None,
 ) -> Drawing:
     """Draw a Relax module or function, or what `compile_model` takes, as it is imported."""
-    require_dicts(shapes, constants)
+    options = CompileOptions(
+        shapes=shapes,
+        example_inputs=example_inputs,
+        dynamic_shapes=dynamic_shapes,
+        constants=constants,
+    )
     if is_compiled(model):
         raise InvalidValueError(
             f"{os.fspath(model)} is compiled already, and no longer has its graph",
             hint="draw the model that it was compiled from",
         )
-    mod = as_module(model, shapes, constants, example_inputs, dynamic_shapes)
+    mod = relax_module(model, options)
     if mod is None:
-        mod = pytorch_graph(model, shapes or {}, example_inputs, dynamic_shapes, constants)
-    if mod is None:
-        mod, *_ = onnx_graph(model, shapes or {}, constants or {}, lambda x: made_up_inputs(x, {}))
+        mod = imported_graph(model, options, lambda specs: made_up_inputs(specs, {})).mod
     if not mod.functions_of(relax.Function):
         raise InvalidValueError("the module has no graph function to draw")
     return Drawing(Graph(mod))

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from tensormill.api.compile import compile_model, database_at, passes_for
+from tensormill.api.compile import compile_with
 from tensormill.api.locate import locate
+from tensormill.api.options import CompileOptions
 from tensormill.api.specialize import SpecializingModel
 from tensormill.base.errors import InvalidValueError, UnsupportedError
 from tensormill.base.extras import require_extra
@@ -21,15 +21,13 @@ from tensormill.driver.tuned import consulting
 from tensormill.explain.kernels import KernelReport, kernel_reports
 from tensormill.explain.recording import Recorder
 from tensormill.explain.report import Report
-from tensormill.explain.sources import as_module, is_compiled
+from tensormill.explain.sources import is_compiled, relax_module
 from tensormill.explain.trial import Inputs, Trial
 from tensormill.frontend.onnx.signature import Shapes
 from tensormill.ir import IRModule
 from tensormill.ir.transform import PassContext
 from tensormill.relax.host import public_graphs
-from tensormill.relax.transform import QuantizeWeights
 from tensormill.runtime.model import Model, read_model
-from tensormill.schedule.database import Database
 from tensormill.target import Target
 
 
@@ -42,39 +40,28 @@ def explain_model(
     inputs: Inputs | None = None,
     sizes: Mapping[str, int] | None = None,
     seconds: float | None = 0.3,
-    example_inputs: Any = None,
-    dynamic_shapes: Any = None,
-    constants: Mapping[str, Any] | None = None,
-    exact: bool = False,
-    quantize: str | None = None,
-    tuning: PathLike | Database | None = None,
     progress: Progress | None = None,
+    **options: Any,
 ) -> Report:
     """Report what `compile_model` does with the same arguments, or `relax.build` with a module.
 
     The model is timed for about `seconds`; with None it is not run. It gets `inputs`, which may be
     a function of their specs, or else made-up ones, whose open dimensions are 1 or as in `sizes`.
     Of a `.mill` file, only the times can be told.
+    `options` are the other keywords of `compile_model`, such as `exact` and `quantize`.
     """
     trial = Trial(inputs, sizes, seconds)
+    chosen = CompileOptions(target or "llvm", shapes, threads, **options)
     if is_compiled(model):
-        if target or constants or exact or quantize or tuning:
+        if target or chosen.traces or any(options.values()):
             raise InvalidValueError(f"{os.fspath(model)} is compiled already, and takes no options")
         return _explain_file(model, shapes, threads, trial)
     for package in ("pygraphviz", "rapidfuzz"):  # before the wait for the compiler
         require_extra(package, "a report")
-    target, recorder = Target(target or "llvm"), Recorder()
+    target, recorder = chosen.target, Recorder()
     with _watched_by(recorder):
-        mod = as_module(model, shapes, constants, example_inputs, dynamic_shapes)
-        if mod is None:
-            built: Model | None = compile_model(
-                model, target, shapes, threads, example_inputs=example_inputs,
-                dynamic_shapes=dynamic_shapes, constants=constants, exact=exact,
-                quantize=quantize, tuning=tuning, progress=progress,
-            )  # fmt: skip
-        else:
-            with passes_for(exact), nullcontext() if tuning is None else database_at(tuning):
-                built = _build(QuantizeWeights(quantize)(mod) if quantize else mod, target, threads)
+        mod = relax_module(model, chosen)
+        built = compile_with(model, chosen, progress) if mod is None else _build(mod, chosen)
     if isinstance(built, StaticModel):
         built.program()  # what is exported, and not the stand-in that could run here
         target = built.target
@@ -108,12 +95,12 @@ def _watched_by(recorder: Recorder) -> PassContext:
     return PassContext(outer.opt_level, *passes, [*outer.instruments, recorder], outer.config)
 
 
-def _build(mod: IRModule, target: Target, threads: int | None) -> Model | None:
+def _build(mod: IRModule, options: CompileOptions) -> Model | None:
     """None if the module is built, but does not have the form of a model."""
     if not public_graphs(mod):
         raise InvalidValueError("the module has no graph function to explain")
-    with consulting(target):
-        module, host = build_graphs(mod, target, None, threads)
+    with options.in_force(), consulting(options.target):
+        module, host = build_graphs(options.quantized(mod), options.target, None, options.threads)
     try:
         return Model(module, *signature_of(host)) if "main" in host.entries else None
     except UnsupportedError:

@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 from tensormill import relax
+from tensormill.api.options import CompileOptions
 from tensormill.base.errors import InvalidTypeError
 from tensormill.ir import IRModule, Op, Span, rewrite, rule
 from tensormill.ir.transform import map_functions
@@ -15,12 +16,12 @@ def is_compiled(model: Any) -> bool:
     return isinstance(model, str | os.PathLike) and os.fspath(model).lower().endswith(".mill")
 
 
-def as_module(model: Any, *import_options: object) -> IRModule | None:
+def relax_module(model: Any, options: CompileOptions) -> IRModule | None:
     """None unless `model` is Relax. Each of its calls gets a name that the passes hand on."""
     mod = IRModule.from_expr(model) if isinstance(model, relax.Function) else model
     if not isinstance(mod, IRModule):
         return None
-    if any(option is not None and option != {} for option in import_options):
+    if options.shapes or options.constants or options.traces:
         raise InvalidTypeError(
             "a Relax module has its shapes and constants already",
             hint="bind them with the passes BindSymbolicVars and BindParams",

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tensormill.base.errors import InvalidTypeError, InvalidValueError, TVMError, UnsupportedError
-from tensormill.runtime.feeds import made_up_inputs
+from tensormill.base.errors import InvalidValueError, TVMError, UnsupportedError
+from tensormill.runtime.feeds import made_up_inputs, require_sizes_or_inputs
 from tensormill.runtime.model import Model
 from tensormill.runtime.model_profile import Profile
 from tensormill.runtime.tensor_spec import TensorSpec
@@ -22,12 +22,7 @@ class Trial:
     ) -> None:
         if seconds is not None and not (isinstance(seconds, int | float) and 0 <= seconds < 1e9):
             raise InvalidValueError(f"seconds must be None, or a number from 0 up, not {seconds!r}")
-        if not (isinstance(inputs, Mapping | None) or callable(inputs)):
-            raise InvalidTypeError("inputs must be a dict from input name to array")
-        if not isinstance(sizes, Mapping | None):
-            raise InvalidTypeError("sizes must be a dict from the name of a dimension to its size")
-        if sizes and inputs is not None:
-            raise InvalidValueError("give either sizes or inputs, which have sizes of their own")
+        require_sizes_or_inputs(sizes, inputs)
         self._inputs, self._sizes, self._seconds = inputs, sizes, seconds
         self.feeds: Mapping[str, Any] = {}
         self.profile: Profile | None = None

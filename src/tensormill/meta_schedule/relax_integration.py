@@ -23,7 +23,7 @@ from tensormill.meta_schedule.tune import opened_database, tune_tasks
 from tensormill.meta_schedule.tune_context import TuneContext
 from tensormill.meta_schedule.utils import fork_seed
 from tensormill.meta_schedule.whole_model import Bench, ModelTuner, Search
-from tensormill.meta_schedule.whole_model.feeds import feeds_at, require_sizes
+from tensormill.meta_schedule.whole_model.feeds import inputs_to_tune_on, require_sizes
 from tensormill.relax import Function, transform
 from tensormill.relax.expr import While, is_pure
 from tensormill.relax.host import public_graphs
@@ -32,6 +32,8 @@ from tensormill.runtime.vm import VMExecutable
 from tensormill.schedule.database import Database, MemoryDatabase, TuningWarning
 from tensormill.schedule.database.base import require_structural
 from tensormill.target import Target
+
+__all__ = ["compile_relax", "extract_tasks", "extracted_tasks_to_tune_contexts", "tune_relax"]
 
 Params = Mapping[Any, Any] | None
 _USUAL_SPACE = "post-order-apply"
@@ -205,5 +207,7 @@ def _bench_for(mod: IRModule, target: Target, sizes: Sizes) -> Bench | None:
         if calls_graph or isinstance(value, While | Function) or not is_pure(value):
             return None
     with suppress(TVMError):  # it takes more than tensors, or refuses these, or is not for here
-        return Bench(labelled(mod), target, None, lambda model: feeds_at(model.inputs, sizes))
+        return Bench(
+            labelled(mod), target, None, lambda model: inputs_to_tune_on(model.inputs, sizes)
+        )
     return None

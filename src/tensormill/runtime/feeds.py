@@ -29,15 +29,14 @@ def made_up_inputs(
     """Random floats, and ones for integers. An open dimension is 1, unless it is given."""
     specs, given = {spec.name: spec for spec in inputs}, sizes or {}
     sizes = dict(given)
-    dimensions = (n for spec in inputs if spec.shape != ANY_RANK for n in spec.shape)
-    require_open(sizes, [n for n in dimensions if isinstance(n, str)])
+    require_open(sizes, open_dimensions(inputs))
     for name, shape in shapes.items():
         if name not in specs:
             raise InvalidValueError(
                 f"a shape is given for {name!r}, which is not an input",
                 hint=did_you_mean(name, specs),
             )
-        for dim, size in zip(specs[name].shape, shape):
+        for dim, size in zip(_named_shape(specs[name]), shape):
             if isinstance(dim, str) and given.get(dim, size) != size:
                 raise InvalidValueError(
                     f"{dim!r} is given the size {given[dim]}, and {size} by the shape of {name!r}"
@@ -49,9 +48,8 @@ def made_up_inputs(
     for name, spec in specs.items():
         if spec.shape == ANY_RANK and name not in shapes:
             raise InvalidValueError(f"the rank of {name!r} is open", hint="give its shape")
-        shape = shapes.get(
-            name, tuple(dim if isinstance(dim, int) else sizes.get(dim, 1) for dim in spec.shape)
-        )
+        usual = (dim if isinstance(dim, int) else sizes.get(dim, 1) for dim in _named_shape(spec))
+        shape = shapes.get(name, tuple(usual))
         try:
             values = random.standard_normal(shape) if "float" in spec.dtype else np.ones(shape)
         except (ValueError, MemoryError):
@@ -60,6 +58,25 @@ def made_up_inputs(
         if spec.is_sequence:
             feeds[name] = [feeds[name]]
     return feeds
+
+
+def open_dimensions(inputs: Sequence[TensorSpec]) -> list[str]:
+    shapes = (_named_shape(spec) for spec in inputs if spec.shape != ANY_RANK)
+    return list(dict.fromkeys(n for shape in shapes for n in shape if isinstance(n, str)))
+
+
+def _named_shape(spec: TensorSpec) -> list[int | str]:
+    """A dimension that has no name gets the one that a compiled model shows."""
+    return [f"{spec.name}_dim{at}" if n == "?" else n for at, n in enumerate(spec.shape)]
+
+
+def require_sizes_or_inputs(sizes: object, inputs: object) -> None:
+    if not (isinstance(inputs, Mapping | None) or callable(inputs)):
+        raise InvalidTypeError("inputs must be a dict from input name to array")
+    if not isinstance(sizes, Mapping | None):
+        raise InvalidTypeError("sizes must be a dict from the name of a dimension to its size")
+    if sizes and inputs is not None:
+        raise InvalidValueError("give either sizes or inputs, which have sizes of their own")
 
 
 def require_open(names: Iterable[str], dimensions: Sequence[str]) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 from tensormill.base.errors import InvalidValueError
 from tensormill.meta_schedule.arg_info import Sizes
 from tensormill.meta_schedule.utils import require_count
-from tensormill.runtime.feeds import made_up_inputs, require_open
-from tensormill.runtime.tensor_spec import ANY_RANK, TensorSpec
+from tensormill.runtime.feeds import made_up_inputs, open_dimensions, require_open
+from tensormill.runtime.tensor_spec import TensorSpec
 
 
 def require_sizes(dimensions: Iterable[str], sizes: Sizes) -> None:
@@ -26,13 +26,7 @@ def require_sizes(dimensions: Iterable[str], sizes: Sizes) -> None:
         )
 
 
-def feeds_at(inputs: Sequence[TensorSpec], sizes: Sizes) -> dict[str, Any]:
-    """Made-up inputs. A dimension that has no name gets the one that a compiled model shows."""
-    shapes = {
-        spec.name: [f"{spec.name}_dim{at}" if n == "?" else n for at, n in enumerate(spec.shape)]
-        for spec in inputs
-        if spec.shape != ANY_RANK
-    }
-    require_sizes((n for shape in shapes.values() for n in shape if isinstance(n, str)), sizes)
-    sized = {name: tuple(sizes.get(n, n) for n in shape) for name, shape in shapes.items()}  # type: ignore[arg-type]
-    return made_up_inputs(inputs, sized)
+def inputs_to_tune_on(inputs: Sequence[TensorSpec], sizes: Sizes) -> dict[str, Any]:
+    """Made-up ones. A size of 1 would do for a profile, but here it would choose the schedules."""
+    require_sizes(open_dimensions(inputs), sizes)
+    return made_up_inputs(inputs, {}, sizes)
