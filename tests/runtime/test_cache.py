@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import onnx
 import pytest
@@ -5,7 +7,7 @@ from support.onnx_graphs import Graph
 
 import tensormill as tm
 from tensormill.base import cache_folder
-from tensormill.driver import cache, kernels
+from tensormill.driver import kernels
 from tensormill.ir.instrument import PassTimingInstrument
 from tensormill.ir.transform import PassContext
 
@@ -104,7 +106,7 @@ def test_a_cache_that_cannot_be_written_only_warns(folder):
 def test_old_models_make_room(folder, monkeypatch):
     assert_compiles_right(*layers(0))
     (first,) = folder.glob("models/*")
-    monkeypatch.setattr(cache.MODELS, "capacity", first.stat().st_size * 3 // 2)
+    monkeypatch.setenv("TENSORMILL_CACHE_SIZE", f"models={first.stat().st_size * 3 // 2}")
     assert_compiles_right(*layers(1))
     (kept,) = folder.glob("models/*")
     assert kept != first
@@ -117,7 +119,13 @@ def test_many_kernels_are_shared_with_worker_processes(compiled, monkeypatch):
     for width in range(9, 23):
         weights = g.normal(expected.shape[1], width) / 3
         value, expected = g.MatMul(value, weights), expected @ weights
-    reports = []
-    assert_compiles_right(g.model(value), expected, progress=lambda *counts: reports.append(counts))
+    reports, is_sent, job_of = [], threading.Event(), kernels.to_table
+
+    def progress(done, total):  # this process could finish before a worker has started
+        reports.append((done, total))
+        assert not done or is_sent.wait(60)
+
+    monkeypatch.setattr(kernels, "to_table", lambda func: is_sent.set() or job_of(func))
+    assert_compiles_right(g.model(value), expected, progress=progress)
     assert reports == [(done, 14) for done in range(15)]
     assert len(compiled) < 14

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from tensormill.base.errors import FileError
+from tensormill.base.temporary import temporary_file
 
 PathLike = str | os.PathLike[str]
 
@@ -30,19 +30,19 @@ def reading(path: PathLike) -> Iterator[BinaryIO]:
 
 @contextmanager
 def writing(path: PathLike) -> Iterator[BinaryIO]:
-    """Open a file that takes the place of `path` only once it is complete."""
+    """Open a file that takes the place of `path`, and its permissions, only once it is complete."""
     final = Path(os.path.realpath(path))
-    partial = final.parent / f".{secrets.token_hex(8)}.partial"
     try:
         if final.exists() and not final.is_file():
             raise FileError(f"cannot write {path}: it exists and is not a regular file")
-        with open(partial, "xb") as file:
-            yield file
-        partial.replace(final)
+        with temporary_file(final.parent) as (partial, descriptor):
+            with suppress(OSError):
+                os.fchmod(descriptor, final.stat().st_mode & 0o777)
+            # Closing may be what reports a full disk, and the lock must outlast it.
+            with open(os.dup(descriptor), "wb") as file:
+                yield file
+            partial.replace(final)
     except FileError:
         raise
     except OSError as error:
         raise FileError(f"cannot write {path}: {error.strerror or error}") from error
-    finally:
-        with suppress(OSError):
-            partial.unlink()

@@ -16,6 +16,7 @@ from tensormill.base.errors import TVMError, did_you_mean
 from tensormill.base.version import __version__
 from tensormill.cli import completion
 from tensormill.cli.bench import bench
+from tensormill.cli.cache import cache
 from tensormill.cli.compile import compile_command
 from tensormill.cli.demo import demo
 from tensormill.cli.explain import explain
@@ -42,6 +43,7 @@ COMMANDS = [
     explain,
     tune,
     targets,
+    cache,
     completion.completion,
 ]
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shlex
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +12,12 @@ from typing import Any
 from tensormill.base import toolchain
 from tensormill.base.errors import InvalidValueError
 from tensormill.base.files import PathLike, reading, writing
+from tensormill.base.temporary import temporary_folder
+
+__all__ = [
+    "create_executable", "create_shared", "create_staticlib", "cross_compiler", "get_cc",
+    "get_target_by_dump_machine",
+]  # fmt: skip
 
 Files = PathLike | Sequence[PathLike]
 
@@ -122,7 +127,7 @@ def _listed(items: Files | None) -> list[str]:
 @contextmanager
 def _replacing(output: PathLike, cwd: PathLike | None) -> Iterator[Path]:
     """A path for a tool to write to. Only a finished file takes the place of `output`."""
-    with writing(Path(cwd or "", output)) as file, tempfile.TemporaryDirectory() as folder:
+    with writing(Path(cwd or "", output)) as file, temporary_folder() as folder:
         partial = Path(folder, Path(output).name)
         yield partial
         with reading(partial) as made:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import shutil
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,6 +12,9 @@ from tensormill.base import toolchain
 from tensormill.base.extras import is_installed
 from tensormill.base.files import PathLike, writing
 from tensormill.base.host import llvm
+from tensormill.base.temporary import temporary_folder
+
+__all__ = ["create_llvm", "find_clang"]
 
 
 def find_clang(required: bool = True) -> list[str]:
@@ -44,7 +46,7 @@ def create_llvm(
 
 
 def _compiled(command: Sequence[str], source: str) -> str:
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_folder() as folder:
         written, output = Path(folder, "input.cc"), Path(folder, "output.ll")
         written.write_text(source)
         operand = toolchain.as_operand(source) if os.path.isfile(source) else written

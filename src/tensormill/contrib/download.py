@@ -16,6 +16,8 @@ import platformdirs
 from tensormill.base.errors import FileError, InvalidValueError
 from tensormill.base.files import PathLike, writing
 
+__all__ = ["download_testdata"]
+
 _TIMEOUT = 60  # seconds of silence
 _FAILURES = (OSError, ValueError, http.client.HTTPException)
 
@@ -70,9 +72,10 @@ def download_testdata(
     module: str | Sequence[str] | None = None,
     overwrite: bool = False,
 ) -> str:
-    """Fetch `url` once, into TEST_DATA_ROOT_PATH or else the user's cache, and give its path."""
-    cache = os.environ.get("TENSORMILL_CACHE_DIR") or platformdirs.user_cache_dir("tensormill")
-    root = os.path.abspath(os.environ.get("TEST_DATA_ROOT_PATH") or Path(cache, "test_data"))
+    """Fetch `url` once, into TEST_DATA_ROOT_PATH or the user's data folder, and give its path."""
+    # Not in the compile cache, whose files may go at any time.
+    usual = Path(platformdirs.user_data_dir("tensormill"), "test_data")
+    root = os.path.abspath(os.environ.get("TEST_DATA_ROOT_PATH") or usual)
     folders = [module] if isinstance(module, str) else module or []
     path = os.path.abspath(Path(root, *folders, relpath))
     if not Path(path).parent.is_relative_to(root):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import shutil
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from tensormill.base.errors import InvalidValueError, UnsupportedError
 from tensormill.base.files import PathLike, writing
 from tensormill.base.host import architecture
+from tensormill.base.temporary import temporary_folder
 from tensormill.deploy import c_api, firmware, library, plain_c, static, web
 from tensormill.deploy.interface import Interface, Port, choose_prefix
 from tensormill.driver.static_model import StaticModel
@@ -67,13 +67,13 @@ def export(
     interface = Interface.of(model, choose_prefix(path, prefix))
     beside = path.with_suffix(".mjs" if is_for_web else ".h")
     # Neither file takes its place until both are complete.
-    with writing(path) as file, writing(beside) as header, tempfile.TemporaryDirectory() as folder:
+    with writing(path) as file, writing(beside) as header, temporary_folder() as folder:
         if is_for_web:
             header.write(web.loader(interface, path.name).encode())
-            built = web.build(model, interface, Path(folder), cc)
+            built = web.build(model, interface, folder, cc)
         else:
             header.write(c_api.header(interface, triple).encode())
-            built = library.build(model, interface, path.name, Path(folder), cc)
+            built = library.build(model, interface, path.name, folder, cc)
         with built.open("rb") as content:
             shutil.copyfileobj(content, file)
         file.flush()
@@ -113,7 +113,7 @@ def _export_firmware(
         )
     interface, program = _static_interface(model, path, prefix), model.program()
     beside = path.with_suffix(".h")
-    with writing(path) as file, writing(beside) as header, tempfile.TemporaryDirectory() as folder:
+    with writing(path) as file, writing(beside) as header, temporary_folder() as folder:
         header.write(static.header(interface, program, model.target.triple).encode())
         built = Path(folder, "library").with_suffix(path.suffix)
         flash, ram, needs = firmware.build(program, interface, model.target, built, cc)

@@ -14,8 +14,6 @@ from tensormill.ir.transform import PassContext
 from tensormill.target import Target
 from tensormill.target.kinds import BUILT_IN
 
-MODELS = cache_folder.Shelf("models", capacity=4 << 30)
-
 
 def is_usable(target: Target) -> bool:
     """Instruments, added passes and users' back ends must run, and no key can describe them."""

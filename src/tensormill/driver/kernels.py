@@ -10,7 +10,7 @@ from typing import Any
 from tensormill import dlight
 from tensormill.base import cache_folder
 from tensormill.base.errors import located
-from tensormill.base.host import llvm, usable_cores
+from tensormill.base.host import usable_cores
 from tensormill.codegen import ObjectCode, backend_for
 from tensormill.driver import cache, tuned
 from tensormill.driver.generators import delegated, generator_for
@@ -38,10 +38,14 @@ _KERNELS_PER_WORKER = 6
 
 def with_callees(mod: IRModule, names: Iterable[str]) -> IRModule:
     """These kernels of `mod`, and all that they call."""
-    kernels, found = mod.functions_of(PrimFunc), list(names)
+    found = list(names)
+    kernels = {name: mod[name] for name in found}
     for name in found:
-        found += sorted(_named_by(kernels[name]) & kernels.keys() - set(found))
-    return IRModule({name: kernels[name] for name in found})
+        for callee in sorted(_named_by(kernels[name])):
+            if callee not in kernels and callee in mod and isinstance(mod[callee], PrimFunc):
+                kernels[callee] = mod[callee]
+                found.append(callee)
+    return IRModule(kernels)
 
 
 def _named_by(func: PrimFunc) -> set[str]:
@@ -53,7 +57,7 @@ def _with_records(mod: IRModule, target: Target) -> tuple[IRModule, dict[str, Tu
     mod, records = mod.clone(), {}
     for name, func in mod.functions_of(PrimFunc).items():
         if record := tuned.record_for(name, func, target):
-            if tuned.is_portable(record) and not _named_by(func) & {*mod}:
+            if tuned.is_portable(record) and not any(each in mod for each in _named_by(func)):
                 records[name] = record
             else:
                 mod[name] = tuned.replay_or_warn(name, func, record)
@@ -118,7 +122,7 @@ def compile_kernels(
                     refused.add(symbol)
             return compile_kernel(symbol, func, target, helpers.get(symbol))
 
-    found = {symbol: cache_folder.read_kernel(symbol) for symbol in portable}
+    found = {symbol: cache_folder.KERNELS.read_bytes(symbol) for symbol in portable}
     images = {symbol: ObjectCode.from_bytes(entry) for symbol, entry in found.items() if entry}
     report = progress or (lambda done, total: None)
     report(len(images), len(distinct))
@@ -127,7 +131,7 @@ def compile_kernels(
         for symbol, image in _compile_all(missing, tunings, target, pool, compile_here):
             images[symbol] = image
             if symbol not in refused:  # so the warning comes each time
-                cache_folder.write_kernel(symbol, image.to_bytes())
+                cache_folder.KERNELS.write_bytes(symbol, image.to_bytes())
             report(len(images), len(distinct))
     local = {symbol: func for symbol, func in distinct.items() if symbol not in portable}
     for symbol in local:
@@ -157,12 +161,7 @@ def compile_kernel(
 def start_workers(workers: Workers, kernels: int, target: Target) -> None:
     """Start as many processes as that many kernels are worth."""
     if cache.is_usable(target):
-        workers.start(min(usable_cores(), kernels // _KERNELS_PER_WORKER) - 1, _prepare_worker)
-
-
-def _prepare_worker() -> None:
-    """To find this function, a worker has imported the compiler."""
-    llvm()
+        workers.start(min(usable_cores(), kernels // _KERNELS_PER_WORKER) - 1, __name__)
 
 
 def _compile_all(

@@ -7,44 +7,36 @@ from __future__ import annotations
 
 import multiprocessing
 import queue
-import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+if TYPE_CHECKING:
+    from tensormill.driver.processes import Pool, Worker
 
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
+
+_PATIENCE = 10  # seconds without a result, after which this process does a worker's job too
 
 
 class Workers:
     """A context whose processes, once started, live until its end. Any of them may fail."""
 
     def __init__(self) -> None:
-        self._pool: Any = None
+        self._pool: Pool | None = None
         self._count = 0
 
-    def start(self, count: int, prepare: Callable[[], object]) -> None:
-        """Start `count` processes that run `prepare`, unless some have been started already."""
+    def start(self, count: int, preloaded: str) -> None:
+        """Start `count` processes that import the module `preloaded`, unless some have started."""
         if self._pool or count < 1 or multiprocessing.current_process().daemon:
             return
-        from loky import ProcessPoolExecutor
+        from tensormill.driver.processes import Pool
 
-        self._pool, self._count = ProcessPoolExecutor(count, initializer=prepare), count
-        with suppress(RuntimeError):
-            starter = threading.Thread(target=self._start_processes)
-            starter.start()
-            starter.join()
-
-    def _start_processes(self) -> None:
-        """They inherit this thread's mask, so Ctrl-C is left to the parent, which ends them."""
-        from multiprocessing import resource_tracker
-
-        with suppress(RuntimeError, OSError):
-            resource_tracker.ensure_running()  # loky would start it later, which clears the mask
-            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-            self._pool.submit(int)  # the pool starts with its first job
+        with suppress(OSError):
+            self._pool, self._count = Pool((preloaded,)), count
 
     def share(
         self,
@@ -56,28 +48,40 @@ class Workers:
 
         What fails in a worker is done again here, where an error keeps its place and type.
         """
-        waiting = deque(jobs)
+        waiting, undone = deque(jobs), dict.fromkeys(jobs)
         returned: queue.SimpleQueue[tuple[_Job, _Result | None]] = queue.SimpleQueue()
 
-        def feed() -> None:
-            while (job := _next_of(waiting)) is not None:
+        def feed(worker: Worker) -> None:
+            while worker.is_alive and (job := _next_of(waiting)) is not None:
                 try:
-                    returned.put((job, self._pool.submit(*elsewhere(job)).result()))
+                    returned.put((job, worker.call(*elsewhere(job), seconds=None)))
                 except BaseException:
                     returned.put((job, None))
-                    return
+
+        def employ(pool: Pool) -> None:
+            with suppress(Exception), pool.worker(reopens=False) as worker:
+                # It has one job in hand, and one more for when it is done.
+                (second := threading.Thread(target=feed, args=[worker], daemon=True)).start()
+                feed(worker)
+                second.join()
 
         own = _next_of(waiting)
-        # Each worker has one job in hand, and one more for when it is done.
-        for _ in range(min(2 * self._count, len(waiting))):
-            threading.Thread(target=feed, daemon=True).start()
+        for _ in range(min(self._count, len(waiting))):
+            with suppress(RuntimeError):  # there is no room for a thread
+                threading.Thread(target=employ, args=[self._pool], daemon=True).start()
+        patience = _PATIENCE
         try:
-            for _ in jobs:
+            while undone:
                 if own is None and returned.empty():
                     own = _next_of(waiting)
-                job, result = returned.get() if own is None else (own, None)
+                try:
+                    job, result = returned.get(timeout=patience) if own is None else (own, None)
+                except queue.Empty:
+                    job, result, patience = next(iter(undone)), None, 0
                 own = None
-                yield job, here(job) if result is None else result
+                if job in undone:
+                    del undone[job]
+                    yield job, here(job) if result is None else result
         finally:
             waiting.clear()
 
@@ -86,7 +90,7 @@ class Workers:
 
     def __exit__(self, *_: object) -> None:
         if self._pool:
-            self._pool.shutdown(kill_workers=True)
+            self._pool.close()
 
 
 def _next_of(waiting: deque[_Job]) -> _Job | None:

@@ -31,7 +31,6 @@ Progress = Callable[[int, int], None]  # (kernels that are ready, all kernels)
 
 _QUANTIZATIONS = ("q8", "q4")
 _OTHER_MODELS = (".mill", ".onnx", ".pt2")
-_CACHE = cache_folder.Shelf("language-models", capacity=16 << 30)
 
 
 def open_model(
@@ -120,14 +119,14 @@ def _compiled(
     if checkpoint.stamp() != stamp:
         raise FileError(f"{checkpoint.folder} changed while it was being compiled")
     if key:
-        _CACHE.write(key, model.save)
+        cache_folder.LANGUAGE_MODELS.write(key, model.save)
         model = _cached(key, threads) or model  # mapped weights are shared with other processes
     return_freed_memory()
     return model
 
 
 def _cached(key: str, threads: int) -> CompiledModel | None:
-    if path := _CACHE.find(key):
+    if path := cache_folder.LANGUAGE_MODELS.find(key):
         with suppress(FileError):
             return CompiledModel.read(path, threads)
     return None

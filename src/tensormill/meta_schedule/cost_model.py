@@ -14,7 +14,7 @@ import numpy as np
 
 from tensormill.base.errors import FileError
 from tensormill.base.extras import import_extra, install_command, is_installed, require_extra
-from tensormill.base.files import PathLike
+from tensormill.base.files import PathLike, writing
 from tensormill.meta_schedule.candidate import MeasureCandidate
 from tensormill.meta_schedule.feature_extractor import FeatureExtractor, as_table, columns_of
 from tensormill.meta_schedule.runner import RunnerResult
@@ -24,6 +24,8 @@ from tensormill.schedule.database import TuningWarning
 
 if TYPE_CHECKING:
     from tensormill.meta_schedule.tune_context import TuneContext
+
+__all__ = ["CostModel", "PyCostModel", "RandomModel", "XGBConfig", "XGBModel", "create"]
 
 _TREES = 40
 _HOPELESS = 50  # times slower than the best
@@ -236,10 +238,8 @@ def _relative(samples: Sequence[_Sample]) -> list[_Sample]:
 
 
 def _write(path: PathLike, kind: str, content: Any) -> None:
-    try:
-        Path(path).write_text(json.dumps({f"{kind} cost model": content}, default=float))
-    except OSError as error:
-        raise FileError(f"cannot write the cost model to {path}: {error}") from None
+    with writing(path) as file:
+        file.write(json.dumps({f"{kind} cost model": content}, default=float).encode())
 
 
 def _read(path: PathLike, kind: str) -> Any:

@@ -16,6 +16,7 @@ import numpy as np
 from tensormill.base import toolchain
 from tensormill.base.errors import FileError, InvalidValueError, UnsupportedError
 from tensormill.base.files import PathLike, reading, writing
+from tensormill.base.temporary import temporary_folder
 from tensormill.runtime import library_file, object_archive
 from tensormill.runtime.native_code import NativeCode, Source
 
@@ -88,7 +89,7 @@ class Exportable:
         fcompile = fcompile or _default_fcompile(name, self.code.triple)
         source = self._source()
         images = [source.standalone("o", self._description()), *source.kernels]
-        with writing(file_name) as file, tempfile.TemporaryDirectory() as folder:
+        with writing(file_name) as file, temporary_folder() as folder:
             paths = [Path(workspace_dir or folder, f"lib{n}.o") for n in range(len(images))]
             for path, image in zip(paths, images):
                 with writing(path) as part:

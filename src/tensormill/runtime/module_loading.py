@@ -3,31 +3,44 @@
 from __future__ import annotations
 
 import ctypes
-import hashlib
-import tempfile
+import weakref
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from tensormill.base import toolchain
 from tensormill.base.errors import FileError, UnsupportedError
 from tensormill.base.files import PathLike, reading
+from tensormill.base.temporary import temporary_folder
 from tensormill.runtime import library_file, ndarray, object_archive
 from tensormill.runtime.abi import ABI_VERSION, POOL_POINTER
 from tensormill.runtime.module import Module
 from tensormill.runtime.native_code import NativeCode
 
-_opened: dict[str, ctypes.CDLL] = {}  # by content; a library is never closed
+
+class _Addresses(dict[str, int]):
+    """Those of a library's symbols. The library stays loaded for as long as this table."""
+
+    def keep(self, library: ctypes.CDLL) -> None:
+        # Not at exit, when a daemon thread may still be running its code.
+        handle = ctypes.c_void_p(library._handle)
+        weakref.finalize(self, ctypes.CDLL(None).dlclose, handle).atexit = False
 
 
 @dataclass(frozen=True)
 class _SharedLibrary(NativeCode):
-    addresses: dict[str, int] = field(default_factory=dict)
+    addresses: _Addresses = field(default_factory=_Addresses)
 
     def load(self) -> Any:
         return self.addresses
+
+    def __getstate__(self) -> NoReturn:
+        raise UnsupportedError(
+            "a module that was loaded from a library cannot be pickled",
+            hint="pass its path, and call load_module in each process",
+        )
 
 
 def load_module(path: PathLike, fmt: str = "", *, threads: int | None = None) -> Module:
@@ -57,6 +70,7 @@ def load_module(path: PathLike, fmt: str = "", *, threads: int | None = None) ->
         raise library_file.damaged(path, "its description is incomplete") from error
     code.require_runnable()
     library = _open(content if parts is None else _linked(parts), path)
+    code.addresses.keep(library)
     for name, symbol in code.entries.items():
         try:
             code.addresses[symbol] = ctypes.cast(library[symbol], ctypes.c_void_p).value or 0
@@ -78,7 +92,7 @@ def _unlinked(content: bytes, path: PathLike, fmt: str) -> list[tuple[str, bytes
 
 
 def _linked(parts: list[tuple[str, bytes]]) -> bytes:
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_folder() as folder:
         paths = [Path(folder, f"{at}{suffix}") for at, (suffix, _) in enumerate(parts)]
         for path, (_, content) in zip(paths, parts):
             path.write_bytes(content)
@@ -89,16 +103,13 @@ def _linked(parts: list[tuple[str, bytes]]) -> bytes:
 
 def _open(content: bytes, path: PathLike) -> ctypes.CDLL:
     """The system knows a library by its path, and would serve old code. So it gets a copy."""
-    digest = hashlib.sha256(content).hexdigest()
-    if digest not in _opened:
-        copy = Path(digest)
-        try:
-            with tempfile.TemporaryDirectory() as folder:
-                copy = Path(folder, f"{digest}.so")
-                copy.write_bytes(content)
-                _opened[digest] = ctypes.CDLL(str(copy))
-        except OSError as error:
-            reason = str(error).removeprefix(f"{copy}: ")
-            hint = "TMPDIR must allow programs to run" if "map segment" in reason else None
-            raise FileError(f"cannot load {path}: {reason}", hint=hint) from error
-    return _opened[digest]
+    copy = Path("library.so")
+    try:
+        with temporary_folder() as folder:
+            copy = Path(folder, copy)
+            copy.write_bytes(content)
+            return ctypes.CDLL(str(copy))
+    except OSError as error:
+        reason = str(error).removeprefix(f"{copy}: ")
+        hint = "TMPDIR must allow programs to run" if "map segment" in reason else None
+        raise FileError(f"cannot load {path}: {reason}", hint=hint) from error

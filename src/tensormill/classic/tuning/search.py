@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tensormill.classic.tuning.logs import Log
+from tensormill.driver.processes.nursery import Nursery
 from tensormill.meta_schedule.builder import LocalBuilder
 from tensormill.meta_schedule.measure_callback import MeasureCallback
-from tensormill.meta_schedule.processes.nursery import Nursery
+from tensormill.meta_schedule.surroundings import PRELOADED
 from tensormill.meta_schedule.tune import tune_tasks
 from tensormill.meta_schedule.tune_context import TuneContext
 from tensormill.schedule.database import MemoryDatabase, TuningRecord
@@ -75,7 +76,7 @@ class Search(MemoryDatabase):
 def _keep_workers_ready(builder: Any) -> None:
     """Scripts tune task after task with one builder. While it lives, a search starts at once."""
     if isinstance(builder, LocalBuilder):
-        weakref.finalize(builder, Nursery.hold().release)
+        weakref.finalize(builder, Nursery.hold(PRELOADED).release)
 
 
 class Logger:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from tensormill.base import toolchain
 from tensormill.base.errors import UnsupportedError
 from tensormill.base.host import architecture, host_cpu
+from tensormill.base.temporary import temporary_folder
 from tensormill.target import Target
 from tensormill.target.cpus import X86_64_V4
 
@@ -47,7 +47,7 @@ def _compile(text: str, target: Target, flags: Sequence[str], optimize: bool) ->
     features = [f"-m{name}" for name in target.features if name in X86_64_V4]
     if target.architecture == "x86_64":
         features.insert(0, "-march=x86_64" if "ziglang" in command else "-march=x86-64")
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_folder() as folder:
         source, output = Path(folder, "module.c"), Path(folder, "output")
         source.write_text(text)
         level = f"-O{target.opt_level if optimize else 0}"

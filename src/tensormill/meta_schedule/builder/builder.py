@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import atexit
 import hashlib
-import shutil
+import os
 import tempfile
-import weakref
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol, Self
 
 from tensormill.base.errors import InvalidValueError, UnsupportedError
 from tensormill.base.memo import cached_property
+from tensormill.base.temporary import temporary_folder
 from tensormill.codegen import backend_for
 from tensormill.dlight.base import first_schedule
+from tensormill.driver.processes import describe
 from tensormill.ir import IRModule
 from tensormill.meta_schedule.arg_info import as_module, entry_name
-from tensormill.meta_schedule.processes import describe
 from tensormill.runtime import Module
 from tensormill.runtime.native_code import NativeCode
 from tensormill.schedule import Schedule
@@ -95,12 +98,19 @@ class Artifact:
     @cached_property
     def path(self) -> ArtifactPath:
         """A library for `load_module`, which is removed when this process ends."""
-        folder = tempfile.mkdtemp(prefix="tensormill-")
-        weakref.finalize(Artifact, shutil.rmtree, folder, ignore_errors=True)
+        folder = tempfile.mkdtemp(dir=_folder_of(os.getpid()))
         Module(self.code).export_library(path := Path(folder) / "kernel.tar")
         known = ArtifactPath(path)
         known.code = self.code
         return known
+
+
+@cache
+def _folder_of(process: int) -> Path:
+    """The temporary folder of this process. A fork of it has its own."""
+    stack = ExitStack()
+    atexit.register(lambda: os.getpid() == process and stack.close())
+    return stack.enter_context(temporary_folder())
 
 
 class ArtifactPath(str):

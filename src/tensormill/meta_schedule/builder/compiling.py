@@ -17,14 +17,14 @@ from tensormill.dlight.base import IS_SCHEDULED
 from tensormill.driver.generators import generator_for
 from tensormill.driver.kernels import compile_kernel, with_callees
 from tensormill.driver.linking import link, lower_for
+from tensormill.driver.processes import describe
 from tensormill.ir import IRModule, digest
 from tensormill.ir.transform import PassContext
 from tensormill.lowering.calls import with_result
 from tensormill.lowering.placement import DEVICE_TYPE
 from tensormill.meta_schedule.arg_info import entry_name
 from tensormill.meta_schedule.builder.builder import Artifact, BuilderInput
-from tensormill.meta_schedule.processes import Surroundings, describe
-from tensormill.meta_schedule.processes.surroundings import unpickled
+from tensormill.meta_schedule.surroundings import Surroundings, unpickled
 from tensormill.runtime import Executable, Module
 from tensormill.runtime.gpu.device_code import DeviceCode
 from tensormill.runtime.native_code import NativeCode

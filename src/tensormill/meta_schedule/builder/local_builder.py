@@ -10,11 +10,11 @@ from typing import Any
 
 from tensormill.base.errors import InvalidValueError
 from tensormill.base.host import usable_cores
+from tensormill.driver.processes import JobFailed, Pool
 from tensormill.meta_schedule.arg_info import as_module
 from tensormill.meta_schedule.builder.builder import Builder, BuilderInput, BuilderResult
 from tensormill.meta_schedule.builder.compiling import BuildJob, Built, build_job
-from tensormill.meta_schedule.processes import JobFailed, Pool, Surroundings
-from tensormill.meta_schedule.processes.surroundings import hook, pickled
+from tensormill.meta_schedule.surroundings import PRELOADED, Surroundings, hook, pickled
 from tensormill.schedule.database.records import target_as_json
 from tensormill.schedule.trace import Trace
 from tensormill.target import Target
@@ -79,7 +79,7 @@ class LocalBuilder(WorkerBuilder):
         super().__init__(**options)
         self.max_workers = usable_cores() if max_workers is None else max_workers
         require_positive("max_workers", self.max_workers)
-        self._pool = Pool()
+        self._pool = Pool(PRELOADED)
 
     def _build_all(self, jobs: Sequence[BuildJob]) -> list[Built]:
         threads = ThreadPoolExecutor(self.max_workers)

@@ -19,9 +19,9 @@ from typing import Any, NamedTuple, Self
 
 from tensormill.base.errors import InvalidTypeError, TVMError
 from tensormill.base.extras import import_extra
+from tensormill.driver.processes import describe
 from tensormill.meta_schedule.cluster import duties
 from tensormill.meta_schedule.cluster.matching import Offer, Wanted, choose_kind
-from tensormill.meta_schedule.processes import describe
 from tensormill.target import Target
 
 Call = tuple[Any, ...]  # a function of `duties`, and its arguments

@@ -14,12 +14,13 @@ from functools import cache
 from typing import Any
 
 from tensormill.base.version import __version__
+from tensormill.driver.processes import Pool
 from tensormill.meta_schedule.builder.compiling import BuildJob, Built
 from tensormill.meta_schedule.builder.local_builder import build_in
 from tensormill.meta_schedule.cluster.matching import Offer, Wanted
-from tensormill.meta_schedule.processes import Pool
 from tensormill.meta_schedule.runner import RaceResult, RunnerResult
 from tensormill.meta_schedule.runner.station import RunJob, Station
+from tensormill.meta_schedule.surroundings import PRELOADED
 
 # A script's functions travel as bytecode, which belongs to one version of Python.
 VERSIONS = f"tensormill {__version__} on Python {'.'.join(platform.python_version_tuple()[:2])}"
@@ -65,7 +66,7 @@ def race(jobs: Sequence[RunJob]) -> RaceResult:
 
 @cache
 def _equipment() -> tuple[Pool, Station]:
-    return Pool(), Station()
+    return Pool(PRELOADED), Station()
 
 
 @contextmanager

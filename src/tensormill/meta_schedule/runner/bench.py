@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import pickle
 import signal
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,15 +16,16 @@ import numpy as np
 
 from tensormill.base.errors import ExecutionError, InvalidValueError
 from tensormill.base.memo import cached_property
+from tensormill.base.temporary import temporary_folder
 from tensormill.ir.transform import PassContext
 from tensormill.lowering.gpu.threads import has_kernels
 from tensormill.meta_schedule.arg_info import ArgInfo, TensorInfo
 from tensormill.meta_schedule.builder.compiling import compile_to_measure
-from tensormill.meta_schedule.processes import Surroundings
 from tensormill.meta_schedule.runner.arguments import Recipe, recipes
 from tensormill.meta_schedule.runner.checking import Behaviour, bits_of, blank, count_non_finite
 from tensormill.meta_schedule.runner.runner import EvaluatorConfig, KernelCall, RunnerResult
 from tensormill.meta_schedule.runner.stopwatch import Kernel, Stopwatch, in_rotation
+from tensormill.meta_schedule.surroundings import Surroundings
 from tensormill.runtime import Module, load_module
 from tensormill.runtime.devices import Device
 from tensormill.runtime.native_code import NativeCode
@@ -220,7 +220,7 @@ def _loaded(code: bytes, threads: int | None) -> Module:
     """`code` is pickled: a `NativeCode`, or the suffix and the content of a library's file."""
     if not isinstance(given := pickle.loads(code), tuple):
         return Module(given, threads=threads)
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_folder() as folder:
         (path := Path(folder, f"kernel{given[0]}")).write_bytes(given[1])
         return load_module(path, threads=threads)
 

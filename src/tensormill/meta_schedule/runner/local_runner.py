@@ -13,8 +13,6 @@ from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.base.files import reading
 from tensormill.meta_schedule.builder.builder import Artifact, ArtifactPath
 from tensormill.meta_schedule.builder.local_builder import require_positive
-from tensormill.meta_schedule.processes import Surroundings
-from tensormill.meta_schedule.processes.surroundings import hook, pickled
 from tensormill.meta_schedule.runner.bench import Options, Subject
 from tensormill.meta_schedule.runner.race import RaceResult
 from tensormill.meta_schedule.runner.runner import (
@@ -26,6 +24,7 @@ from tensormill.meta_schedule.runner.runner import (
     futures_of,
 )
 from tensormill.meta_schedule.runner.station import RunJob, Setting, Station
+from tensormill.meta_schedule.surroundings import Surroundings, hook, pickled
 from tensormill.runtime.abi import CPU
 from tensormill.runtime.devices import Device
 

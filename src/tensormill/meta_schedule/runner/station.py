@@ -11,10 +11,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tensormill.meta_schedule.processes import JobFailed, Pool, Surroundings, Worker, WorkerLost
+from tensormill.driver.processes import JobFailed, Pool, Worker, WorkerLost
 from tensormill.meta_schedule.runner.bench import Bench, Outcome, Truth, on_bench, set_up
 from tensormill.meta_schedule.runner.race import RaceResult, judge, run_rounds
 from tensormill.meta_schedule.runner.runner import CannotMeasure, RunnerResult
+from tensormill.meta_schedule.surroundings import PRELOADED, Surroundings
 
 _HOPELESS = 10  # so many times slower than the best, a candidate is stopped
 _PAUSE = 0.25  # seconds that a first call may lose to page faults, or to a busy machine
@@ -52,7 +53,7 @@ class Station:
     """For one thread at a time."""
 
     def __init__(self) -> None:
-        self._pool = Pool()
+        self._pool = Pool(PRELOADED)
         self._known: dict[Setting, _Known] = {}
         self._ready: tuple[Worker, Setting] | None = None
 

@@ -109,8 +109,8 @@ def images(sources: Sequence[str], arch: str) -> list[bytes]:
     def image_of(source: str) -> bytes:
         key = hashlib.sha256(repr((version, _options(source, arch), source)).encode())
         name = f"{arch}-{key.hexdigest()[:32]}"
-        if (image := cache_folder.read_kernel(name)) is None:
-            cache_folder.write_kernel(name, image := compile(source, arch).image)
+        if (image := cache_folder.KERNELS.read_bytes(name)) is None:
+            cache_folder.KERNELS.write_bytes(name, image := compile(source, arch).image)
         return image
 
     with ThreadPoolExecutor(usable_cores()) as pool:

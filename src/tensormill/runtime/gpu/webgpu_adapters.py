@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from tensormill.base.extras import import_extra
+from tensormill.base.temporary import temporary_folder
 from tensormill.runtime.gpu.driver import NoDevice, Properties
 
 _BACK_ENDS = {"vulkan": ("Vulkan",), "opengl": ("OpenGL", "OpenGLES"), "metal": ("Metal",)}
@@ -38,8 +38,8 @@ def _no_complaint_from_wayland() -> Iterator[None]:
     if "XDG_RUNTIME_DIR" in os.environ:
         yield
         return
-    with tempfile.TemporaryDirectory() as empty:
-        os.environ["XDG_RUNTIME_DIR"] = empty
+    with temporary_folder() as empty:
+        os.environ["XDG_RUNTIME_DIR"] = str(empty)
         try:
             yield
         finally:

@@ -21,31 +21,33 @@ import socket
 import subprocess
 import sys
 import tempfile
-import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import ClassVar, NoReturn
 
+from tensormill.base.errors import FileError
+from tensormill.base.forking import Lock
 from tensormill.base.host import llvm
+from tensormill.base.temporary import temporary_folder
 
-_PRELOADED = ("builder.compiling", "runner.bench")
 _SET_PARENT_DEATH_SIGNAL = 1  # Linux's PR_SET_PDEATHSIG
 _SECONDS_TO_END = 10
 
 
 class Nursery:
-    """The parent's side. There is one, which lasts while anything holds it."""
+    """The parent's side. It is shared, and lasts while anything holds it."""
 
-    _shared: ClassVar[dict[int, Nursery]] = {}  # by process, since a fork needs its own
-    _lock = threading.RLock()
+    _shared: ClassVar[dict[object, Nursery]] = {}  # by process too, since a fork needs its own
+    _lock = Lock()
 
-    def __init__(self) -> None:
-        self._holders, self._owner = 0, os.getpid()
+    def __init__(self, preloaded: tuple[str, ...]) -> None:
+        self._holders, self._owner, self._preloaded = 0, os.getpid(), preloaded
         self._start()
 
     def _start(self) -> None:
         self._requests, theirs = socket.socketpair()
-        program = f"from {__package__}.worker import main; main({theirs.fileno()}, {self._owner})"
+        arguments = theirs.fileno(), self._owner, self._preloaded
+        program = f"from {__package__}.worker import main; main{arguments}"
         path = os.pathsep.join(map(os.path.abspath, sys.path))
         with theirs:
             self._process = subprocess.Popen(
@@ -57,11 +59,12 @@ class Nursery:
             )
 
     @classmethod
-    def hold(cls) -> Nursery:
+    def hold(cls, preloaded: tuple[str, ...]) -> Nursery:
+        """The one that imports these modules."""
         with cls._lock:
-            if os.getpid() not in cls._shared:
-                cls._shared[os.getpid()] = Nursery()
-            nursery = cls._shared[os.getpid()]
+            if (key := (os.getpid(), preloaded)) not in cls._shared:
+                cls._shared[key] = Nursery(preloaded)
+            nursery = cls._shared[key]
             nursery._holders += 1
             return nursery
 
@@ -74,7 +77,7 @@ class Nursery:
             self._holders -= 1
             if self._holders or not self.is_ours:
                 return
-            del self._shared[self._owner]
+            del self._shared[self._owner, self._preloaded]
         with self._requests, suppress(OSError):
             self._requests.shutdown(socket.SHUT_RDWR)
         self._process.terminate()  # in case it is still starting
@@ -82,12 +85,13 @@ class Nursery:
             self._process.wait(_SECONDS_TO_END)
         except subprocess.TimeoutExpired:
             self._process.kill()
+            self._process.wait()
 
     def fork(self) -> tuple[socket.socket, socket.socket]:
         """A connection to a new worker, and its leash."""
         (work, their_work), (leash, their_leash) = socket.socketpair(), socket.socketpair()
-        with self._lock, their_work, their_leash, suppress(BrokenPipeError):
-            if self._process.poll() is not None:
+        with self._lock, their_work, their_leash, suppress(OSError):  # the first call then fails
+            if self._holders and self._process.poll() is not None:
                 self._requests.close()
                 self._start()
             socket.send_fds(self._requests, [b"+"], [their_work.fileno(), their_leash.fileno()])
@@ -95,15 +99,18 @@ class Nursery:
         return work, leash
 
 
-def run_nursery(descriptor: int, parent: int, serve: Callable[[int], None]) -> NoReturn:
-    for name in _PRELOADED:
-        importlib.import_module(f"tensormill.meta_schedule.{name}")
+def run_nursery(
+    descriptor: int, parent: int, preloaded: tuple[str, ...], serve: Callable[[int], None]
+) -> NoReturn:
+    for name in preloaded:
+        importlib.import_module(name)
     llvm()
     gc.freeze()  # a collection in a worker would otherwise copy every page
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # from here on, the closed socket ends it
-    with tempfile.TemporaryDirectory(prefix="tensormill-", ignore_cleanup_errors=True) as folder:
-        tempfile.tempdir = os.environ["TMPDIR"] = folder
+    with ExitStack() as stack:
+        with suppress(FileError):  # most jobs need no file
+            tempfile.tempdir = os.environ["TMPDIR"] = str(stack.enter_context(temporary_folder()))
         _tend(socket.socket(fileno=descriptor), parent, serve)
     os._exit(0)
 
@@ -130,6 +137,8 @@ def _tend(requests: socket.socket, parent: int, serve: Callable[[int], None]) ->
                 os.close(work)
                 workers[leash] = process
                 selector.register(leash, selectors.EVENT_READ)
+    except OSError:  # such as no memory for a fork; the parent reports the loss
+        pass
     finally:
         for process in workers.values():
             _kill(process)

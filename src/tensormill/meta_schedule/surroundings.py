@@ -21,6 +21,8 @@ from tensormill.schedule.tensor_intrin import inherit_intrinsics, known_intrinsi
 from tensormill.target import Target, kinds
 from tensormill.tir import PrimFunc, StringImm
 
+# What the nursery of the tuner's workers imports.
+PRELOADED = ("tensormill.meta_schedule.builder.compiling", "tensormill.meta_schedule.runner.bench")
 _AS_TVM = "tensormill.as_tvm"
 
 

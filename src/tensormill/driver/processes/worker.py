@@ -9,14 +9,14 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
 import cloudpickle
 
 from tensormill.base.errors import TVMError
-from tensormill.meta_schedule.processes.nursery import Nursery, run_nursery
+from tensormill.driver.processes.nursery import Nursery, run_nursery
 
 _SECONDS_TO_START, _SECONDS_TO_DIE = 300, 10
 
@@ -36,23 +36,28 @@ def describe(error: BaseException) -> str:
 
 
 class Worker:
-    """One process, for one thread at a time. It is of no use once it has been lost or stopped."""
+    """One process. It is of no use once it has been lost or stopped."""
 
     def __init__(self, nursery: Nursery) -> None:
         work, self._leash = nursery.fork()
         self._connection = Connection(work.detach())
+        self._sending, self._receiving = threading.Lock(), threading.RLock()
         self.is_alive = True
         try:
             self.call(_imitate, dict(os.environ), os.getcwd(), sys.path, seconds=_SECONDS_TO_START)
         except JobFailed as failure:
             raise TVMError(f"a worker process could not start: {failure}") from None
 
-    def call(self, function: Callable[..., Any], *args: Any, seconds: float) -> Any:
+    def call(self, function: Callable[..., Any], *args: Any, seconds: float | None) -> Any:
+        """A second thread's job is sent while the first runs, and the answers keep their order."""
         try:
-            self._connection.send((function, args))
-            if not self._connection.poll(seconds):
-                raise WorkerLost(f"timed out after {seconds:g} s")
-            has_failed, value = self._connection.recv()
+            with ExitStack() as turn:
+                with self._sending:
+                    self._connection.send((function, args))
+                    turn.enter_context(self._receiving)
+                if not self._connection.poll(seconds):
+                    raise WorkerLost(f"timed out after {seconds:g} s")
+                has_failed, value = self._connection.recv()
         except (EOFError, OSError):
             code = self.stop()
             raise WorkerLost(f"crashed: {_cause_of(code)}", code) from None
@@ -72,7 +77,9 @@ class Worker:
     def stop(self) -> int:
         """Kill the process, wait until it is gone, and give its exit code."""
         self.kill()
-        with self._leash, self._connection, suppress(OSError, ValueError):
+        # The locks see to it that no other thread is left with a closed descriptor.
+        with self._sending, self._receiving, self._leash, suppress(OSError, ValueError):
+            self._connection.close()
             self._leash.settimeout(_SECONDS_TO_DIE)
             return int(self._leash.recv(16))
         return -signal.SIGKILL
@@ -87,20 +94,20 @@ def _cause_of(code: int) -> str:
 class Pool:
     """Workers that are made when they are wanted, and kept. Any number of threads may share it."""
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
+    def __init__(self, preloaded: tuple[str, ...]) -> None:
+        self._preloaded, self._lock = preloaded, threading.Lock()
         self._idle: list[Worker] = []
         self._busy: set[Worker] = set()
         self._open()  # the nursery starts up while the caller does other things
 
     def _open(self) -> None:
-        self._nursery = Nursery.hold()
+        self._nursery = Nursery.hold(self._preloaded)
         self._release = weakref.finalize(self, _release, self._nursery, self._idle)
 
     @contextmanager
-    def worker(self) -> Iterator[Worker]:
+    def worker(self, reopens: bool = True) -> Iterator[Worker]:
         with self._lock:
-            if not self._release.alive:
+            if reopens and not self._release.alive:
                 self._open()
             idle = self._idle.pop() if self._idle else None
         worker = idle or Worker(self._nursery)
@@ -130,8 +137,8 @@ def _release(nursery: Nursery, idle: list[Worker]) -> None:
     nursery.release()
 
 
-def main(descriptor: int, parent: int) -> None:
-    run_nursery(descriptor, parent, _serve)
+def main(descriptor: int, parent: int, preloaded: tuple[str, ...]) -> None:
+    run_nursery(descriptor, parent, preloaded, _serve)
 
 
 def _serve(descriptor: int) -> None:
@@ -148,7 +155,7 @@ def _serve(descriptor: int) -> None:
 
 def _imitate(environment: dict[str, str], folder: str, path: list[str]) -> None:
     """These may have changed since the nursery started."""
-    environment["TMPDIR"] = os.environ["TMPDIR"]
+    environment["TMPDIR"] = os.environ.get("TMPDIR", "")
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(folder)
