@@ -5,7 +5,9 @@ import os
 import pickle
 import subprocess
 import sys
+import tracemalloc
 
+import numpy as np
 import pytest
 from support.loop_ir import loop, store
 
@@ -114,3 +116,15 @@ def test_long_and_deep_trees_survive_the_flat_table():
         copy = from_table(pickle.loads(pickle.dumps(to_table(func))))
         assert structural_equal(copy, func) and digest(copy) == digest(func)
     assert not structural_equal(substitute(wide, {wide.body.seq[-1]: store(a, 0, 0)}), wide)
+
+
+def test_constants_are_compared_by_their_bits_without_a_copy():
+    weights = np.zeros((1024, 1024), "float32")
+    twin, other = weights.T.copy().T, weights.copy()
+    other[-1, -1] = -0.0
+    tracemalloc.start()
+    answers = [structural_equal([weights], [each]) for each in (weights[:], twin, other)]
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert answers == [True, True, False] and peak < weights.nbytes / 4
+    assert not structural_equal(weights, weights.view("int32"))

@@ -12,6 +12,8 @@ from tensormill.ir.module import IRModule
 from tensormill.ir.nodes import Node, Variable
 from tensormill.runtime.ndarray import Tensor
 
+_PIECE = 1 << 16  # elements
+
 
 def structural_equal(lhs: object, rhs: object, map_free_vars: bool = False) -> bool:
     """Variables that neither side binds must be identical, unless `map_free_vars` pairs them."""
@@ -95,13 +97,28 @@ def _paired_parts(left: Any, right: Any) -> list[tuple[Any, Any, bool, str]] | N
         if len(left) != len(right):
             return None
         return [(a, b, False, f"[{i}]") for i, (a, b) in enumerate(zip(left, right))]
-    return [] if not isinstance(right, Node) and _exact(left) == _exact(right) else None
+    return [] if not isinstance(right, Node) and _is_same_value(left, right) else None
 
 
-def _exact(value: object) -> object:
-    """A stand-in under which 0.0 is not -0.0, 1 is not 1.0, and NaN equals itself."""
-    if isinstance(value, Tensor):
-        return Tensor, _exact(value.numpy())
-    if isinstance(value, np.ndarray):
-        return value.dtype.str, value.shape, value.tobytes()
-    return (float, repr(float(value))) if isinstance(value, float) else value
+def _is_same_value(left: object, right: object) -> bool:
+    """Here 0.0 is not -0.0, 1 is not 1.0, and NaN equals itself."""
+    if left is right:
+        return True
+    if isinstance(left, Tensor) and isinstance(right, Tensor):
+        left, right = left.numpy(), right.numpy()
+    if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
+        return (left.dtype, left.shape) == (right.dtype, right.shape) and _has_same_bits(
+            left, right
+        )
+    if isinstance(left, float) and isinstance(right, float):
+        return repr(float(left)) == repr(float(right))
+    is_mixed = any(isinstance(each, float | np.ndarray | Tensor) for each in (left, right))
+    return not is_mixed and left == right
+
+
+def _has_same_bits(left: np.ndarray, right: np.ndarray) -> bool:
+    """A piece at a time, since weights are too large to copy."""
+    if left.__array_interface__ == right.__array_interface__:  # one view of one memory
+        return True
+    pieces = (slice(start, start + _PIECE) for start in range(0, left.size, _PIECE))
+    return all(left.flat[piece].tobytes() == right.flat[piece].tobytes() for piece in pieces)
