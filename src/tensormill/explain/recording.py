@@ -19,7 +19,7 @@ from tensormill.tir import PrimFunc
 
 IMPORTED, REWRITTEN, FUSED = "Imported", "Before fusion", "After fusion"  # the stages of a graph
 
-_GRAPH_PIPELINE, _LEGALIZING = "graph", "LegalizeOps"
+_GRAPH_PIPELINE, _LEGALIZING = "graph", "LegalizeByDefinition"
 _SCHEDULING, _LOWERING = "ApplyDefaultSchedule", "tir.lower"
 
 
@@ -60,7 +60,7 @@ class _Open(NamedTuple):
 
 
 class Recorder(PassInstrument):
-    """Beside the events of passes, it hears of schedules, of memory plans and of symbols."""
+    """It fills in `build`."""
 
     def __init__(self) -> None:
         self.build = Build()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import time
 from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,11 @@ from tensormill.base.errors import FileError, InvalidTypeError, InvalidValueErro
 from tensormill.base.files import PathLike, writing
 from tensormill.ir.module import IRModule
 from tensormill.ir.pass_context import PassContext, PassInfo
+
+__all__ = [
+    "DumpIR", "PassInstrument", "PassPrintingInstrument", "PassTimingInstrument", "PrintAfterAll",
+    "PrintBeforeAll", "pass_instrument",
+]  # fmt: skip
 
 
 class PassInstrument:
@@ -34,6 +39,17 @@ class PassInstrument:
 
     def run_after_pass(self, mod: IRModule, info: PassInfo) -> None:
         """A pass has returned `mod`."""
+
+    # TVM has none of the rest. Their arguments belong to higher layers, and so have no types here.
+
+    def run_after_schedule(self, before: Any, schedule: Any, author: object) -> None:
+        """`author`, a default rule or a tuning record, has made a Schedule of a PrimFunc."""
+
+    def run_after_memory_plan(self, body: Any, zones: Sequence[Any]) -> None:
+        """The tensors of a host function have their places; see `relax.memory.Zone`."""
+
+    def run_before_kernels(self, symbols: Mapping[str, str]) -> None:
+        """A graph's kernels are about to be compiled. Equal ones share a symbol."""
 
 
 def pass_instrument(pi_cls: Any = None) -> Any:

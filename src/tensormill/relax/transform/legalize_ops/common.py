@@ -68,7 +68,7 @@ def LegalizeByDefinition() -> Pass:
     def rule_for(op: Op) -> LegalizeFunc | None:
         return legalize_by_definition if op.has_attr(DEFINITION) and op is not AsWords.op else None
 
-    return mutator_pass("LegalizeOps", partial(_Legalizer, rule_for))
+    return mutator_pass("LegalizeByDefinition", partial(_Legalizer, rule_for))
 
 
 class _Legalizer(Mutator):
