@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import TYPE_CHECKING, Any
 
 from tensormill.base.dtype import INT32
@@ -10,6 +9,7 @@ from tensormill.base.errors import UnsupportedError
 from tensormill.codegen.c import intrinsics
 from tensormill.codegen.c.names import string_literal
 from tensormill.codegen.c.writer import Binding, Code, applied, converted
+from tensormill.codegen.emitters import Emitters
 from tensormill.codegen.externs import extern_call
 from tensormill.tir import Call, StringImm, builtin
 
@@ -17,12 +17,12 @@ if TYPE_CHECKING:
     from tensormill.codegen.c.device import KernelWriter
 
 _OF_C = (builtin.REINTERPRET, builtin.IF_THEN_ELSE, builtin.PREFETCH)
-EMITTERS = {
-    intrinsic: emitter
+EMITTERS = Emitters[intrinsics.Emitted](
+    (intrinsic, emitter)
     for intrinsic, emitter in intrinsics.EMITTERS.items()
     if intrinsic in _OF_C or intrinsic.get_attr("numpy")
-}
-emits = functools.partial(intrinsics.emits, table=EMITTERS)
+)
+emits = EMITTERS.emits
 
 
 @emits(builtin.THREAD_INDEX)

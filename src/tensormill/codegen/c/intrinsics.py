@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tensormill.base.dtype import HANDLE, INT32, INT64
@@ -11,32 +10,30 @@ from tensormill.codegen.c import helpers
 from tensormill.codegen.c.arithmetic import infix, negated
 from tensormill.codegen.c.names import mangled, string_literal
 from tensormill.codegen.c.writer import Binding, Code, applied, converted
+from tensormill.codegen.emitters import Emitters
 from tensormill.codegen.externs import extern_call
-from tensormill.ir import Op
 from tensormill.tir import Call, builtin
 from tensormill.tir.builtin import Field
 
 if TYPE_CHECKING:
     from tensormill.codegen.c.expressions import ExpressionWriter
 
-Emitter = Callable[..., Code | list[Code] | None]  # (writer, call, *the call's arguments)
+Emitted = Code | list[Code] | None
 
 EXTERN_CALLS = (builtin.CALL_EXTERN, builtin.CALL_PURE_EXTERN)
 OWN_CALLS = (builtin.CALL_KERNEL, builtin.CALL_NESTED)
 WRITING = frozenset({*EXTERN_CALLS, *OWN_CALLS, builtin.STRUCT_SET, builtin.COPY_BYTES})
 
-EMITTERS: dict[Op, Emitter] = {}
+EMITTERS = Emitters[Emitted]()
+emits = EMITTERS.emits
 _FULL_WIDTH = (Field.KIND, Field.INTEGER, Field.POINTER, Field.DATA, Field.EXTENT, Field.STRIDE)
 _BITWISE = {builtin.BITWISE_AND: "&", builtin.BITWISE_OR: "|", builtin.BITWISE_XOR: "^"}
 
 
-def emit(
-    writer: ExpressionWriter, call: Call, table: Mapping[Op, Emitter] = EMITTERS
-) -> list[Code]:
-    emitter = _math if call.op.get_attr("libm") else table.get(call.op)
-    if emitter is None:
-        raise UnsupportedError(f"the {writer.dialect.name} back end cannot emit {call.op.name}")
-    result = emitter(writer, call, *call.args)
+def emit(writer: ExpressionWriter, call: Call, table: Emitters[Emitted] = EMITTERS) -> list[Code]:
+    if call.op.get_attr("libm"):
+        return _math(writer, call, *call.args)
+    result = table.emit(writer, call, writer.dialect.name)
     if result is None:
         return [Code("0") if call.dtype == "void" else writer.constant(call.dtype, 0)]
     return [result] if isinstance(result, Code) else result
@@ -44,14 +41,6 @@ def emit(
 
 def function_symbol(name: str) -> str:
     return f"tm_function_{mangled(name)}"
-
-
-def emits(*intrinsics: Op, table: dict[Op, Emitter] = EMITTERS) -> Callable[[Emitter], Emitter]:
-    def register(emitter: Emitter) -> Emitter:
-        table.update(dict.fromkeys(intrinsics, emitter))
-        return emitter
-
-    return register
 
 
 def _math(w: ExpressionWriter, call: Call, *args: Any) -> list[Code]:

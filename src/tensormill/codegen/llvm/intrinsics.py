@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tensormill.base.dtype import BOOL
-from tensormill.base.errors import UnsupportedError
+from tensormill.codegen.emitters import Emitters
 from tensormill.codegen.llvm import calls
 from tensormill.codegen.llvm.writer import CONTEXT, Value, constant, for_c, suffix_of, type_of
-from tensormill.ir import Op
 from tensormill.runtime.abi import Context
 from tensormill.tir import Call, builtin, op
 
 if TYPE_CHECKING:
     from tensormill.codegen.llvm.expressions import ExpressionWriter
 
-Emitter = Callable[..., Value]  # (writer, call, *the call's arguments)
-
-_EMITTERS: dict[Op, Emitter] = dict(calls.EMITTERS)
+_EMITTERS = Emitters[Value](calls.EMITTERS)
+_emits = _EMITTERS.emits
 _LLVM_MATH = {
     builtin.EXP: "exp", builtin.LOG: "log", builtin.SQRT: "sqrt", builtin.TANH: "tanh",
     builtin.SIN: "sin", builtin.COS: "cos", builtin.POW: "pow", builtin.FABS: "fabs",
@@ -36,17 +33,7 @@ _BITWISE = {builtin.BITWISE_AND: "and", builtin.BITWISE_OR: "or", builtin.BITWIS
 
 
 def emit(writer: ExpressionWriter, call: Call) -> Value:
-    if call.op not in _EMITTERS:
-        raise UnsupportedError(f"the LLVM back end cannot emit {call.op.name}", at=call.span)
-    return _EMITTERS[call.op](writer, call, *call.args)
-
-
-def _emits(*intrinsics: Op) -> Callable[[Emitter], Emitter]:
-    def register(emitter: Emitter) -> Emitter:
-        _EMITTERS.update(dict.fromkeys(intrinsics, emitter))
-        return emitter
-
-    return register
+    return _EMITTERS.emit(writer, call, "LLVM")
 
 
 @_emits(*_LLVM_MATH)

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tensormill import tir
-from tensormill.base.errors import UnsupportedError
 from tensormill.codegen.c.writer import Binding, Code, applied
+from tensormill.codegen.emitters import Emitters
 from tensormill.codegen.wgsl.arithmetic import UINT32, family, opaque, wrapped
 from tensormill.codegen.wgsl.words import type_of
 from tensormill.codegen.wgsl.writer import infix, integer, unsigned
-from tensormill.ir import Op, walk
+from tensormill.ir import walk
 from tensormill.runtime.gpu.webgpu_abi import shuffle_call
 from tensormill.tir import Call, builtin
 
 if TYPE_CHECKING:
     from tensormill.codegen.wgsl.expressions import ExpressionWriter
 
-Emitter = Callable[..., list[Code]]  # (writer, call, *the call's arguments)
-
-_EMITTERS: dict[Op, Emitter] = {}
+_EMITTERS = Emitters[list[Code]]()
+_emits = _EMITTERS.emits
 _BITWISE = {builtin.BITWISE_AND: "&", builtin.BITWISE_OR: "|", builtin.BITWISE_XOR: "^"}
 _FUNCTIONS = {
     builtin.SQRT: "sqrt",
@@ -35,17 +33,7 @@ _FUNCTIONS = {
 
 
 def emit(writer: ExpressionWriter, call: Call) -> list[Code]:
-    if call.op not in _EMITTERS:
-        raise UnsupportedError(f"the WGSL back end cannot emit {call.op.name}")
-    return _EMITTERS[call.op](writer, call, *call.args)
-
-
-def _emits(*intrinsics: Op) -> Callable[[Emitter], Emitter]:
-    def register(emitter: Emitter) -> Emitter:
-        _EMITTERS.update(dict.fromkeys(intrinsics, emitter))
-        return emitter
-
-    return register
+    return _EMITTERS.emit(writer, call, "WGSL")
 
 
 @_emits(*_FUNCTIONS)
