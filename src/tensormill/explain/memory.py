@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tensormill import relax, tir
@@ -11,7 +12,7 @@ from tensormill.ir import substitute, walk
 from tensormill.relax.host.body import Body
 from tensormill.relax.host.frame import Owned
 from tensormill.relax.host.values import leaves_in
-from tensormill.relax.memory import Zone
+from tensormill.relax.memory import Zone, arena_offsets
 from tensormill.tir import op
 from tensormill.tir.arith import Analyzer
 
@@ -31,19 +32,14 @@ def memory_as_json(
         constants = {var: op.const(number, var.dtype) for var, number in known.items()}
         return max(op.const_int(analyzer.simplify(substitute(size, constants))) or 0, 0)
 
-    makers, tensors, start = _makers(body, graph), [], 0
-    for zone in zones:
-        unit = value(zone.unit)
-        for tensor in zone.tensors:
-            node, result = makers.get(tensor.owner, (None, "an output"))
-            place = {
-                "offset": start + unit * zone.offsets[tensor.owner],
-                "bytes": value(tensor.size),
-            }
-            life = {"first": tensor.first, "last": tensor.last}
-            tensors.append({"node": node and numbers[node], "result": result, **place, **life})
-        start += unit * zone.height
-    return {"bytes": start, "tensors": tensors, "sizes": sizes}
+    offsets, size = arena_offsets(replace(zone, unit=op.int64(value(zone.unit))) for zone in zones)
+    makers, tensors = _makers(body, graph), []
+    for tensor in (tensor for zone in zones for tensor in zone.tensors):
+        node, result = makers.get(tensor.owner, (None, "an output"))
+        place = {"offset": value(offsets[tensor.owner]), "bytes": value(tensor.size)}
+        life = {"first": tensor.first, "last": tensor.last}
+        tensors.append({"node": node and numbers[node], "result": result, **place, **life})
+    return {"bytes": value(size), "tensors": tensors, "sizes": sizes}
 
 
 def _dimensions(body: Body, feeds: Mapping[str, Any]) -> dict[tir.Var, int]:

@@ -121,4 +121,5 @@ def _has_same_bits(left: np.ndarray, right: np.ndarray) -> bool:
     if left.__array_interface__ == right.__array_interface__:  # one view of one memory
         return True
     pieces = (slice(start, start + _PIECE) for start in range(0, left.size, _PIECE))
-    return all(left.flat[piece].tobytes() == right.flat[piece].tobytes() for piece in pieces)
+    ours, theirs = (x.reshape(-1) if x.flags.c_contiguous else x.flat for x in (left, right))
+    return all(ours[piece].tobytes() == theirs[piece].tobytes() for piece in pieces)

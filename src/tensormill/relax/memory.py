@@ -7,7 +7,7 @@ polynomial share a zone, in which offsets are plain integers times that unit.
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
 from tensormill.base.dtype import INT64
@@ -63,6 +63,17 @@ def plan_arena(tensors: Iterable[Lifetime]) -> list[Zone]:
             zones[unit, rounding] = Zone(op.ceildiv(unit.to_expr(INT64), rounding) * rounding)
         zones[unit, rounding].place(tensor, units)
     return list(zones.values())
+
+
+def arena_offsets(
+    zones: Iterable[Zone], kept: Callable[[PrimExpr], PrimExpr] = lambda end: end
+) -> tuple[dict[Hashable, PrimExpr], PrimExpr]:
+    """The offset of each tensor, and the arena's size. `kept` may shorten the end of each zone."""
+    offsets, start = {}, op.int64(0)
+    for zone in zones:
+        offsets.update({owner: start + zone.unit * units for owner, units in zone.offsets.items()})
+        start = kept(start + zone.unit * zone.height)
+    return offsets, start
 
 
 def pack_by_size(tensors: Iterable[Lifetime]) -> tuple[dict[Hashable, int], int]:

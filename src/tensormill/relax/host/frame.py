@@ -19,7 +19,7 @@ from tensormill.base.dtype import HANDLE, INT64
 from tensormill.ir import Node, substitute, walk
 from tensormill.lowering import words as w
 from tensormill.relax.host import routines
-from tensormill.relax.memory import Lifetime, Zone, plan_arena
+from tensormill.relax.memory import Lifetime, Zone, arena_offsets, plan_arena
 from tensormill.relax.struct_info import TensorStructInfo
 from tensormill.runtime.graph_abi import WORD, Box, Holds
 from tensormill.tir import AssertStmt, PrimExpr, Stmt, Var, op
@@ -253,15 +253,18 @@ class Frame:
     def with_arena(self, body: Stmt, reserve: Callable[[PrimExpr], tuple[Stmt, PrimExpr]]) -> Stmt:
         """Lay the planned tensors out. `reserve` gives a statement, and then the memory it took."""
         self.zones = zones = plan_arena(self.lifetimes())
-        arena, layout, start = Var("arena", HANDLE), [], op.int64(0)
-        for zone in zones:
-            for tensor, offset in zone.offsets.items():
-                self._addresses[tensor] = op.byte_offset(arena, start + zone.unit * offset)
-            start = start + zone.unit * zone.height
-            if op.const_int(start) is None:
-                layout.append(self.write(register := self.new_register(), start))
-                start = self.read(register)
-        taking, memory = reserve(start)
+        arena, layout = Var("arena", HANDLE), []
+
+        def in_register(end: PrimExpr) -> PrimExpr:
+            if op.const_int(end) is not None:
+                return end
+            layout.append(self.write(register := self.new_register(), end))
+            return self.read(register)
+
+        offsets, size = arena_offsets(zones, in_register)
+        for tensor, offset in offsets.items():
+            self._addresses[tensor] = op.byte_offset(arena, offset)
+        taking, memory = reserve(size)
         return sequence([*layout, taking, tir.LetStmt(arena, memory, body)]) if zones else body
 
     @property

@@ -20,7 +20,8 @@ from tensormill.relax.host.frame import Owned
 from tensormill.relax.host.functions import Entry
 from tensormill.relax.host.values import Held, leaves_in
 from tensormill.relax.kernel_call import KernelCall
-from tensormill.relax.matching import leaves_of, nested_like
+from tensormill.relax.matching import canonical, leaves_of, nested_like
+from tensormill.relax.memory import arena_offsets
 from tensormill.runtime.abi import CPU
 from tensormill.tir import op
 
@@ -39,7 +40,7 @@ class GraphJson:
         self._names |= self._unclaimed
         # What makes each value: a (node, output), a list for a tuple, or None if it is no tensor.
         self._makers: dict[Any, Any] = {}
-        self._arena, self._arena_bytes = _arena_layout(entry)
+        self._arena, self._arena_bytes = arena_offsets(entry.frame.zones)
         for param in entry.func.params:
             self._add_variable(param, {"op": ARGUMENT, "name": param.name_hint, "inputs": []})
         for binding in entry.func.bindings():
@@ -49,7 +50,7 @@ class GraphJson:
     def graph(self) -> dict[str, Any]:
         infos = [info for outputs in self._infos for info in outputs]
         numbers = {place: at for at, place in enumerate(dict.fromkeys(self._places))}
-        offsets = dict(self._arena.values())
+        offsets = {canonical(offset): _size(offset) for offset in self._arena.values()}
         return {
             "nodes": self._nodes,
             "arg_nodes": [at for at, node in enumerate(self._nodes) if node["op"] == ARGUMENT],
@@ -60,7 +61,7 @@ class GraphJson:
                 "storage_id": ["list_int", [numbers[place] for place in self._places]],
                 "device_index": ["list_int", [self._device_type] * len(infos)],
                 "arena_offset": ["list_int", [offsets.get(x, OPEN) for x in self._places]],
-                "arena_bytes": ["size_t", self._arena_bytes],
+                "arena_bytes": ["size_t", _size(self._arena_bytes)],
             },
             "node_row_ptr": [0, *accumulate(map(len, self._infos))],
         }
@@ -102,7 +103,7 @@ class GraphJson:
     def _place(self, held: Held) -> Hashable:
         memory = held.memory
         if isinstance(memory, Owned) and memory.address in self._arena:
-            return self._arena[memory.address][0]
+            return canonical(self._arena[memory.address])
         return memory
 
     def _maker(self, value: Any) -> Any:
@@ -129,16 +130,6 @@ class GraphJson:
             return name
         self._names.add(name := unused_name(name, self._names))
         return name
-
-
-def _arena_layout(entry: Entry) -> tuple[dict[Hashable, Any], int]:
-    """For the address of each tensor in the arena, its place and its offset; and the size."""
-    layout, start = {}, op.int64(0)
-    for number, zone in enumerate(entry.frame.zones):
-        for address, units in zone.offsets.items():
-            layout[address] = (number, units), _size(start + zone.unit * units)
-        start = start + zone.unit * zone.height
-    return layout, _size(start)
 
 
 def _output_params(call: KernelCall) -> Iterator[int]:
