@@ -31,9 +31,9 @@ from support import onnx_mismatches
 from tensormill import relax
 from tensormill.base.errors import ExecutionError
 from tensormill.frontend.onnx import OnnxSource
-from tensormill.frontend.onnx.builder import NeedsInputs
 from tensormill.frontend.onnx.coverage import kind_of
 from tensormill.frontend.onnx.graph import import_model
+from tensormill.frontend.onnx.needs import NeedsInputs
 from tensormill.frontend.onnx.node import CONVERTERS
 from tensormill.runtime.tensor_spec import TensorSpec, put_together, taken_apart
 

@@ -24,8 +24,8 @@ from tensormill.driver.kernels import Progress
 from tensormill.driver.tuned import consulting
 from tensormill.frontend.common import SourceNames
 from tensormill.frontend.onnx import OnnxSource
-from tensormill.frontend.onnx.builder import Need, NeedsInputs
 from tensormill.frontend.onnx.graph import import_model
+from tensormill.frontend.onnx.needs import Need, NeedsInputs
 from tensormill.frontend.onnx.signature import Declared, Shapes, declared_inputs
 from tensormill.ir import IRModule
 from tensormill.runtime.devices import Device

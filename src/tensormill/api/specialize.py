@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Literal, NoReturn
@@ -11,7 +10,8 @@ import numpy as np
 
 from tensormill.base.errors import InvalidValueError, UnsupportedError
 from tensormill.base.files import PathLike
-from tensormill.frontend.onnx.builder import Need, NeedsInputs, how_to_fix
+from tensormill.base.forking import Lock
+from tensormill.frontend.onnx.needs import Need, NeedsInputs, how_to_fix
 from tensormill.runtime.devices import Device
 from tensormill.runtime.feeds import as_array, made_up_inputs, require_inputs
 from tensormill.runtime.model import Model
@@ -41,7 +41,7 @@ class SpecializingModel(Model):
         self.needs = tuple(needs)
         self._compile, self._threads, self._device = compile_variant, threads, device
         self._variants: OrderedDict[Hashable, Model] = OrderedDict()
-        self._table_lock, self._compile_lock = threading.Lock(), threading.Lock()
+        self._table_lock, self._compile_lock = Lock(), Lock()
 
     @property
     def threads(self) -> int:
@@ -77,6 +77,9 @@ class SpecializingModel(Model):
 
     def export_library(self, path: PathLike, **options: Any) -> NoReturn:
         self._refuse("exported")
+
+    def __reduce__(self) -> NoReturn:
+        self._refuse("pickled")
 
     def _refuse(self, done: str) -> NoReturn:
         raise UnsupportedError(

@@ -1,6 +1,6 @@
 """The ONNX importer."""
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 from tensormill.frontend.onnx import (
     activation_ops,
     attention,
@@ -13,7 +13,6 @@ from tensormill.frontend.onnx import (
     microsoft,
     microsoft_attention,
     ngrams,
-    nn_ops,
     norms,
     quantized_contrib,
     quantized_ops,
@@ -26,8 +25,9 @@ from tensormill.frontend.onnx import (
     signal_ops,
     slice_ops,
     vision,
+    window_ops,
 )
 from tensormill.frontend.onnx.graph import from_onnx
 from tensormill.frontend.onnx.source import OnnxSource
 
-__getattr__ = lazy_names(__name__)
+__getattr__, __dir__ = publish(__name__)

@@ -13,9 +13,10 @@ from typing import NamedTuple
 import onnx
 
 from tensormill.base.errors import InvalidValueError
-from tensormill.frontend.onnx.layers import (
+from tensormill.frontend.onnx.node import Node, converts, rank_of, shape_of, simplify
+from tensormill.frontend.onnx.steps import (
+    as_type,
     bound,
-    cast,
     choice,
     dtype_of,
     extent,
@@ -26,7 +27,6 @@ from tensormill.frontend.onnx.layers import (
     require_shape,
     widened,
 )
-from tensormill.frontend.onnx.node import Node, converts, rank_of, shape_of, simplify
 from tensormill.relax import Expr, const
 from tensormill.relax import op as ops
 from tensormill.relax.folding import tensor_of
@@ -89,7 +89,7 @@ def bias_of(
     node: Node, like: Expr, added: Sequence[Expr | None], conditions: Sequence[Expr]
 ) -> Expr | None:
     """The sum of `added` where all the `conditions` hold, and minus infinity elsewhere."""
-    terms = [cast(node, term, dtype_of(like)) for term in added if term is not None]
+    terms = [as_type(node, term, dtype_of(like)) for term in added if term is not None]
     if not terms and not conditions:
         return None
     total = functools.reduce(ops.add, terms) if terms else node.scalar(0, like)
@@ -111,7 +111,7 @@ def attend(
 
     `sink` is, for each head, the score of one more key, whose value is zero.
     """
-    query, key, value = (cast(node, each, dtype_of(operands[0])) for each in operands)
+    query, key, value = (as_type(node, each, dtype_of(operands[0])) for each in operands)
     (batch, heads, queries, depth), (_, shared, keys, width) = shape_of(query), shape_of(value)
     require_shape(node, key, "the key", [batch, shared, keys, depth])
     require_shape(node, value, "the value", [batch, shared, keys, width])
@@ -164,7 +164,7 @@ def attention(node: Node) -> list[Expr]:
     query, *new = (_heads_first(node, node[at], *each, is_flat) for at, each in enumerate(named))
     present = with_past(node, new, [node.optional(4), node.optional(5)])
     is_double = node.attr("softmax_precision") == onnx.TensorProto.DOUBLE
-    query = cast(node, query, "float64") if is_double else widened(node, query)
+    query = as_type(node, query, "float64") if is_double else widened(node, query)
     bias, may_see_nothing = _masks(node, query, shape_of(present[0])[2], shape_of(new[0])[2])
     stages = attend(node, [query, *present], bias, node.attr("scale"), node.attr("softcap", 0.0))
     if bias is not None and may_see_nothing:
@@ -173,11 +173,11 @@ def attention(node: Node) -> list[Expr]:
         weights, result = (ops.where(is_blind, zero, each) for each in stages[-2:])
         stages = stages._replace(weights=weights, result=result)
     result, shown = (
-        cast(node, stages.result, dtype),
+        as_type(node, stages.result, dtype),
         choice(node, "qk_matmul_output_mode", range(4)),
     )
     outputs = [merge_heads(node, result) if is_flat else result, *present]
-    return [*outputs, cast(node, stages[shown], dtype)] if node.wants(3) else outputs
+    return [*outputs, as_type(node, stages[shown], dtype)] if node.wants(3) else outputs
 
 
 def _heads_first(node: Node, tensor: Expr, what: str, heads: int | None, is_flat: bool) -> Expr:
@@ -208,7 +208,7 @@ def _masks(node: Node, query: Expr, keys: PrimExpr, new: PrimExpr) -> tuple[Expr
     if mask is not None and dtype_of(mask) == "bool":
         conditions.append(_to_length(node, mask, keys, 0))
     elif mask is not None:
-        added.append(_to_length(node, cast(node, mask, dtype_of(query)), keys, -math.inf))
+        added.append(_to_length(node, as_type(node, mask, dtype_of(query)), keys, -math.inf))
     may_see_nothing = mask is not None or lengths is not None or behind >= 0
     return bias_of(node, query, added, conditions), may_see_nothing
 
@@ -242,7 +242,7 @@ def rotated(node: Node, x: Expr, angles: Sequence[Expr], is_interleaved: bool, a
     node.require_broadcasts_to(cosine, turning)
     signs = const([-1, 1] if is_interleaved else [[-1], [1]], dtype_of(turning))
     partner = ops.flip(turning, 4 if is_interleaved else 3)
-    turned = cast(node, turning * cosine + partner * (sine * signs), dtype_of(x))
+    turned = as_type(node, turning * cosine + partner * (sine * signs), dtype_of(x))
     turned, rest = node.reshape(turned, [*rows, 2 * pairs]), simplify(depth - 2 * pairs)
     if op.is_const(rest, 0):
         return turned

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from tensormill import te, tir
 from tensormill.base.dtype import INT64, DataType
 from tensormill.base.errors import UnsupportedError
 from tensormill.frontend.common import SourceNames
+from tensormill.frontend.onnx.needs import Need, NeedsInputs
 from tensormill.frontend.onnx.sizes import Sizes
 from tensormill.ir import Node, rewrite, rule, walk
 from tensormill.relax import BlockBuilder, Call, Constant, Expr, MatchCast, ShapeStructInfo, Var
@@ -37,36 +38,8 @@ _MOST_FOLLOWED, _DEEPEST = 16, 8
 _LARGEST_SETTING = 1024
 
 
-class Need(NamedTuple):
-    """What must be known of a graph input: its value, its rank, or the size of one axis."""
-
-    name: str
-    aspect: Literal["value", "rank"] | int
-
-    def __str__(self) -> str:
-        what = f"dimension {self.aspect}" if isinstance(self.aspect, int) else f"the {self.aspect}"
-        return f"{what} of {self.name!r}"
-
-
-class NeedsInputs(UnsupportedError):
-    """The model can be compiled once these things are known of its inputs."""
-
-    def __init__(self, what: str, needs: Iterable[Need]) -> None:
-        self.needs = sorted(needs, key=str)
-        listed = " and ".join(map(str, self.needs))
-        super().__init__(f"{what} depends on {listed}", hint=how_to_fix(self.needs))
-
-
 class UnknownRank(UnsupportedError):
     """An operand's rank depends on more than the inputs that a model can specialise on."""
-
-
-def how_to_fix(needs: Sequence[Need]) -> str:
-    options: dict[str, set[str]] = {}
-    for name, aspect in needs:
-        options.setdefault("constants" if aspect == "value" else "shapes", set()).add(name)
-    entries = {key: ", ".join(f"{x!r}: …" for x in sorted(names)) for key, names in options.items()}
-    return "give " + " and ".join(f"{key}={{{text}}}" for key, text in entries.items())
 
 
 def shape_of(tensor: Expr) -> tuple[PrimExpr, ...]:

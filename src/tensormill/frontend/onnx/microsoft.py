@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensormill.base.errors import UnsupportedError
-from tensormill.frontend.onnx.layers import (
+from tensormill.frontend.onnx.node import CONVERTERS, Node, converts, rank_of, shape_of
+from tensormill.frontend.onnx.norms import normalized_rows, row_statistics
+from tensormill.frontend.onnx.steps import (
+    as_type,
     bound,
-    cast,
     dtype_of,
     permuted,
     places,
@@ -15,8 +17,6 @@ from tensormill.frontend.onnx.layers import (
     require_shape,
     widened,
 )
-from tensormill.frontend.onnx.node import CONVERTERS, Node, converts, rank_of, shape_of
-from tensormill.frontend.onnx.norms import normalized_rows, row_statistics
 from tensormill.relax import Expr
 from tensormill.relax import op as ops
 
@@ -27,7 +27,7 @@ def _plus(node: Node, x: Expr, added: Expr | None) -> Expr:
     if added is None:
         return x
     node.require_broadcasts_to(added, x)
-    return bound(node, x + cast(node, added, dtype_of(x)))
+    return bound(node, x + as_type(node, added, dtype_of(x)))
 
 
 @converts("com.microsoft.Gelu", "com.microsoft.BiasGelu", "com.microsoft.FastGelu")
@@ -40,7 +40,7 @@ def gelu(node: Node) -> Expr:
 def quick_gelu(node: Node) -> Expr:
     x = widened(node, node[0])
     gate = ops.sigmoid(x * node.scalar(node.attr("alpha", 1.702), x))
-    return cast(node, x * gate, dtype_of(node[0]))
+    return as_type(node, x * gate, dtype_of(node[0]))
 
 
 @converts("com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization")
@@ -52,10 +52,10 @@ def skip_layer_norm(node: Node) -> list[Expr]:
     last, dtype, shift = rank_of(total) - 1, dtype_of(node[0]), shift and widened(node, shift)
     result = normalized_rows(node, total, last, epsilon, widened(node, node[2]), shift, centres)
     if node.output_count == 1:
-        return [cast(node, result, dtype)]
+        return [as_type(node, result, dtype)]
     statistics = row_statistics(node, total, last, epsilon, centres)
-    statistics = [cast(node, each, "float32") for each in statistics]
-    return [cast(node, result, dtype), *statistics, cast(node, total, dtype)]
+    statistics = [as_type(node, each, "float32") for each in statistics]
+    return [as_type(node, result, dtype), *statistics, as_type(node, total, dtype)]
 
 
 @converts("com.microsoft.EmbedLayerNormalization")
@@ -73,7 +73,7 @@ def embed_layer_norm(node: Node) -> list[Expr]:
     if mask is not None:
         require_shape(node, mask, "the mask", [batch, length])
         counts = ops.sum(ops.equal(mask, node.scalar(1, mask)).astype("int32"), 1)
-    return [cast(node, result, dtype), bound(node, counts), cast(node, total, dtype)]
+    return [as_type(node, result, dtype), bound(node, counts), as_type(node, total, dtype)]
 
 
 @converts("com.microsoft.FusedMatMul")
@@ -90,7 +90,7 @@ def fused_matmul(node: Node) -> Expr:
     if alpha == 1:
         return bound(node, ops.matmul(a, b))
     product = bound(node, ops.matmul(widened(node, a), widened(node, b)))
-    return cast(node, product * node.scalar(alpha, product), dtype_of(a))
+    return as_type(node, product * node.scalar(alpha, product), dtype_of(a))
 
 
 @converts("com.microsoft.FusedConv")

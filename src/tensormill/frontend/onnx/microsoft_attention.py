@@ -16,9 +16,11 @@ from tensormill.frontend.onnx.attention import (
     with_past,
     within_window,
 )
-from tensormill.frontend.onnx.layers import (
+from tensormill.frontend.onnx.node import Node, converts, rank_of, shape_of, simplify
+from tensormill.frontend.onnx.norms import normalized_rows
+from tensormill.frontend.onnx.steps import (
+    as_type,
     bound,
-    cast,
     choice,
     dtype_of,
     extent,
@@ -29,8 +31,6 @@ from tensormill.frontend.onnx.layers import (
     require_shape,
     widened,
 )
-from tensormill.frontend.onnx.node import Node, converts, rank_of, shape_of, simplify
-from tensormill.frontend.onnx.norms import normalized_rows
 from tensormill.relax import Expr
 from tensormill.relax import op as ops
 from tensormill.tir import PrimExpr, op
@@ -106,7 +106,7 @@ def multi_head_attention(node: Node) -> list[Expr]:
             operands[at] = bound(node, operands[at] + shift)
     (query, *new), past = operands, [node.optional(6), node.optional(7)]
     result, scores, *present = _masked_attention(node, query, new, past, node.optional(4))
-    return [result, *present, *([cast(node, scores, dtype_of(query))] if node.wants(3) else [])]
+    return [result, *present, *([as_type(node, scores, dtype_of(query))] if node.wants(3) else [])]
 
 
 def _masked_attention(
@@ -125,7 +125,11 @@ def _masked_attention(
     causal = within_window(node, queries, keys, extent(node, first), -1, ahead)
     bias = bias_of(node, wide, added, causal)
     stages = attend(node, [wide, *present], bias, node.attr("scale") or None)
-    return [merge_heads(node, cast(node, stages.result, dtype_of(query))), stages.biased, *present]
+    return [
+        merge_heads(node, as_type(node, stages.result, dtype_of(query))),
+        stages.biased,
+        *present,
+    ]
 
 
 def _seen_keys(node: Node, mask: Expr, batch: PrimExpr, keys: PrimExpr) -> Expr:
@@ -138,7 +142,7 @@ def _seen_keys(node: Node, mask: Expr, batch: PrimExpr, keys: PrimExpr) -> Expr:
     message = "the mask must have one or two numbers for each of {1} rows, not {0} in all"
     node.require(op.any(count == batch, count == 2 * batch), message, count, batch)
     ends, starts = (
-        node.reshape(part(node, cast(node, mask, "int64"), 0, first, batch), [batch, 1, 1, 1])
+        node.reshape(part(node, as_type(node, mask, "int64"), 0, first, batch), [batch, 1, 1, 1])
         for first in (0, op.max(count - batch, 0))
     )
     is_seen, has_starts = places(node, keys) < ends, simplify(op.int64(count > batch))
@@ -196,7 +200,7 @@ def group_query_attention(node: Node) -> list[Expr]:
     options = node.attr("scale") or None, node.attr("softcap", 0.0), sink and widened(node, sink)
     stages = attend(node, [wide, *present], bias, *options)
     choice(node, "qk_output", [0])
-    return [merge_heads(node, cast(node, stages.result, dtype_of(query))), *present]
+    return [merge_heads(node, as_type(node, stages.result, dtype_of(query))), *present]
 
 
 def _grouped_operands(node: Node) -> list[Expr]:

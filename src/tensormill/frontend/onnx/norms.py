@@ -7,14 +7,14 @@ from collections.abc import Iterable
 import onnx
 
 from tensormill.base.errors import InvalidValueError
-from tensormill.frontend.onnx.layers import (
+from tensormill.frontend.onnx.node import Node, converts, rank_of, shape_of
+from tensormill.frontend.onnx.steps import (
+    as_type,
     bound,
-    cast,
     choice,
     dtype_of,
     widened,
 )
-from tensormill.frontend.onnx.node import Node, converts, rank_of, shape_of
 from tensormill.relax import Expr, TensorStructInfo
 from tensormill.relax import op as ops
 from tensormill.relax.op.nn import patches
@@ -82,7 +82,7 @@ def batch_norm(node: Node) -> list[Expr]:
         ]
 
     def spread(given: Expr) -> Expr:
-        given = cast(node, given, dtype_of(x))
+        given = as_type(node, given, dtype_of(x))
         return per_channel(node, given, x) if is_spatial else node.reshape(given, shape_of(x)[1:])
 
     scale, shift, mean, variance = map(spread, node.inputs[1:])
@@ -91,10 +91,10 @@ def batch_norm(node: Node) -> list[Expr]:
         found = moments(node, x, [0, *range(2, rank_of(x))] if is_spatial else [0])
         for given, old, new in zip(node.inputs[3:], (mean, variance), found):
             moved = old * node.scalar(momentum, x) + new * node.scalar(1 - momentum, x)
-            running.append(node.reshape(cast(node, moved, dtype_of(given)), shape_of(given)))
+            running.append(node.reshape(as_type(node, moved, dtype_of(given)), shape_of(given)))
         mean, variance = found
     factor = scale / ops.sqrt(variance + node.scalar(epsilon, x))
-    result = cast(node, (x - mean) * factor + shift, dtype_of(node[0]))
+    result = as_type(node, (x - mean) * factor + shift, dtype_of(node[0]))
     return [node.reshape(result, shape_of(node[0])) if rank_of(node[0]) == 1 else result, *running]
 
 
@@ -144,8 +144,10 @@ def normalized_rows(
     # One that broadcasts in any other way than along the rows is applied afterwards.
     wide = widened(node, x)
     plain = norm(wide, bound(node, ops.ones(row, dtype_of(wide))), None)
-    result = cast(node, plain, dtype_of(widened(node, scale))) * widened(node, scale)
-    return cast(node, result if shift is None else result + widened(node, shift), dtype_of(scale))
+    result = as_type(node, plain, dtype_of(widened(node, scale))) * widened(node, scale)
+    return as_type(
+        node, result if shift is None else result + widened(node, shift), dtype_of(scale)
+    )
 
 
 def row_statistics(node: Node, x: Expr, first: int, epsilon: float, centres: bool) -> list[Expr]:
@@ -171,7 +173,7 @@ def layer_norm(node: Node) -> list[Expr]:
         raise InvalidValueError(f"stash_type {stash} is not a type")
     statistics = row_statistics(node, x, first, epsilon, centres)[0 if centres else 1 :]
     dtype = onnx.helper.tensor_dtype_to_np_dtype(stash).name
-    return [result, *(cast(node, each, dtype) for each in statistics)]
+    return [result, *(as_type(node, each, dtype) for each in statistics)]
 
 
 @converts("MeanVarianceNormalization")
@@ -180,7 +182,7 @@ def mean_variance_norm(node: Node) -> Expr:
     axes = normalize_axes(node.attr("axes", [0, 2, 3]) or None, rank_of(x))
     mean, variance = moments(node, x, axes)
     deviation = ops.sqrt(variance) + node.scalar(node.attr("epsilon", 1e-9), x)
-    return cast(node, (x - mean) / deviation, dtype_of(node[0]))
+    return as_type(node, (x - mean) / deviation, dtype_of(node[0]))
 
 
 @converts("LpNormalization")
@@ -188,7 +190,7 @@ def lp_normalization(node: Node) -> Expr:
     x = widened(node, node[0])
     unit, norm = lp_norm(node, x, [node.axis(-1, rank_of(x))], choice(node, "p", (2, 1)))
     divisor = ops.where(ops.equal(norm, node.scalar(0, x)), node.scalar(1, x), norm)
-    return cast(node, x / unit / divisor, dtype_of(node[0]))
+    return as_type(node, x / unit / divisor, dtype_of(node[0]))
 
 
 @converts("LRN")
@@ -202,7 +204,7 @@ def local_response_norm(node: Node) -> Expr:
     totals = node.reshape(node.emit(pool, squares), shape_of(x))
     alpha, bias = node.attr("alpha", 1e-4) / size, node.attr("bias", 1.0)
     base = bound(node, totals * node.scalar(alpha, x) + node.scalar(bias, x))
-    return cast(node, x / power(node, base, node.attr("beta", 0.75)), dtype_of(node[0]))
+    return as_type(node, x / power(node, base, node.attr("beta", 0.75)), dtype_of(node[0]))
 
 
 @converts("Softmax", "LogSoftmax")
@@ -225,4 +227,4 @@ def loss(node: Node) -> list[Expr]:
         x = node.emit(LogSoftmax(1), x)
     operator = NLLLoss(node.attr("reduction", "mean"), node.attr("ignore_index", _NO_CLASS))
     outputs = node.emit(operator, x, node[1], *weights), x
-    return [cast(node, each, dtype_of(node[0])) for each in outputs[: node.output_count]]
+    return [as_type(node, each, dtype_of(node[0])) for each in outputs[: node.output_count]]

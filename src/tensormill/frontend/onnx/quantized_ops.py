@@ -8,10 +8,10 @@ import numpy as np
 
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, UnsupportedError
-from tensormill.frontend.onnx.nn_ops import convolution_of
 from tensormill.frontend.onnx.node import Node, converts, rank_of, shape_of
 from tensormill.frontend.onnx.source import element_type
 from tensormill.frontend.onnx.steps import along, as_type, dtype_of
+from tensormill.frontend.onnx.window_ops import convolution_of
 from tensormill.relax import Constant, Expr
 from tensormill.relax.instance import fields_of
 from tensormill.relax.integer_products import Integers, integer_conv, integer_matmul

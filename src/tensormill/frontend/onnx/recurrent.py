@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from tensormill.base.errors import InvalidValueError
 from tensormill.frontend.onnx.attention import in_heads
-from tensormill.frontend.onnx.layers import (
+from tensormill.frontend.onnx.node import Node, converts, shape_of
+from tensormill.frontend.onnx.steps import (
+    as_type,
     bound,
-    cast,
     choice,
     dtype_of,
     extent,
@@ -19,7 +20,6 @@ from tensormill.frontend.onnx.layers import (
     require_shape,
     widened,
 )
-from tensormill.frontend.onnx.node import Node, converts, shape_of
 from tensormill.relax import Expr
 from tensormill.relax import op as ops
 from tensormill.relax.folding import tensor_of
@@ -88,7 +88,7 @@ def recurrent_layer(node: Node) -> list[Expr]:
         ]
     else:
         outputs = [permuted(node, history, 0, 2, 1, 3), *states]
-    return [cast(node, each, dtype_of(node[0])) for each in outputs]
+    return [as_type(node, each, dtype_of(node[0])) for each in outputs]
 
 
 def _first_states(
@@ -158,6 +158,6 @@ def linear_attention(node: Node) -> list[Expr]:
     layer = LinearAttention(keeps_states=node.wants(2))
     read, *states = fields(node, bound(node, layer(query, key, value, *operands)))
     factor = tensor_of([score_factor(depth, node.attr("scale") or None, dtype)], (), dtype)
-    result = cast(node, read * factor, dtype_of(node[0]))
-    states = [cast(node, each, dtype_of(node.optional(3) or node[0])) for each in states]
+    result = as_type(node, read * factor, dtype_of(node[0]))
+    states = [as_type(node, each, dtype_of(node.optional(3) or node[0])) for each in states]
     return [node.reshape(result, [batch, time, op.product(shape_of(read)[2:])]), *states]

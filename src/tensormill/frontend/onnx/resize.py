@@ -10,8 +10,8 @@ import numpy as np
 
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidValueError
-from tensormill.frontend.onnx.layers import cast, dtype_of
 from tensormill.frontend.onnx.node import Node, converts, rank_of, shape_of, simplify
+from tensormill.frontend.onnx.steps import as_type, dtype_of
 from tensormill.relax import Expr
 from tensormill.relax import op as ops
 from tensormill.relax.op.image import ResizeAxes
@@ -50,7 +50,7 @@ def resize(node: Node) -> Expr:
     options = *cubic, node.attr("extrapolation_value", 0.0), bool(node.attr("antialias", 0))
     dtype, blends = dtype_of(x), method != "nearest" and changed
     if blends and dtype.is_integer:
-        x = cast(node, x, "float32" if dtype.bits < 32 else "float64")
+        x = as_type(node, x, "float32" if dtype.bits < 32 else "float64")
     # Axes go one by one where a sample would have too many taps, or their roundings may differ.
     is_apart = _TAPS[method] ** len(changed) > _MOST_TAPS or (
         is_old and len({scales[at] < 1 for at in changed}) > 1
@@ -75,7 +75,7 @@ def resize(node: Node) -> Expr:
 def _as_integers(node: Node, x: Expr, dtype: DataType) -> Expr:
     limits = np.iinfo(dtype.numpy)
     highest = min(float(limits.max), np.nextafter(float(limits.max + 1), 0))
-    return cast(node, ops.clip(ops.round(x), float(limits.min), float(highest)), dtype)
+    return as_type(node, ops.clip(ops.round(x), float(limits.min), float(highest)), dtype)
 
 
 def _sizes_and_scales(

@@ -18,7 +18,8 @@ from tensormill.base.errors import (
     did_you_mean,
     located,
 )
-from tensormill.frontend.onnx.builder import GraphBuilder, Need, NeedsInputs, shape_of
+from tensormill.frontend.onnx.builder import GraphBuilder, shape_of
+from tensormill.frontend.onnx.needs import Need, NeedsInputs
 from tensormill.frontend.onnx.source import element_type
 from tensormill.frontend.onnx.values import Listed, Maybe, Ragged, Value, as_ragged
 from tensormill.ir.printer import unused_name

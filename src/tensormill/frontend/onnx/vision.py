@@ -6,9 +6,10 @@ import math
 
 from tensormill.base.dtype import INT64
 from tensormill.base.errors import InvalidValueError, UnsupportedError
-from tensormill.frontend.onnx.layers import (
+from tensormill.frontend.onnx.node import Node, converts, rank_of, shape_of
+from tensormill.frontend.onnx.steps import (
+    as_type,
     bound,
-    cast,
     choice,
     dtype_of,
     extent,
@@ -19,7 +20,6 @@ from tensormill.frontend.onnx.layers import (
     require_shape,
     widened,
 )
-from tensormill.frontend.onnx.node import Node, converts, rank_of, shape_of
 from tensormill.relax import Expr, TensorStructInfo
 from tensormill.relax import op as ops
 from tensormill.relax.op.image import GridSample
@@ -55,10 +55,12 @@ def affine_grid(node: Node) -> Expr:
     grid, one = column(rank), node.scalar(1, theta)
     for at, count in enumerate(reversed(size[2:])):
         node.require(count >= 0, "a grid cannot have {0} places", count)
-        index = cast(node, places(node, op.max(count, 0), at + 1), dtype_of(theta))
-        span = cast(node, extent(node, op.max(count - 1, 1) if aligns else count), dtype_of(theta))
+        index = as_type(node, places(node, op.max(count, 0), at + 1), dtype_of(theta))
+        span = as_type(
+            node, extent(node, op.max(count - 1, 1) if aligns else count), dtype_of(theta)
+        )
         grid += ((index + index if aligns else index + index + one) / span - one) * column(at)
-    return cast(node, grid, dtype_of(node[0]))
+    return as_type(node, grid, dtype_of(node[0]))
 
 
 @converts("RoiAlign")
@@ -73,7 +75,7 @@ def roi_align(node: Node) -> Expr:
         takes_max=choice(node, "mode", ("avg", "max")) == "max",
     )
     result = node.emit(operator, widened(node, node[0]), widened(node, node[1]), node[2])
-    return cast(node, result, dtype_of(node[0]))
+    return as_type(node, result, dtype_of(node[0]))
 
 
 @converts("MaxRoiPool")
@@ -81,10 +83,10 @@ def max_roi_pool(node: Node) -> Expr:
     require_rank(node[1], "the regions", 2)
     regions, count = widened(node, node[1]), shape_of(node[1])[0]
     require_shape(node, regions, "the regions", [count, 5])
-    images = cast(node, node.reshape(part(node, regions, 1, 0, 1), [count]), "int64")
+    images = as_type(node, node.reshape(part(node, regions, 1, 0, 1), [count]), "int64")
     operator = RoiPool(tuple(node.attr("pooled_shape")), node.attr("spatial_scale", 1.0))
     result = node.emit(operator, widened(node, node[0]), part(node, regions, 1, 1, 4), images)
-    return cast(node, result, dtype_of(node[0]))
+    return as_type(node, result, dtype_of(node[0]))
 
 
 @converts("NonMaxSuppression")

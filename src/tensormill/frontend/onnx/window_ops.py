@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensormill.base.errors import InvalidValueError, UnsupportedError
-from tensormill.frontend.onnx.layers import (
+from tensormill.frontend.onnx.node import Node, converts, rank_of, shape_of, simplify
+from tensormill.frontend.onnx.norms import lp_norm, per_channel, power
+from tensormill.frontend.onnx.steps import (
+    as_type,
     bound,
-    cast,
     choice,
     dtype_of,
     part,
@@ -16,8 +18,6 @@ from tensormill.frontend.onnx.layers import (
     require_shape,
     widened,
 )
-from tensormill.frontend.onnx.node import Node, converts, rank_of, shape_of, simplify
-from tensormill.frontend.onnx.norms import lp_norm, per_channel, power
 from tensormill.relax import Expr
 from tensormill.relax import op as ops
 from tensormill.relax.op import elementwise as ew
@@ -139,7 +139,7 @@ def deform_conv(node: Node) -> Expr:
     weights = node.reshape(widened(node, node[1]), [groups, filters // groups, share * taps])
     columns = node.reshape(columns, [batch, groups, share * taps, op.product(extents)])
     result = node.reshape(node.emit(Matmul(), weights, columns), [batch, filters, *extents])
-    return _with_bias(node, cast(node, result, dtype_of(node[0])), 3)
+    return _with_bias(node, as_type(node, result, dtype_of(node[0])), 3)
 
 
 @converts("CausalConvWithState")
@@ -207,7 +207,7 @@ def lp_pool(node: Node) -> Expr:
     settings, p = _pool_settings(node), _order(node)
     powers = power(node, node.emit(ew.Abs(), widened(node, node[0])), p)
     total = node.emit(patches.SUM_POOLS[len(settings[0])](*settings), powers)
-    return cast(node, power(node, total, 1 / p), dtype_of(node[0]))
+    return as_type(node, power(node, total, 1 / p), dtype_of(node[0]))
 
 
 def _order(node: Node) -> int:
@@ -225,7 +225,7 @@ def global_pool(node: Node) -> Expr:
 @converts("GlobalLpPool")
 def global_lp_pool(node: Node) -> Expr:
     unit, norm = lp_norm(node, widened(node, node[0]), range(2, rank_of(node[0])), _order(node))
-    return cast(node, unit * norm, dtype_of(node[0]))
+    return as_type(node, unit * norm, dtype_of(node[0]))
 
 
 @converts("MaxUnpool")
