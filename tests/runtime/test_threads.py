@@ -67,19 +67,3 @@ def test_the_environment_sets_the_default_count(lookup, monkeypatch):
 def test_a_senseless_count_is_refused(lookup, threads):
     with pytest.raises(tm.TVMError, match="threads must be a whole number"):
         tm.compile_model(lookup.proto, threads=threads)
-
-
-@pytest.mark.parametrize(
-    ("files", "cores"),
-    [
-        ({"cpu.max": "150000 100000\n"}, 2),
-        ({"cpu.max": "max 100000\n"}, host.MAX_THREADS),
-        ({"cpu/cpu.cfs_quota_us": "300000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 3),
-        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, host.MAX_THREADS),
-    ],
-)
-def test_a_container_quota_limits_the_cores(tmp_path, files, cores):
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    assert host._quota_in_cores(tmp_path) == cores

@@ -6,7 +6,6 @@ import ctypes
 import functools
 import gc
 import itertools
-import math
 import mmap
 import numbers
 import os
@@ -19,7 +18,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
+from tensormill.base.cpu_quota import quota_in_cores
 from tensormill.base.errors import InvalidValueError, UnsupportedError
+from tensormill.base.forking import hold_over_forks
 
 MAX_THREADS = 1024
 
@@ -44,6 +45,7 @@ def llvm() -> ModuleType:
         raise UnsupportedError("tensormill does not run on Windows", hint="run it under WSL")
     from llvmlite import binding
 
+    hold_over_forks(binding.ffi.lib._lock)  # llvmlite takes it for each call
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     return binding
@@ -102,7 +104,7 @@ def architecture(triple: str) -> str:
 def usable_cores() -> int:
     """The cores that the affinity mask and the container's CPU quota leave to this process."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, min(cores or 1, _quota_in_cores(Path("/sys/fs/cgroup")), MAX_THREADS))
+    return max(1, min(cores or 1, quota_in_cores() or MAX_THREADS, MAX_THREADS))
 
 
 def on_every_core(function: Callable[[Any], _Result], items: Sequence[Any]) -> list[_Result]:
@@ -123,18 +125,6 @@ def _move_apart(numbers: Iterator[int]) -> None:
         allowed = sorted(os.sched_getaffinity(0))
         os.sched_setaffinity(0, [allowed[next(numbers) % len(allowed)]])
         os.sched_setaffinity(0, allowed)
-
-
-def _quota_in_cores(cgroup: Path) -> int:
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            words = " ".join((cgroup / name).read_text() for name in files).split()
-            quota, period = map(int, words)
-        except (OSError, ValueError):  # the other cgroup version, or a quota of "max"
-            continue
-        if quota > 0:
-            return math.ceil(quota / period)
-    return MAX_THREADS
 
 
 def thread_count(requested: int | None) -> int:

@@ -8,9 +8,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from tensormill.base.memo import forget_graphs
 from tensormill.driver import graphs
 from tensormill.driver.generators import generated_module, generator_for
-from tensormill.driver.linking import choose_target, link, lower_for
+from tensormill.driver.linking import choose_target, link
+from tensormill.driver.lowering import lower_for
 from tensormill.driver.sources import Computation, as_module, only_entry
 from tensormill.ir import IRModule
 from tensormill.ir.transform import Pass
@@ -81,6 +83,7 @@ def _build(
         code = link(lower_for(exported, chosen), [], chosen, optimize=True)
     for alias, symbol in aliases.items():
         code.entries.setdefault(alias, code.entries[symbol])
+    forget_graphs()
     return Module(code, threads=threads)
 
 

@@ -6,33 +6,34 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tensormill import dlight, tir
-from tensormill.base.errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from tensormill import dlight
+from tensormill.base.errors import InvalidTypeError, InvalidValueError
+from tensormill.base.memo import forget_graphs
 from tensormill.codegen import ObjectCode, backend_for
 from tensormill.driver.generators import delegated, generator_for
-from tensormill.driver.kernels import Progress, compile_kernels, start_workers, with_callees
-from tensormill.driver.linking import choose_target, link, lower_for
-from tensormill.driver.static_model import StaticModel
+from tensormill.driver.kernels import Progress, compile_kernels, with_callees
+from tensormill.driver.linking import choose_target, link
+from tensormill.driver.lowering import lower_for
 from tensormill.driver.tuned import consulting, with_records
 from tensormill.driver.tuned_graph import fuse_graph, warn_of_late_weights
 from tensormill.driver.workers import Workers
-from tensormill.ir import GlobalVar, IRModule, rewrite, rule, walk
+from tensormill.ir import GlobalVar, IRModule, rewrite, rule
 from tensormill.ir.transform import Pass, map_functions
 from tensormill.relax import Call, ExternFunc, Function, get_pipeline, transform
 from tensormill.relax.host import HostProgram, lower_to_host, public_graphs
 from tensormill.relax.op.builtin import CALL_DPS_PACKED, CALL_TIR
 from tensormill.relax.transform.run_codegen import EXTERNAL_MODULES
-from tensormill.runtime import Model, Module, TensorSpec
+from tensormill.runtime import Module
 from tensormill.runtime.graph_abi import UNBOUND
-from tensormill.runtime.tensor_spec import ANY_RANK
 from tensormill.runtime.vm import VMExecutable
 from tensormill.target import Target
-from tensormill.tir import PrimFunc, op
+from tensormill.tir import PrimFunc
+
+__all__ = ["build"]
 
 _EXEC_MODES = ("bytecode", "compiled")
 # Optimizing pays in a loop and shrinks the frames of a recursion, but is slow for a long function.
 _MOST_SITES_TO_OPTIMIZE = 50
-_CALLS_PER_KERNEL, _MOST_KERNELS_GUESSED = 5, 48  # in a model of the usual kind
 
 
 def build(
@@ -65,7 +66,7 @@ def build(
         raise InvalidValueError(f"unknown TIR pipeline {tir_pipeline!r}", hint='use "default"')
     chosen, pyfuncs = choose_target(target, None, mod), dict(getattr(mod, "pyfuncs", {}))
     with chosen:
-        mod = _bind(_with_symbols(mod), params or {})
+        mod = _bind(with_symbols(mod), params or {})
         for given in (pipeline, relax_pipeline):
             if given not in ("default", "default_build", None):
                 mod = (get_pipeline(given) if isinstance(given, str) else given)(mod)
@@ -96,10 +97,10 @@ def build_graphs(
 
 def prepared(mod: IRModule) -> IRModule:
     """A user's module, as the graph pipeline takes it."""
-    return transform.InlineUnclaimedGroups()(_with_kernels_found(_with_symbols(mod)))
+    return transform.InlineUnclaimedGroups()(_with_kernels_found(with_symbols(mod)))
 
 
-def _with_symbols(mod: IRModule) -> IRModule:
+def with_symbols(mod: IRModule) -> IRModule:
     """Passes keep a function, and its signature, only if it has a `global_symbol`."""
     result = mod.clone()
     for name in public_graphs(mod):
@@ -159,6 +160,7 @@ def module_of(
     code = link(lowered, [*objects, *public_objects], target, optimize)
     entries |= {name: code.entries[symbol] for name, symbol in host.symbols.items()}
     code = replace(code, entries={**entries, **code.entries}, graphs=host.description)
+    forget_graphs()
     return Module(code, host.constants, threads)
 
 
@@ -178,71 +180,3 @@ def _compile_library(mod: IRModule, target: Target) -> tuple[dict[str, str], Seq
     entries = {symbol: backend.symbol_of(name, lowered[name]) for name, symbol in public.items()}
     imported = map(ObjectCode, backend.imported_objects(lowered, target))
     return entries, [backend.compile(lowered, target), *imported]
-
-
-def build_model(
-    mod: IRModule, target: Target, threads: int | None = None, progress: Progress | None = None
-) -> Model:
-    """Compile the graph `main`, whose parameters and results are tensors."""
-    with Workers() as workers, consulting(target):
-        # They start up while the graph is optimised, when the number of kernels is still a guess.
-        calls = sum(1 for _ in mod["main"].bindings())
-        if not target.has_static_arena:
-            start_workers(workers, min(calls // _CALLS_PER_KERNEL, _MOST_KERNELS_GUESSED), target)
-        mod = _with_symbols(mod)
-        return model_of(mod, fuse_graph(mod, target), target, threads, progress, workers)
-
-
-def model_of(
-    mod: IRModule,
-    fused: IRModule,
-    target: Target,
-    threads: int | None,
-    progress: Progress | None = None,
-    workers: Workers | None = None,
-) -> Model:
-    """The rest of `build_model`, once the graph pipeline has made `fused` of `mod`."""
-    host = lower_to_host(fused, device_type=target.kind.default_device_type)
-    inputs, outputs = signature_of(host)
-    kernels = with_callees(fused, host.description["kernels"])
-
-    def build(progress: Progress | None = None, workers: Workers | None = None) -> Module:
-        with consulting(target):
-            module = module_of(host, kernels, target, threads, progress, workers=workers)
-        module.imports += fused.attrs.get(EXTERNAL_MODULES, ())
-        return module
-
-    if target.has_static_arena:
-        return StaticModel(mod, target, build, (inputs, outputs), host.kernels)
-    return Model(build(progress, workers), inputs, outputs)
-
-
-def signature_of(host: HostProgram) -> tuple[list[TensorSpec], list[TensorSpec]]:
-    """The inputs and the outputs of `main`, which must be tensors."""
-    main = host.entries["main"].func
-    named = set(main.dimensions())
-    return input_specs(main), [_spec(name, info, named) for name, info in host.results["main"]]
-
-
-def input_specs(graph: Function) -> list[TensorSpec]:
-    named = set(graph.dimensions())
-    return [_spec(each.name_hint, each.struct_info, named) for each in graph.params]
-
-
-def _spec(name: str, info: Any, named: set[tir.Var]) -> TensorSpec:
-    def dimension(extent: tir.PrimExpr) -> int | str:
-        if (size := op.const_int(extent)) is not None:
-            return size
-        if not named.issuperset(walk(extent, tir.Var)):  # it depends on data
-            return "?"
-        return extent.name if isinstance(extent, tir.Var) else str(extent)
-
-    if not getattr(info, "dtype", None) or not hasattr(info, "ndim"):
-        raise UnsupportedError(
-            f"a model takes and gives tensors of known dtype, and {name!r} is not one",
-            hint="relax.build takes any graph",
-        )
-    if info.ndim < 0:
-        return TensorSpec(name, str(info.dtype), ANY_RANK)
-    shape = ("?",) * info.ndim if info.shape is None else tuple(map(dimension, info.shape))
-    return TensorSpec(name, str(info.dtype), shape)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextvars
-import copy
 from collections.abc import Callable, Mapping, Sequence
 
 from tensormill.base.memo import cached_property
@@ -31,7 +30,8 @@ class StaticModel(Model):
         kernels: Sequence[str],
     ) -> None:
         self.inputs, self.outputs = map(list, signature)
-        self.kernels, self._results = list(kernels), list(self.outputs)
+        self.kernels = list(kernels)
+        self._results = [spec for spec in self.outputs for _ in range(spec.tensor_count)]
         self.target = Target(_ANY_CPU) if target.kind.name == "c" else target
         self._graph, self._build = graph, build
         self._context = contextvars.copy_context()  # it has the pass context and the tuning
@@ -39,11 +39,9 @@ class StaticModel(Model):
     def with_containers(
         self, inputs: Mapping[str, TensorSpec], outputs: Mapping[str, TensorSpec]
     ) -> Model:
-        model = copy.copy(self)
-        model.inputs = regrouped(self.inputs, inputs)
-        model.outputs = regrouped(self.outputs, outputs)
-        model._results = [spec for spec in model.outputs for _ in range(spec.tensor_count)]
-        return model
+        signature = regrouped(self.inputs, inputs), regrouped(self.outputs, outputs)
+        parts = self._graph, self.target, self._build, signature, self.kernels
+        return self._context.copy().run(StaticModel, *parts)
 
     @cached_property
     def _module(self) -> Module:  # type: ignore[override]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from contextvars import ContextVar, Token
+from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -65,11 +65,10 @@ class PassContext:
         self.disabled_pass = tuple(disabled_pass or ())
         self.instruments = tuple(instruments or ())
         self.config = MappingProxyType({k: _checked(k, v) for k, v in (config or {}).items()})
-        self._tokens: list[Token[PassContext | None]] = []
 
     @staticmethod
     def current() -> PassContext:
-        return _current.get() or _DEFAULT
+        return _entered.get()[-1]
 
     @staticmethod
     def list_configs() -> dict[str, dict[str, str]]:
@@ -111,11 +110,11 @@ class PassContext:
 
     def __enter__(self) -> PassContext:
         self.notify("enter_pass_ctx")
-        self._tokens.append(_current.set(self))
+        _entered.set((*_entered.get(), self))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _current.reset(self._tokens.pop())
+        _entered.set(_entered.get()[:-1])
         self.notify("exit_pass_ctx")
 
 
@@ -134,4 +133,4 @@ def _checked(key: str, value: Any) -> Any:
 
 
 _DEFAULT = PassContext()
-_current: ContextVar[PassContext | None] = ContextVar("pass context", default=None)
+_entered: ContextVar[tuple[PassContext, ...]] = ContextVar("pass contexts", default=(_DEFAULT,))

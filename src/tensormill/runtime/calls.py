@@ -5,10 +5,10 @@ from __future__ import annotations
 import ctypes
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from tensormill.base.dtype import DataType
-from tensormill.base.errors import ExecutionError, TVMError, located
+from tensormill.base.errors import ExecutionError, InvalidTypeError, TVMError, located
 from tensormill.base.registry import PackedFunc, get_global_func
 from tensormill.runtime import allocation
 from tensormill.runtime.abi import Argument, Callback, Context, Entry, Kind
@@ -105,6 +105,12 @@ class NativeFunction(PackedFunc):
                 frame.take_failure(None)
             kept.clear()
             self._idle.append(frame)
+
+    def __reduce__(self) -> NoReturn:
+        raise InvalidTypeError(
+            f"the function {self._name!r} cannot be pickled apart from its module",
+            hint="pass the module, and look the function up in it",
+        )
 
     @property
     def _place(self) -> str | None:

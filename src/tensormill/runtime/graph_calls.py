@@ -18,6 +18,7 @@ from tensormill.base.errors import (
     did_you_mean,
     located,
 )
+from tensormill.base.memo import cached_property
 from tensormill.base.registry import PackedFunc, get_global_func, register_global_func
 from tensormill.runtime import allocation, graph_abi
 from tensormill.runtime.boxes import Boxes, Closure, as_dense_tensor
@@ -54,7 +55,11 @@ _stack = _Stack()
 
 
 class GraphProgram:
-    """The graphs of a module. `functions` are those that `R.call_py_func` may name."""
+    """The graphs of a module. `functions` are those that `R.call_py_func` may name.
+
+    A graph refers to its program and that to its module, and neither refers back. So they free
+    their memory as soon as they are dropped, without waiting for the garbage collector.
+    """
 
     def __init__(
         self,
@@ -67,12 +72,16 @@ class GraphProgram:
         self.description = module.code.graphs
         self.functions = {**module.pyfuncs, **(functions or {})}
         self.instrument: Instrument | None = None
-        self._graphs: dict[str, GraphFunction] = {}
 
-    def __getitem__(self, name: str) -> GraphFunction:
-        if name not in self._graphs:
-            self._graphs[name] = GraphFunction(self, name)
-        return self._graphs[name]
+    def function(self, name: str) -> GraphFunction:
+        """A graph, for the caller to keep."""
+        return GraphFunction(self, name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "accelerator": None, "instrument": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, accelerator=state["device"].accelerator())
 
     @property
     def constants(self) -> Array:
@@ -141,16 +150,23 @@ class GraphFunction(PackedFunc):
         return self.call(args)
 
     def call(self, args: Sequence[Any], clock: Clock | None = None) -> Any:
-        if len(args) != len(self._params) and (other := self._unbound_for(args)):
-            return other.call(args, clock)
+        if (
+            len(args) != len(self._params)
+            and self._unbound
+            and len(args) == len(self._unbound._params)
+        ):
+            return self._unbound.call(args, clock)
         results = self.call_flat(self.flattened(args), clock=clock)
         values = [Tensor(x.array()) if isinstance(x, allocation.Result) else x for x in results]
         return values[0] if type(self._result) is dict else _nested(self._result, iter(values))
 
-    def _unbound_for(self, args: Sequence[Any]) -> GraphFunction | None:
-        name = self._name + graph_abi.UNBOUND
-        signature = self._program.description["functions"].get(name)
-        return self._program[name] if signature and len(signature["params"]) == len(args) else None
+    @cached_property
+    def _unbound(self) -> GraphFunction | None:
+        name, graphs = self._name + graph_abi.UNBOUND, self._program.description["functions"]
+        return self._program.function(name) if name in graphs else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return GraphFunction, (self._program, self._name)
 
     def flattened(self, args: Sequence[Any]) -> Sequence[Any]:
         """A value for each leaf of the parameters."""

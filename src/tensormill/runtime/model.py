@@ -16,11 +16,13 @@ from tensormill.base.errors import (
 )
 from tensormill.base.files import PathLike
 from tensormill.base.host import evict_llvm
+from tensormill.base.memo import cached_property
 from tensormill.runtime import allocation, mill_file
 from tensormill.runtime.abi import ABI_VERSION
 from tensormill.runtime.devices import Device
 from tensormill.runtime.feeds import as_input, made_up_inputs, require_inputs, require_known
 from tensormill.runtime.graph_abi import Tally
+from tensormill.runtime.graph_calls import GraphFunction, GraphProgram
 from tensormill.runtime.model_profile import Profile
 from tensormill.runtime.module import Module
 from tensormill.runtime.native_code import NativeCode
@@ -53,6 +55,17 @@ class Model:
     ) -> Model:
         """The model that takes and gives these sequences and optionals, and not their tensors."""
         return Model(self._module, regrouped(self.inputs, inputs), regrouped(self.outputs, outputs))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self._module, self.inputs, self.outputs)
+
+    @cached_property
+    def _program(self) -> GraphProgram:
+        return GraphProgram(self._module)
+
+    @cached_property
+    def _main(self) -> GraphFunction:
+        return self._program.function("main")
 
     @property
     def threads(self) -> int:
@@ -98,7 +111,7 @@ class Model:
 
     def set_instrument(self, instrument: Instrument | None) -> None:
         """Watch each call of a kernel, as `VirtualMachine.set_instrument` does."""
-        self._module.graphs.instrument = checked_instrument(instrument)
+        self._program.instrument = checked_instrument(instrument)
 
     def profile(self, feeds: Mapping[str, Any] | None = None, seconds: float = 1.0) -> Profile:
         """Run for about `seconds`, and time each kernel. Without `feeds`, inputs are made up."""
@@ -114,7 +127,7 @@ class Model:
     ) -> dict[str, Any]:
         require_inputs(feeds, self.inputs)
         require_known(out, self.outputs, "output")
-        main, accelerator = self._module.graphs["main"], self._module.graphs.accelerator
+        main, accelerator = self._main, self._program.accelerator
         given = (
             x for spec in self.inputs for x in taken_apart(spec, feeds.get(spec.name), as_input)
         )
@@ -152,7 +165,7 @@ def load_model(path: PathLike, threads: int | None = None) -> Model:
     """Open a file that `Model.save` wrote. It is native code: trust it as you would a program."""
     model = read_model(path, threads)
     with located(path):
-        model._module.graphs["main"]  # links the code, if this machine can run it
+        model._main  # noqa: B018, links the code, if this machine can run it
     evict_llvm()  # before the weights come in, so that it is no part of the peak
     return model
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,10 +11,12 @@ import numpy as np
 from tensormill.base.aliases import lazy_names
 from tensormill.base.errors import InvalidValueError, did_you_mean
 from tensormill.base.files import PathLike, writing
+from tensormill.base.forking import Lock
 from tensormill.base.host import thread_count
 from tensormill.base.memo import cached_property
 from tensormill.base.registry import PackedFunc
 from tensormill.runtime.abi import CPU
+from tensormill.runtime.allocation import empty_aligned
 from tensormill.runtime.calls import Frame, Frames, NativeFunction
 from tensormill.runtime.devices import Device
 from tensormill.runtime.gpu.accelerator import Accelerator
@@ -50,7 +51,7 @@ class Module(Exportable):
             self.imports[0].imports.append(DeviceModule(code.device))
         self.pyfuncs: dict[str, Any] = {}  # for `R.call_py_func`
         self._frames: dict[Accelerator | None, Frames] = {}
-        self._loading = threading.Lock()
+        self._loading = Lock()
         self._functions: dict[str, PackedFunc] = {}
 
     @cached_property
@@ -58,9 +59,15 @@ class Module(Exportable):
         # Loading waits until a function is wanted, since code for another machine can be saved.
         return self.code.load()
 
-    @cached_property
-    def graphs(self) -> GraphProgram:
-        return GraphProgram(self)
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what is loaded, which another process must load for itself."""
+        loaded = {"_library", "_frames", "_loading", "_functions"}
+        return {name: value for name, value in vars(self).items() if name not in loaded}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        constants = empty_aligned(state["constants"].shape, state["constants"].dtype)
+        constants[...] = state["constants"]
+        vars(self).update(state, constants=constants, _frames={}, _loading=Lock(), _functions={})
 
     @property
     def _factory_functions(self) -> dict[str, Any]:
@@ -89,7 +96,7 @@ class Module(Exportable):
     def _function(self, name: str, device: Device) -> PackedFunc:
         if name not in self.code.graphs.get("functions", ()):
             return self.native_function(name, device)
-        return (self.graphs if device == self.device else GraphProgram(self, None, device))[name]
+        return GraphProgram(self, None, device).function(name)
 
     def native_function(self, name: str, device: Device) -> NativeFunction:
         """An entry point as it is compiled. That of a graph follows `graph_abi`."""

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import ctypes
-import itertools
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, Protocol, Self
 
 from tensormill.base.errors import TVMError, UnsupportedError
+from tensormill.base.forking import Lock
 from tensormill.base.host import architecture, host_cpu, llvm
 from tensormill.base.version import __version__
 from tensormill.runtime.abi import ABI_VERSION, SUPPORT_SYMBOLS
 from tensormill.runtime.gpu.device_code import DeviceCode
 
-_lock = threading.Lock()
-_library_numbers = itertools.count()
+_lock = Lock()
 _support: Any = None
 
 
@@ -70,6 +67,10 @@ class NativeCode:
             graphs=manifest["graphs"], device=DeviceCode.from_json(manifest["device"]),
         )  # fmt: skip
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds what a file would: the objects, and not their source."""
+        return {**vars(self), "objects": tuple(self.objects), "source": None}
+
     def require_runnable(self) -> None:
         """Refuse code that would meet an illegal instruction here."""
         host = host_cpu()
@@ -91,8 +92,7 @@ class NativeCode:
         self.require_runnable()
         imports, objects = self.shared_support(), tuple(self.objects)
         try:
-            with _lock:
-                return _link(objects, imports, self.entries.values())
+            return _link(objects, imports, self.entries.values())
         except TVMError:  # LLVM's error does not say what it lacked
             if missing := [name for name in self.externs if not hasattr(ctypes.CDLL(None), name)]:
                 raise TVMError(
@@ -110,11 +110,6 @@ class NativeCode:
             return {name: _support[name] for name in SUPPORT_SYMBOLS}
 
 
-@cache
-def _engine() -> Any:
-    return llvm().create_lljit_compiler(use_jit_link=True)
-
-
 def _link(objects: Any, imports: dict[str, int], exports: Any) -> Any:
     builder = llvm().JITLibraryBuilder().add_current_process()
     for image in objects:
@@ -124,6 +119,8 @@ def _link(objects: Any, imports: dict[str, int], exports: Any) -> Any:
     for name in exports:
         builder.export_symbol(name)
     try:
-        return builder.link(_engine(), f"tensormill{next(_library_numbers)}")
+        # An engine never forgets a library, so each has its own, which lives as long as the table.
+        with llvm().create_lljit_compiler(use_jit_link=True) as engine:
+            return builder.link(engine, "tensormill")
     except RuntimeError as error:
         raise TVMError(f"the generated code cannot be loaded: {error}") from error

@@ -60,19 +60,27 @@ class VirtualMachine:
             raise InvalidValueError(
                 "the module has no graph", hint="call a TensorIR function directly, as module[name]"
             )
-        self.module = self  # in TVM, what a saved function is fetched from
         self._program = GraphProgram(module, functions, own_device(module, device))
         self._graphs = module.code.graphs["functions"]
-        self._functions: dict[str, Any] = {"invoke_stateful": PackedFunc(self.invoke_stateful)}
+        self._functions: dict[str, Any] = {}  # the graphs that were asked for, and saved calls
         self._inputs: dict[str, list[Any]] = {}
         self._outputs: dict[str, Any] = {}
         self._latest = "main"
 
+    @property
+    def module(self) -> VirtualMachine:
+        """In TVM, what a saved function is fetched from."""
+        return self
+
     def __getitem__(self, name: str) -> Any:
         """A graph, a saved call, or a public TensorIR function."""
+        if name in self._functions:
+            return self._functions[name]
         if name in self._graphs:
-            return self._program[name]
-        return self._functions.get(name) or self._program.module.get_function(name, True)
+            return self._functions.setdefault(name, self._program.function(name))
+        if name == "invoke_stateful":
+            return PackedFunc(self.invoke_stateful)
+        return self._program.module.get_function(name, True)
 
     def get_function(self, name: str, query_imports: bool = False) -> Any:
         return self[name]
@@ -81,7 +89,7 @@ class VirtualMachine:
         if name not in self._graphs:
             hint = did_you_mean(str(name), self._graphs) or f"there are {', '.join(self._graphs)}"
             raise InvalidValueError(f"the executable has no graph {name!r}", hint=hint)
-        return self._program[name]
+        return self[name]
 
     def _arguments(self, name: str, args: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
         """As in TVM, `args` fill the places that `named` leaves, and go to the device."""
@@ -117,18 +125,19 @@ class VirtualMachine:
 
     def invoke(self, func_name: str, /, *args: Any, **kwargs: Any) -> Any:
         """`invoke_stateful`, which gives the result."""
-        self.invoke_stateful(func_name, *args, **kwargs)
-        return self._outputs[func_name]
+        graph, self._latest = self._graph(func_name), func_name
+        inputs = self._inputs.get(func_name)  # read once, since another thread may replace them
+        if args or kwargs:
+            self._inputs[func_name] = inputs = self._arguments(func_name, args, kwargs)
+        if inputs is None and graph.param_names:
+            raise InvalidValueError(f"{func_name!r} has no inputs", hint="call set_input first")
+        self._outputs.pop(func_name, None)
+        self._outputs[func_name] = result = graph(*inputs or ())
+        return result
 
     def invoke_stateful(self, func_name: str, /, *args: Any, **kwargs: Any) -> None:
         """Call a graph with these arguments, or those of `set_input`, and keep its result."""
-        graph, self._latest = self._graph(func_name), func_name
-        if args or kwargs:
-            self.set_input(func_name, *args, **kwargs)
-        if func_name not in self._inputs and graph.param_names:
-            raise InvalidValueError(f"{func_name!r} has no inputs", hint="call set_input first")
-        self._outputs.pop(func_name, None)
-        self._outputs[func_name] = graph(*self._inputs.get(func_name, ()))
+        self.invoke(func_name, *args, **kwargs)
 
     def get_outputs(self, func_name: str | None = None) -> Any:
         """Without a name it gives a list, of what the latest call has returned."""
@@ -149,11 +158,7 @@ class VirtualMachine:
         if saved_name in self._graphs:
             raise InvalidValueError(f"{saved_name!r} is already the name of a graph")
         call = partial(self._graph(func_name), *self._arguments(func_name, args, named))
-
-        def call_without_result() -> None:
-            call()
-
-        self._functions[saved_name] = PackedFunc(call if include_return else call_without_result)
+        self._functions[saved_name] = PackedFunc(call if include_return else partial(_call, call))
 
     def invoke_closure(self, closure: Callable[..., Any], *args: Any) -> Any:
         if not callable(closure):
@@ -196,6 +201,10 @@ class VirtualMachine:
             call = partial(self._graph(func_name), *self._inputs.get(func_name, ()))
         clock = Device("cpu") if end_to_end else clock_for(self._program.device, device)
         return make_timer(call, clock, number, repeat, min_repeat_ms or 0)()
+
+
+def _call(function: Callable[[], object]) -> None:
+    function()
 
 
 def own_device(module: Module, given: Any) -> Device:

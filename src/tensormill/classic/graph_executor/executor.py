@@ -37,7 +37,7 @@ class GraphExecutor:
         self.lib, self.device = lib, own_device(lib, devices)
         self.program = GraphProgram(lib, None, self.device)
         self.inputs = Inputs(self.graph, self.device)
-        self._main = self.program["main"]
+        self._main = self.program.function("main")
         # As in TVM, each run overwrites the tensors that `get_output` gave for the one before.
         self._destinations = [
             empty(entry.shape, entry.dtype, self.device) if entry.is_static else None

@@ -102,5 +102,9 @@ def _optimized(text: str, machine: Any, level: int) -> Iterator[Any]:
             # The schedule has made these decisions, and a second opinion costs compile time.
             options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
             with binding.create_pass_builder(machine, options) as builder:
-                builder.getModulePassManager().run(module, builder)
+                passes = builder.getModulePassManager()
+                passes.run(module, builder)
+                # llvmlite's `close` finds the `_dispose` of another base class, and leaks 50 KB.
+                binding.newpassmanagers.NewPassManager._dispose(passes)
+                passes.detach()
         yield module

@@ -144,7 +144,7 @@ class Compiled:
         kept: list[torch.Tensor] = []  # copies, which must outlive the call
         if threads not in self._functions:
             module = Module(self._module.code, self._module.constants, threads)
-            self._functions[threads] = module.graphs["main"]
+            self._functions[threads] = module["main"]
         passed = [x if how is None else how(x, kept) for how, x in zip(self._arguments, args)]
         arrays = (x.array() for x in self._functions[threads].call_flat(passed))
         tensors = map(as_tensor, arrays if self._gpu is None else map(np.array, arrays))

@@ -10,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tensormill.base.errors import TVMError
+from tensormill.base.forking import Lock
 from tensormill.base.memo import cached_property
 from tensormill.runtime.gpu.driver import Copy, Driver, NoDevice, OutOfDeviceMemory
 from tensormill.runtime.gpu.pool import Memory, Pool
@@ -23,7 +24,7 @@ DRIVERS = {
 _MOST_BYTES = 1 << 48
 
 opened: dict[tuple[str, int], Accelerator] = {}
-_opening = threading.Lock()
+_opening = Lock()
 
 
 class Accelerator:
