@@ -9,7 +9,7 @@ from support.onnx_graphs import Graph
 import tensormill as tm
 from tensormill import dlight, te, tir
 from tensormill.codegen import llvm
-from tensormill.driver.pipeline import lower_for_backend
+from tensormill.driver.lowering import lower_for_backend
 from tensormill.target import Target
 
 ARM, RISCV = "llvm -mtriple=aarch64-linux-gnu", "llvm -mtriple=riscv64-linux-gnu"

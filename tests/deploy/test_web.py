@@ -23,7 +23,7 @@ import tensormill as tm
 from tensormill import dlight, relax, te
 from tensormill.base import toolchain
 from tensormill.base.errors import InvalidValueError, UnsupportedError
-from tensormill.driver.graphs import build_model
+from tensormill.driver.models import build_model
 from tensormill.target import Target
 
 pytestmark = pytest.mark.toolchain

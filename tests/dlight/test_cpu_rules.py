@@ -7,7 +7,7 @@ from support.onnx_graphs import Graph, assert_same, check
 
 from tensormill import dlight, tir
 from tensormill.codegen import llvm
-from tensormill.driver.pipeline import lower_for_backend
+from tensormill.driver.lowering import lower_for_backend
 from tensormill.ir import IRModule, substitute, walk
 from tensormill.lowering import default_lowering
 from tensormill.target import Target

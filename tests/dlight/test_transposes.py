@@ -6,7 +6,7 @@ import pytest
 import tensormill as tm
 from tensormill import dlight, relax, te, tir
 from tensormill.codegen import llvm
-from tensormill.driver.pipeline import lower_for_backend
+from tensormill.driver.lowering import lower_for_backend
 from tensormill.target import Target
 
 RUNNABLE = ["llvm", f"llvm -mtriple={Target('llvm').triple}", "c"]

@@ -6,7 +6,7 @@ from support.gpu_kernels import CASES, gather_backwards
 
 import tensormill as tm
 from tensormill import tir
-from tensormill.driver.pipeline import lower_for_backend
+from tensormill.driver.lowering import lower_for_backend
 from tensormill.ir import assert_structural_equal, walk
 from tensormill.lowering.gpu.device_function import THREADS, is_device_function, shared_bytes
 from tensormill.script import from_source

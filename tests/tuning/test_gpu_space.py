@@ -11,7 +11,7 @@ from support.onnx_graphs import assert_same
 import tensormill as tm
 from tensormill import meta_schedule as ms
 from tensormill import te, topi
-from tensormill.driver.linking import lower_for
+from tensormill.driver.lowering import lower_for
 from tensormill.meta_schedule import postproc, schedule_rule
 from tensormill.meta_schedule.gpu_space import gpu_sketches
 from tensormill.meta_schedule.space_generator import PostOrderApply

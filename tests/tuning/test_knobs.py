@@ -16,7 +16,7 @@ import tensormill as tm
 from tensormill import dlight, te, topi
 from tensormill.codegen import backend_for
 from tensormill.dlight.knobs import TunableSchedule, knob
-from tensormill.driver.linking import lower_for
+from tensormill.driver.lowering import lower_for
 from tensormill.ir import digest, structural_equal, substitute
 from tensormill.meta_schedule.space_generator import sketches_of_default_rules
 from tensormill.schedule import Schedule, Trace

@@ -12,8 +12,8 @@ from tensormill.api.options import CompileOptions
 from tensormill.api.pytorch import pytorch_graph
 from tensormill.base.files import PathLike
 from tensormill.driver import build_model
-from tensormill.driver.graphs import input_specs
 from tensormill.driver.kernels import Progress
+from tensormill.driver.models import input_specs
 from tensormill.frontend.common import SourceNames
 from tensormill.frontend.onnx.signature import Shapes
 from tensormill.runtime.model import Model

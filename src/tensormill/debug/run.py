@@ -19,8 +19,9 @@ from tensormill.debug.names import Names
 from tensormill.debug.nonfinite import first_nonfinite
 from tensormill.debug.plain_loops import compiling_large_loops
 from tensormill.debug.source import Feeds, Source, open_source
-from tensormill.driver.graphs import model_of, prepared
+from tensormill.driver.graphs import prepared
 from tensormill.driver.kernels import Progress
+from tensormill.driver.models import model_of
 from tensormill.driver.tuned import consulting
 from tensormill.driver.tuned_graph import fuse_graph
 from tensormill.frontend.onnx.signature import Shapes

@@ -13,7 +13,7 @@ from tensormill.api.compile import imported_graph
 from tensormill.api.options import CompileOptions
 from tensormill.base.errors import InvalidValueError
 from tensormill.debug.following import Key, key_of, node_of
-from tensormill.driver.graphs import input_specs
+from tensormill.driver.models import input_specs
 from tensormill.frontend.common import SourceNames, SourceTensor
 from tensormill.ir import IRModule, Span, rewrite, rule
 from tensormill.relax import Call, Function, Var, VarBinding

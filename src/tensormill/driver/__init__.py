@@ -1,8 +1,9 @@
 """From a module to loaded code: pipelines, the cache and parallel compilation."""
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 from tensormill.driver.builder import build, compile
-from tensormill.driver.graphs import build_model
-from tensormill.driver.pipeline import graph_pipeline, lower, lower_for_backend
+from tensormill.driver.lowering import lower, lower_for_backend
+from tensormill.driver.models import build_model
+from tensormill.driver.pipeline import graph_pipeline
 
-__getattr__ = lazy_names(__name__)
+__getattr__, __dir__ = publish(__name__, internal="build_model lower_for_backend")

@@ -15,7 +15,7 @@ from typing import Any
 
 from tensormill import te, tir
 from tensormill.driver import tuned
-from tensormill.driver.windows import Window, widened
+from tensormill.driver.subtensors import Window, widened
 from tensormill.ir import IRModule, rewrite, rule
 from tensormill.ir.transform import Pass
 from tensormill.relax import BlockBuilder, DataflowBlock, DataflowVar, Expr, Function, VarBinding

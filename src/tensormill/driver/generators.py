@@ -13,7 +13,7 @@ from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.base.host import thread_count
 from tensormill.base.registry import get_global_func, register_global_func
 from tensormill.codegen import Backend
-from tensormill.driver.pipeline import lower
+from tensormill.driver.lowering import lower
 from tensormill.ir import IRModule
 from tensormill.runtime import Executable, Module
 from tensormill.runtime.python_module import PythonModule

@@ -14,7 +14,7 @@ from tensormill.base.host import usable_cores
 from tensormill.codegen import ObjectCode, backend_for
 from tensormill.driver import cache, tuned
 from tensormill.driver.generators import delegated, generator_for
-from tensormill.driver.linking import lower_for
+from tensormill.driver.lowering import lower_for
 from tensormill.driver.workers import Workers
 from tensormill.ir import IRModule, Node, digest, rewrite, rule, walk
 from tensormill.ir.serial import Table, from_table, to_table

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from tensormill.codegen import ObjectCode, backend_for, native_code
-from tensormill.driver.pipeline import lower_for_backend
+from tensormill.codegen import ObjectCode, native_code
 from tensormill.ir import IRModule
 from tensormill.lowering.effects import externs
 from tensormill.runtime.native_code import NativeCode
@@ -20,11 +19,6 @@ def choose_target(target: Any, host: Any, mod: IRModule) -> Target:
     if target is None:
         target = Target.current() or next(bound, "llvm")
     return Target(target, host)
-
-
-def lower_for(mod: IRModule, target: Target) -> IRModule:
-    with target:
-        return lower_for_backend(backend_for(target).before_lowering(mod))
 
 
 def link(

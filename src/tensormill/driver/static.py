@@ -11,7 +11,7 @@ from tensormill import dlight, tir
 from tensormill.base.errors import UnsupportedError
 from tensormill.driver import tuned
 from tensormill.driver.kernels import with_callees
-from tensormill.driver.linking import lower_for
+from tensormill.driver.lowering import lower_for
 from tensormill.ir import IRModule, rewrite, rule, walk
 from tensormill.lowering.effects import callee_name
 from tensormill.lowering.plan_scratch import ON_HEAP

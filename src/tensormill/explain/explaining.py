@@ -14,8 +14,9 @@ from tensormill.api.specialize import SpecializingModel
 from tensormill.base.errors import InvalidValueError, UnsupportedError
 from tensormill.base.extras import require_extra
 from tensormill.base.files import PathLike
-from tensormill.driver.graphs import build_graphs, signature_of
+from tensormill.driver.graphs import build_graphs
 from tensormill.driver.kernels import Progress
+from tensormill.driver.models import signature_of
 from tensormill.driver.static_model import StaticModel
 from tensormill.driver.tuned import consulting
 from tensormill.explain.kernels import KernelReport, kernel_reports

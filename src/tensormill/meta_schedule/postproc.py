@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from tensormill.base.errors import InvalidValueError, TVMError
 from tensormill.dlight.inlining import top_blocks
-from tensormill.driver.linking import lower_for
+from tensormill.driver.lowering import lower_for
 from tensormill.ir import walk
 from tensormill.meta_schedule.schedule_rule.base import ForTarget
 from tensormill.meta_schedule.schedule_rule.gpu import (
@@ -29,6 +29,12 @@ from tensormill.meta_schedule.schedule_rule.tiling import COOPERATIVE_FETCH
 from tensormill.schedule import BlockRV, LoopRV, Schedule
 from tensormill.schedule.block_axes import driving_vars
 from tensormill.tir import BlockRealize, For, ForKind, Var, op
+
+__all__ = [
+    "DisallowDynamicLoop", "Postproc", "PyPostproc", "RewriteCooperativeFetch", "RewriteLayout",
+    "RewriteParallelVectorizeUnroll", "RewriteReductionBlock", "RewriteTensorize",
+    "RewriteUnboundBlock", "VerifyGPUCode",
+]  # fmt: skip
 
 _AUTO_TENSORIZE = "meta_schedule.auto_tensorize"
 _USUAL_THREADS = 256

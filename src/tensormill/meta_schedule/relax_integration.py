@@ -14,11 +14,12 @@ from tensormill.base.errors import InvalidTypeError, InvalidValueError, TVMError
 from tensormill.base.files import PathLike
 from tensormill.driver import graphs
 from tensormill.driver.tuned import Consultation
-from tensormill.driver.tuned_graph import former_names, fuse_graph, labelled
+from tensormill.driver.tuned_graph import fuse_graph
 from tensormill.ir import GlobalVar, IRModule
 from tensormill.meta_schedule.arg_info import Sizes
 from tensormill.meta_schedule.budget import Budget
 from tensormill.meta_schedule.extracted_task import ExtractedTask, tasks_in
+from tensormill.meta_schedule.kernel_names import former_names, labelled
 from tensormill.meta_schedule.tune import opened_database, tune_tasks
 from tensormill.meta_schedule.tune_context import TuneContext
 from tensormill.meta_schedule.utils import fork_seed

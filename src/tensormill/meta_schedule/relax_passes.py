@@ -11,9 +11,10 @@ from tensormill.dlight.base import IS_SCHEDULED
 from tensormill.driver import tuned
 from tensormill.driver.graphs import prepared
 from tensormill.driver.kernels import with_callees
-from tensormill.driver.tuned_graph import former_names, fuse_graph, kernel_calls, labelled
+from tensormill.driver.tuned_graph import fuse_graph, kernel_calls
 from tensormill.ir import GlobalVar, IRModule, rewrite, rule
 from tensormill.ir.transform import Pass
+from tensormill.meta_schedule.kernel_names import former_names, labelled
 from tensormill.meta_schedule.relax_integration import tune_relax, warn_of_untuned
 from tensormill.meta_schedule.tir_integration import tune_tir
 from tensormill.relax import Function

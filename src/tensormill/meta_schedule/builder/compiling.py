@@ -16,7 +16,8 @@ from tensormill.codegen import backend_for
 from tensormill.dlight.base import IS_SCHEDULED
 from tensormill.driver.generators import generator_for
 from tensormill.driver.kernels import compile_kernel, with_callees
-from tensormill.driver.linking import link, lower_for
+from tensormill.driver.linking import link
+from tensormill.driver.lowering import lower_for
 from tensormill.driver.processes import describe
 from tensormill.ir import IRModule, digest
 from tensormill.ir.transform import PassContext

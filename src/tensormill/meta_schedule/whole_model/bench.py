@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tensormill.driver.graphs import model_of, prepared
+from tensormill.driver.graphs import prepared
+from tensormill.driver.models import model_of
 from tensormill.driver.tuned import TUNED_AS, Consultation, warn
 from tensormill.driver.tuned_graph import fuse_graph, workload_key
 from tensormill.driver.workers import Workers
