@@ -18,7 +18,7 @@ from tensormill.runtime.gpu.driver import (
     Launch,
     NoDevice,
     OutOfDeviceMemory,
-    Span,
+    Region,
 )
 
 pytestmark = pytest.mark.gpu
@@ -50,7 +50,7 @@ def download(driver, address, like=START):
 
 def step_on(driver, address, count=START.size):
     scalars = np.int32(count), np.float64(0.25), np.float32(-0.5), np.int64(-(2**33))
-    return Launch(STEP, *driver.load([STEP]), (2, 3, 4), [Span(address, START.nbytes)], scalars)
+    return Launch(STEP, *driver.load([STEP]), (2, 3, 4), [Region(address, START.nbytes)], scalars)
 
 
 @with_stand_in("cuda", "rocm")

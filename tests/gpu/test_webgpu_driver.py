@@ -17,7 +17,7 @@ from tensormill.runtime.gpu.driver import (
     Launch,
     NoDevice,
     OutOfDeviceMemory,
-    Span,
+    Region,
 )
 from tensormill.script import tir as T
 
@@ -73,7 +73,7 @@ def test_writes_copies_and_reads_at_any_byte(driver, monkeypatch):
 def test_tensors_of_one_launch_may_share_an_allocation_or_be_the_same(driver):
     arena, before = driver.allocate(512), np.random.default_rng(0).integers(0, 256, 512, "uint8")
     driver.write(arena, before)
-    a, b, c = (Span(arena + offset, 13) for offset in (16, 272, 32))
+    a, b, c = (Region(arena + offset, 13) for offset in (16, 272, 32))
     steps = [launch_of(driver, a, b, c, count=13), Copy(arena + 401, c.address, 13)]
     run = driver.prepare([*steps, steps[0]._replace(tensors=[a, a, a])])
     for _ in range(2):
@@ -86,7 +86,7 @@ def test_tensors_of_one_launch_may_share_an_allocation_or_be_the_same(driver):
 def test_more_blocks_than_one_dispatch_may_have(driver):
     count = 2 * 65535 + 3
     data = np.random.default_rng(0).integers(0, 256, count, "uint8")
-    a, c = (Span(driver.allocate(count), count) for _ in range(2))
+    a, c = (Region(driver.allocate(count), count) for _ in range(2))
     driver.write(a.address, data)
     driver.prepare([launch_of(driver, a, a, c, count=count)])()
     np.testing.assert_array_equal(contents(driver, *c), data * 2)
@@ -94,7 +94,7 @@ def test_more_blocks_than_one_dispatch_may_have(driver):
 
 def test_a_tensor_too_large_to_bind_is_refused(driver, monkeypatch):
     monkeypatch.setitem(driver._limits, "max-storage-buffer-binding-size", 1024)
-    large = Span(driver.allocate(1025), 1025)
+    large = Region(driver.allocate(1025), 1025)
     with pytest.raises(tm.TVMError, match=r"a tensor of 1025 bytes.* at most 1024"):
         driver.prepare([launch_of(driver, large, large, large, count=1)])
 
@@ -131,7 +131,7 @@ def test_memory_that_runs_out_is_noticed_and_the_device_lives_on():
 def test_misuse_is_an_error_and_not_an_abort(driver):
     with pytest.raises(tm.TVMError, match="failed to compile the kernel 'bad'"):
         driver.load([DeviceKernel("bad", ("@compute fn bad( {",), (1, 1, 1), 0, (), ())])
-    span = Span(driver.allocate(16), 16)
+    span = Region(driver.allocate(16), 16)
     with pytest.raises(tm.TVMError, match="not all in one allocation"):
         driver.read(span.address, np.empty(17, "uint8"))
     launch = launch_of(driver, span, span, span, count=16)
@@ -143,7 +143,7 @@ def test_misuse_is_an_error_and_not_an_abort(driver):
 
 
 def test_any_thread_may_call_and_the_clock_runs(driver):
-    span = Span(driver.allocate(4096), 4096)
+    span = Region(driver.allocate(4096), 4096)
     driver.write(span.address, np.ones(4096, "uint8"))
     run, seconds = driver.prepare([launch_of(driver, span, span, span, count=4096)]), []
     thread = threading.Thread(target=lambda: seconds.append(driver.time(run)))

@@ -16,7 +16,7 @@ from tensormill.base.memo import cached_property
 from tensormill.runtime.abi import DEVICE_ALIGNMENT, SHOWN_VALUES
 from tensormill.runtime.gpu.accelerator import Accelerator
 from tensormill.runtime.gpu.arrays import DeviceArray
-from tensormill.runtime.gpu.driver import Copy, DeviceKernel, Driver, Launch, Span
+from tensormill.runtime.gpu.driver import Copy, DeviceKernel, Driver, Launch, Region
 from tensormill.runtime.gpu.queue_abi import NO_SITE
 
 _ROW = 1 + SHOWN_VALUES  # the words that a check has
@@ -108,7 +108,7 @@ class LoadedCode:
         for at, own in rows.items():
             step, part = steps[at], record[own]
             assert isinstance(step, Launch)
-            steps[at] = step._replace(tensors=[Span(part.address, part.nbytes), *step.tensors])
+            steps[at] = step._replace(tensors=[Region(part.address, part.nbytes), *step.tensors])
         return _Batch(driver.prepare(steps), checks, record)
 
     def _launch(self, name: str, args: Sequence[int]) -> Launch:
@@ -119,13 +119,13 @@ class LoadedCode:
                 f"the kernel {name!r} needs {(x, y, z)} blocks, and a launch has {_MOST_BLOCKS}"
             )
         end = len(rest) - len(kernel.scalars)
-        spans = [Span(*pair) for pair in zip(rest[:end:2], rest[1:end:2])]
-        tensors = [span if span.size > 0 else self._no_tensor for span in spans]
+        regions = [Region(*pair) for pair in zip(rest[:end:2], rest[1:end:2])]
+        tensors = [span if span.size > 0 else self._no_tensor for span in regions]
         return Launch(kernel, code, (x, y, z), tensors, [*map(_scalar, kernel.scalars, rest[end:])])
 
     @cached_property
-    def _no_tensor(self) -> Span:
-        return Span(self.accelerator.nowhere.address, 0)
+    def _no_tensor(self) -> Region:
+        return Region(self.accelerator.nowhere.address, 0)
 
 
 def _split(commands: bytes) -> Iterator[tuple[str | None, int, list[int]]]:

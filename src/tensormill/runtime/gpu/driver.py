@@ -48,7 +48,7 @@ def source_of(kernels: Iterable[DeviceKernel]) -> str:
     return "\n\n".join(dict.fromkeys(part for kernel in kernels for part in kernel.parts)) + "\n"
 
 
-class Span(NamedTuple):
+class Region(NamedTuple):
     """Bytes of device memory. If there are none, the address is still that of some memory."""
 
     address: int
@@ -59,7 +59,7 @@ class Launch(NamedTuple):
     kernel: DeviceKernel
     loaded: Any  # what `Driver.load` gave for it
     blocks: tuple[int, int, int]  # each at least 1; below 2**31 along x, and 2**16 along y and z
-    tensors: Sequence[Span]
+    tensors: Sequence[Region]
     scalars: Sequence[np.generic]
 
 

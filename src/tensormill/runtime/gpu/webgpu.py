@@ -22,7 +22,7 @@ from tensormill.runtime.gpu.driver import (
     Driver,
     Launch,
     OutOfDeviceMemory,
-    Span,
+    Region,
 )
 from tensormill.runtime.gpu.webgpu_clock import Clock
 from tensormill.runtime.gpu.webgpu_programs import Pipeline, Program
@@ -167,8 +167,8 @@ class WebGpu(Driver):
         with self._trying("prepare a kernel"):
             for step in steps:
                 commands += self._dispatches(step) if isinstance(step, Launch) else self._copy(step)
-        spans = [span for step in steps if isinstance(step, Launch) for span in step.tensors]
-        addresses = [span.address for span in spans]
+        regions = [span for step in steps if isinstance(step, Launch) for span in step.tensors]
+        addresses = [span.address for span in regions]
         addresses += [place for step in steps if isinstance(step, Copy) for place in step[:2]]
         allocations = {id(self._buffers.find(address)[0]): address for address in addresses}
 
@@ -189,14 +189,14 @@ class WebGpu(Driver):
         for start in range(0, copy.size, _PIECE):
             size, places = min(_PIECE, copy.size - start), [place + start for place in copy[:2]]
             skipped = [place % DEVICE_ALIGNMENT for place in places]
-            spans = [Span(place - gap, gap + size) for place, gap in zip(places, skipped)]
+            regions = [Region(place - gap, gap + size) for place, gap in zip(places, skipped)]
             blocks = (size // _WORD + 1) // programs.COPY_THREADS + 1, 1, 1
             scalars = [np.uint32(number) for number in (*skipped, size)]
             yield from self._dispatches(
-                Launch(programs.COPY_KERNEL, self._copier, blocks, spans, scalars)
+                Launch(programs.COPY_KERNEL, self._copier, blocks, regions, scalars)
             )
 
-    def _binding(self, span: Span, kernel: DeviceKernel) -> tuple[tuple[Any, int, int], int]:
+    def _binding(self, span: Region, kernel: DeviceKernel) -> tuple[tuple[Any, int, int], int]:
         """The part of a buffer to bind, and how many bytes of it come before the tensor."""
         buffer, offset = self._find(*span)
         if not span.size:
