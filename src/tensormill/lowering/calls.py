@@ -11,15 +11,19 @@ import ctypes
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeGuard
 
-from tensormill.base.dtype import HANDLE, INT32, DataType
+from tensormill.base.dtype import HANDLE, INT32
 from tensormill.base.errors import (
-    InvalidTypeError,
     InvalidValueError,
     UnsupportedError,
     did_you_mean,
     located,
 )
-from tensormill.ir import Node, rewrite, rule, substitute, walk
+from tensormill.ir import Node, rewrite, rule, walk
+from tensormill.lowering.callee_arguments import (
+    HAS_RESULT,
+    bind_arguments,
+    listed_sizes,
+)
 from tensormill.lowering.effects import callee_name, callees
 from tensormill.lowering.placement import Placement
 from tensormill.lowering.structures import put, quoted, read_argument, write_argument
@@ -28,9 +32,7 @@ from tensormill.runtime.abi import Argument, DLTensor, Kind
 from tensormill.tir import (
     Allocate,
     Block,
-    Buffer,
     Call,
-    DeclBuffer,
     Evaluate,
     For,
     ForKind,
@@ -44,7 +46,6 @@ from tensormill.tir.builtin import Field
 from tensormill.tir.expr import Let
 from tensormill.tir.op.calls import as_tensor
 
-HAS_RESULT = "tir.has_result"  # the last parameter is the `Argument` for the function's value
 _SLOT = ctypes.sizeof(Argument)
 _CALLS = (builtin.CALL_PACKED, builtin.CALL_FUNCTION)
 
@@ -144,18 +145,10 @@ def _packed_call(call: Call, caller: PrimFunc, is_used: bool) -> PrimExpr:
     return _with_stack(slots, (len(args) + 1) * _SLOT, steps)
 
 
-def _listed(sizes: PrimExpr) -> Sequence[PrimExpr]:
-    if isinstance(sizes, Call) and sizes.op is builtin.MAKE_SHAPE:
-        return sizes.args
-    if op.is_const(sizes, 0):
-        return ()
-    raise UnsupportedError("a tensor's shape and strides must come from tvm_stack_make_shape")
-
-
 def _tensor(array: Call, placement: Placement) -> PrimExpr:
     """The address of a new DLTensor. Its extents and strides lie behind it."""
     data, shape, strides, _, like, skip = array.args
-    extents, steps = _listed(shape), _listed(strides)
+    extents, steps = listed_sizes(shape), listed_sizes(strides)
     steps = steps or dense_strides(extents)
     if len(steps) != len(extents):
         raise InvalidValueError("a tensor needs as many strides as it has dimensions")
@@ -198,7 +191,7 @@ def _function_call(
             value = Var("value", arg.dtype)
             rest = call.replace(args=(*call.args[: at + 1], value, *call.args[at + 2 :]))
             return Let(value, arg, _function_call(rest, caller, functions, symbols, is_used))
-    values, steps = _bind(name, callee, args, functions[caller])
+    values, steps = bind_arguments(name, callee, args, functions[caller])
     is_nested = _may_use_scratch(callee) or _recurs(name, functions)  # nesting bounds the depth
     kind = builtin.CALL_NESTED if is_nested else builtin.CALL_KERNEL
     passed = (values[var] for var in (*callee.params, *callee.shape_vars))
@@ -224,95 +217,3 @@ def _recurs(name: str, functions: Mapping[str, PrimFunc]) -> bool:
         pending |= found - reached
         reached |= found
     return name in reached
-
-
-def _bind(
-    name: str, callee: PrimFunc, args: Sequence[PrimExpr], caller: PrimFunc
-) -> tuple[dict[Var, PrimExpr], list[PrimExpr]]:
-    """The value of each of the callee's variables, and the checks of the buffers that it gets."""
-    if len(args) != len(callee.params):
-        hidden = HAS_RESULT in callee.attrs
-        raise InvalidTypeError(
-            f"{name!r} takes {len(callee.params) - hidden} arguments, not {len(args) - hidden}"
-        )
-    values: dict[Var, PrimExpr] = {}
-    pairs: list[tuple[Buffer, Buffer]] = []
-    for param, arg in zip(callee.params, args):
-        source = _buffer_at(arg, caller)
-        if isinstance(arg, Call) and arg.op is builtin.MAKE_ARRAY and source is not None:
-            arg = source.data
-        values[param] = _converted(arg, param.dtype, f"{param.name!r} of {name!r}")
-        if source is not None and param in callee.buffer_map:
-            pairs.append((callee.buffer_map[param], source))
-    open_vars = set(callee.shape_vars)
-    agreements: list[tuple[Buffer, PrimExpr, PrimExpr]] = []
-    for buffer, source in pairs:
-        if buffer.dtype.scalar is not source.dtype.scalar:
-            raise InvalidTypeError(
-                f"{buffer.name!r} of {name!r} holds {buffer.dtype}, "
-                f"but {source.name!r} holds {source.dtype}"
-            )
-        if open_vars.intersection(walk(buffer, Var)) and len(buffer.shape) == len(source.shape):
-            agreements += [(buffer, *sizes) for sizes in zip(_layout(buffer), _layout(source))]
-    for _, declared, given in agreements:
-        if isinstance(declared, Var) and declared not in values:
-            values[declared] = op.cast(given, declared.dtype)
-    for var in callee.shape_vars:
-        if var not in values:
-            raise InvalidValueError(
-                f"the call of {name!r} gives no value for its {var.name!r}",
-                hint="make it a parameter, and pass it",
-            )
-    checks = []
-    for buffer, declared, given in agreements:
-        wanted, given = op.int64(substitute(declared, values)), op.int64(given)
-        message = f"{quoted(buffer.name)} of {quoted(name)} needs a size of {{0}}, but gets {{1}}"
-        checks.append(op.checked(op.const(0), wanted == given, message, wanted, given))
-    for buffer, source in pairs:
-        if (room := _room(source, caller)) is not None and not buffer.strides:
-            wanted = substitute(_byte_count(buffer.shape, buffer.dtype), values)
-            message = f"{quoted(buffer.name)} of {quoted(name)} needs {{0}} bytes, but gets {{1}}"
-            checks.append(op.checked(op.const(0), wanted <= room, message, wanted, room))
-    return values, checks
-
-
-def _converted(arg: PrimExpr, dtype: DataType, label: str) -> PrimExpr:
-    is_number = HANDLE not in (arg.dtype, dtype) and arg.dtype.lanes == dtype.lanes
-    if arg.dtype is not dtype and not (is_number and (dtype.is_float or not arg.dtype.is_float)):
-        raise InvalidTypeError(f"{label} must be of type {dtype}, not {arg.dtype}")
-    return op.cast(arg, dtype)
-
-
-def _buffer_at(address: PrimExpr, func: PrimFunc) -> Buffer | None:
-    """The buffer of `func` that `address` stands for, if that is certain."""
-    if isinstance(address, Call) and address.op is builtin.MAKE_ARRAY:
-        data, shape, strides, _, like, offset = address.args
-        if not isinstance(data, Var):
-            raise UnsupportedError("the data of a tensor for a function must be a variable")
-        extents, steps = tuple(_listed(shape)), tuple(_listed(strides))
-        return Buffer(data, like.dtype, extents, data.name, strides=steps, elem_offset=offset)
-    for handle, buffer in func.buffer_map.items():
-        if address is handle or address is buffer.data:
-            return buffer
-    views = {each.buffer for each in walk(func.body, DeclBuffer) if each.buffer.data is address}
-    return views.pop() if len(views) == 1 else None
-
-
-def _layout(buffer: Buffer) -> list[PrimExpr]:
-    offset = op.const(0) if buffer.elem_offset is None else buffer.elem_offset
-    return [*buffer.shape, *(buffer.strides or dense_strides(buffer.shape)), offset]
-
-
-def _room(buffer: Buffer, func: PrimFunc) -> PrimExpr | None:
-    """How many bytes follow the `data` of `buffer`, if that is known."""
-    for param in func.buffers:
-        if param.data is buffer.data and not param.strides and param.elem_offset is None:
-            return _byte_count(param.shape, param.dtype)
-    for storage in walk(func.body, Allocate):
-        if storage.buffer_var is buffer.data:
-            return _byte_count(storage.extents, storage.dtype)
-    return None
-
-
-def _byte_count(shape: Sequence[PrimExpr], dtype: DataType) -> PrimExpr:
-    return op.product(shape) * dtype.itemsize

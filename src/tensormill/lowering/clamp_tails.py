@@ -14,7 +14,8 @@ from dataclasses import dataclass
 from tensormill.base.dtype import INT64
 from tensormill.ir import Node, substitute, walk
 from tensormill.ir.transform import Pass
-from tensormill.lowering.common import function_pass, movable_buffers, relayout
+from tensormill.lowering.buffer_uses import movable_buffers, relayout
+from tensormill.lowering.common import function_pass
 from tensormill.schedule.loops import TAIL
 from tensormill.tir import (
     Block,

@@ -15,13 +15,8 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 
 from tensormill.base.errors import InvalidValueError
 from tensormill.ir.transform import Pass
-from tensormill.lowering.common import (
-    Reindex,
-    function_pass,
-    movable_buffers,
-    relayout,
-    scalar_accesses,
-)
+from tensormill.lowering.buffer_uses import Reindex, movable_buffers, relayout, scalar_accesses
+from tensormill.lowering.common import function_pass
 from tensormill.lowering.gpu.threads import BLOCK_AXES, axis_of, is_bound, is_shared
 from tensormill.tir import Block, BlockRealize, Buffer, PrimExpr, PrimFunc, Var, op
 from tensormill.tir.access import Access, touched_range

@@ -11,8 +11,9 @@ from functools import partial
 from tensormill.base.errors import InvalidValueError
 from tensormill.ir import rewrite, rule, walk
 from tensormill.ir.transform import Pass
+from tensormill.lowering.buffer_uses import relayout
 from tensormill.lowering.check_sizes import fix_loaded_sizes
-from tensormill.lowering.common import function_pass, relayout
+from tensormill.lowering.common import function_pass
 from tensormill.tir import Allocate, Block, Buffer, DeclBuffer, PrimExpr, PrimFunc, Stmt, op
 from tensormill.tir.arith import Analyzer
 from tensormill.tir.layout import flat_position, reach_of

@@ -11,7 +11,8 @@ from typing import Any
 from tensormill.base.errors import InvalidValueError
 from tensormill.ir import Node, substitute, walk
 from tensormill.ir.transform import Pass
-from tensormill.lowering.common import bind_all, function_pass, read_once, relayout
+from tensormill.lowering.buffer_uses import relayout
+from tensormill.lowering.common import bind_all, function_pass, read_once
 from tensormill.tir import op
 from tensormill.tir.arith import Analyzer
 from tensormill.tir.definitions import defined_by, fresh_copy

@@ -14,7 +14,8 @@ from tensormill.base.dtype import HANDLE, INT32, INT64
 from tensormill.base.errors import InvalidValueError
 from tensormill.ir import IRModule, Node, rewrite, rule, walk
 from tensormill.ir.transform import Pass
-from tensormill.lowering.calls import HAS_RESULT, lower_calls, with_result
+from tensormill.lowering.callee_arguments import HAS_RESULT
+from tensormill.lowering.calls import lower_calls, with_result
 from tensormill.lowering.effects import callee_name, callees, written_params
 from tensormill.lowering.gpu.device_function import is_device_function
 from tensormill.lowering.placement import Placement

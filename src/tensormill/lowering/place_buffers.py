@@ -15,12 +15,8 @@ from collections.abc import Sequence
 
 from tensormill.ir import rewrite, rule, walk
 from tensormill.ir.transform import Pass
-from tensormill.lowering.common import (
-    allocated_buffers,
-    function_pass,
-    movable_buffers,
-    scalar_accesses,
-)
+from tensormill.lowering.buffer_uses import allocated_buffers, movable_buffers, scalar_accesses
+from tensormill.lowering.common import function_pass
 from tensormill.tir import Buffer, Var, op
 from tensormill.tir.access import Access
 from tensormill.tir.dependence import private_loop, reduction_vars, touches_distinct_elements

@@ -7,7 +7,8 @@ from typing import Any
 from tensormill import tir
 from tensormill.ir import Node, rewrite, rule, substitute, walk
 from tensormill.ir.transform import Pass
-from tensormill.lowering.common import allocated_buffers, escaping_data, function_pass
+from tensormill.lowering.buffer_uses import allocated_buffers, escaping_data
+from tensormill.lowering.common import function_pass
 from tensormill.schedule import ScheduleError
 from tensormill.schedule.block_axes import has_reduction, match_reduction
 from tensormill.schedule.reduction import decompose_reduction

@@ -14,7 +14,8 @@ from typing import Any
 from tensormill import tir
 from tensormill.ir import rewrite, rule, substitute, walk
 from tensormill.ir.transform import Pass
-from tensormill.lowering.common import escaping_data, function_pass
+from tensormill.lowering.buffer_uses import escaping_data
+from tensormill.lowering.common import function_pass
 from tensormill.tir import BufferLoad, BufferStore, PrimExpr, PrimFunc, Stmt, Var, builtin
 from tensormill.tir.stmt import sequence, statements
 

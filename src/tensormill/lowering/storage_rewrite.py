@@ -13,7 +13,8 @@ from typing import Any, cast
 
 from tensormill.ir import Node, substitute, walk
 from tensormill.ir.transform import Pass
-from tensormill.lowering.common import escaping_data, function_pass
+from tensormill.lowering.buffer_uses import escaping_data
+from tensormill.lowering.common import function_pass
 from tensormill.lowering.plan_scratch import allocated_bytes
 from tensormill.tir import BufferLoad, PrimExpr, Var, op
 from tensormill.tir.arith import Analyzer

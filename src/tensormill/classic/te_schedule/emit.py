@@ -18,7 +18,7 @@ from tensormill.classic.te_schedule.nest import Loop, Nest
 from tensormill.classic.te_schedule.stages import Stages
 from tensormill.classic.te_schedule.tensorize import intrinsic_leaves
 from tensormill.classic.te_schedule.threads import is_virtual, virtual_tag
-from tensormill.lowering.common import Reindex, relayout
+from tensormill.lowering.buffer_uses import Reindex, relayout
 from tensormill.lowering.gpu.threads import bound_loop
 from tensormill.te import ComputeOp, ExternOp, Tensor
 from tensormill.te.prim_func import block_of

@@ -12,7 +12,7 @@ from tensormill.classic.te_schedule.intrinsic import bound_buffer
 from tensormill.dlight.base import IS_SCHEDULED
 from tensormill.ir import IRModule, rewrite, rule, walk
 from tensormill.ir.transform import Pass, Sequential
-from tensormill.lowering.common import allocated_buffers, escaping_data, scalar_accesses
+from tensormill.lowering.buffer_uses import allocated_buffers, escaping_data, scalar_accesses
 from tensormill.te import Tensor
 from tensormill.tir import Block, Buffer, ForKind, PrimFunc, Stmt, Var
 from tensormill.tir.arith import Analyzer

@@ -15,7 +15,7 @@ from tensormill.codegen.c.module import define
 from tensormill.codegen.c.names import Names, readable
 from tensormill.codegen.c.writer import Binding, Code, ModuleWriter
 from tensormill.ir import IRModule, walk
-from tensormill.lowering.common import escaping_data
+from tensormill.lowering.buffer_uses import escaping_data
 from tensormill.runtime.abi import SHOWN_VALUES
 from tensormill.tir import PrimFunc
 

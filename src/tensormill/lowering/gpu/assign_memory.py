@@ -16,7 +16,7 @@ from tensormill.base.dtype import INT64
 from tensormill.base.errors import UnsupportedError
 from tensormill.ir import rewrite, rule
 from tensormill.ir.transform import Pass
-from tensormill.lowering.common import escaping_data
+from tensormill.lowering.buffer_uses import escaping_data
 from tensormill.lowering.gpu.exchanges import EXCHANGED
 from tensormill.lowering.gpu.place_in_kernels import PROMOTED
 from tensormill.lowering.gpu.threads import (

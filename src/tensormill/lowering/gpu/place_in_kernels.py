@@ -13,13 +13,8 @@ from typing import Any
 from tensormill.base.errors import InvalidValueError
 from tensormill.ir import Node, rewrite, rule, walk
 from tensormill.ir.transform import Pass
-from tensormill.lowering.common import (
-    Reindex,
-    function_pass,
-    movable_buffers,
-    relayout,
-    scalar_accesses,
-)
+from tensormill.lowering.buffer_uses import Reindex, movable_buffers, relayout, scalar_accesses
+from tensormill.lowering.common import function_pass
 from tensormill.lowering.gpu.crossing import Writer, lie_apart
 from tensormill.lowering.gpu.threads import (
     BLOCK_AXES,

@@ -18,7 +18,7 @@ from typing import Any
 from tensormill.base.dtype import DataType
 from tensormill.ir import rewrite, rule, substitute, walk
 from tensormill.ir.transform import Pass
-from tensormill.lowering.common import relayout
+from tensormill.lowering.buffer_uses import relayout
 from tensormill.lowering.gpu.threads import (
     VIRTUAL_AXES,
     axis_of,
