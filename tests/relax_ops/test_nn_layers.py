@@ -124,7 +124,8 @@ test_refusals = refusing([
 
 @pytest.mark.parametrize("family", [nn, image])
 def test_no_module_hides_an_operator(family):
-    assert not [name for name in dir(family) if inspect.ismodule(getattr(family, name))]
+    _, names = relax.operator.operator_functions(f"relax.{family.__name__.rpartition('.')[2]}.")
+    assert not [name for name in names() if inspect.ismodule(getattr(family, name))]
 
 
 @pytest.mark.parametrize("build", [nn.gelu, nn.softmax, partial(nn.pad, pad_width=[1, 1])])

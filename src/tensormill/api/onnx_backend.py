@@ -14,6 +14,8 @@ from tensormill.base.errors import InvalidValueError, UnsupportedError
 from tensormill.frontend.onnx.coverage import opsets_of, require_supported
 from tensormill.runtime.model import Model
 
+__all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+
 
 class PreparedModel(BackendRep):
     def __init__(self, model: Model, output_names: Sequence[str]) -> None:

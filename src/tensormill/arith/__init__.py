@@ -2,6 +2,6 @@
 
 from tensormill.arith.analyzer import Analyzer
 from tensormill.arith.bounds import ConstIntBound, IntervalSet, ModularSet, ProofStrength
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 
-__getattr__ = lazy_names(__name__)
+__getattr__, __dir__ = publish(__name__, modules="analyzer")

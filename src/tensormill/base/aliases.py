@@ -102,6 +102,7 @@ NAMES: dict[str, dict[str, str]] = {
         "api.compile": "compile_model",
         "api.tune": "tune_model",
         "base.dtype": "DataType",
+        "base.errors": "TVMError",
         "base.registry": "get_global_func list_global_func_names register_func "
         "register_global_func remove_global_func",
         "classic.te_schedule": "create_schedule decl_tensor_intrin scan",
@@ -182,6 +183,8 @@ NAMES: dict[str, dict[str, str]] = {
         "relax.host.usage": "StaticPlanBlockMemory",
     },
     "runtime": {
+        "base.dtype": "DataType",
+        "base.registry": "PackedFunc",
         "classic.graph_executor.factory": "factory_functions",
         "classic.param_dict": "load_param_dict load_param_dict_from_file save_param_dict "
         "save_param_dict_to_file",
@@ -236,7 +239,7 @@ class MissingModule(TVMError, ImportError):
 
 
 def lazy_names(package: str) -> Callable[[str], Any]:
-    """The `__getattr__` of a package: it finds aliases, and submodules not yet imported."""
+    """Finds the aliases of a package, and its submodules that are not yet imported."""
 
     def resolve(name: str) -> Any:
         relative = package.removeprefix(_ROOT).lstrip(".")
@@ -250,18 +253,24 @@ def lazy_names(package: str) -> Callable[[str], Any]:
     return resolve
 
 
+def alias_names(package: str) -> set[str]:
+    """The names and the modules that `package` takes from elsewhere."""
+    names = NAMES.get(package.removeprefix(_ROOT).lstrip("."), {}).values()
+    return {*" ".join(names).split(), *_aliased_modules(package)}
+
+
+def _aliased_modules(package: str) -> set[str]:
+    paths = (f"{_ROOT}.{alias}".rpartition(".") for alias in MODULES)
+    return {name for parent, _, name in paths if parent == package}
+
+
 def _submodules(package: str) -> set[str]:
     real = pkgutil.iter_modules(getattr(sys.modules[package], "__path__", []))
-    aliased = (f"{_ROOT}.{alias}".rpartition(".") for alias in MODULES)
-    return {info.name for info in real} | {name for parent, _, name in aliased if parent == package}
+    return {info.name for info in real} | _aliased_modules(package)
 
 
 def _nearest(package: str, name: str) -> str | None:
-    if name.startswith("_"):
-        return None
-    aliases = NAMES.get(package.removeprefix(_ROOT).lstrip("."), {}).values()
-    known = {*vars(sys.modules[package]), *_submodules(package), *" ".join(aliases).split()}
-    return did_you_mean(name, sorted(known))
+    return None if name.startswith("_") else did_you_mean(name, dir(sys.modules[package]))
 
 
 class AliasFinder:

@@ -7,6 +7,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+__all__ = [
+    "Diagnostic", "DiagnosticError", "ExecutionError", "FileError", "InvalidTypeError",
+    "InvalidValueError", "TVMError", "UnsupportedError",
+]  # fmt: skip
+
 
 class Diagnostic(NamedTuple):
     """One fault: what it is, and its span, if that is known."""

@@ -7,6 +7,11 @@ from typing import Any
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
 
+__all__ = [
+    "PackedFunc", "get_global_func", "list_global_func_names", "register_func",
+    "register_global_func", "remove_global_func",
+]  # fmt: skip
+
 
 class PackedFunc:
     """A function that either side can call, whether it is written in Python or generated."""

@@ -19,6 +19,10 @@ from tensormill.base.files import PathLike, reading, writing
 from tensormill.runtime.abi import CPU
 from tensormill.runtime.ndarray import Tensor, tensor
 
+__all__ = [
+    "load_param_dict", "load_param_dict_from_file", "save_param_dict", "save_param_dict_to_file",
+]  # fmt: skip
+
 MAGIC = b"\x89PARM\r\n\x1a"
 FORMAT_VERSION = 1
 _HEADER = struct.Struct("<8sII")  # magic, version, the CRC-32 of the rest

@@ -1,5 +1,5 @@
 """Small tools that TVM's scripts import."""
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 
-__getattr__ = lazy_names(__name__)
+__getattr__, __dir__ = publish(__name__, modules="cc clang download nvcc utils")

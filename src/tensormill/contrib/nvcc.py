@@ -8,6 +8,11 @@ from tensormill.base.errors import InvalidValueError
 from tensormill.runtime import cuda
 from tensormill.target import Target
 
+__all__ = [
+    "get_target_compute_version", "have_bf16", "have_fp16", "have_int8", "have_tensorcore",
+    "parse_compute_version",
+]  # fmt: skip
+
 
 def parse_compute_version(compute_version: str) -> tuple[int, int]:
     if not (match := re.fullmatch(r"(\d+)\.(\d+)(\.\w+)?", str(compute_version))):

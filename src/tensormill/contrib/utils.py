@@ -13,6 +13,8 @@ from pathlib import Path
 from tensormill.base.errors import FileError
 from tensormill.base.files import PathLike
 
+__all__ = ["TempDirectory", "is_source_path", "tempdir", "which"]
+
 
 class TempDirectory:
     """A folder that goes with this object, at `remove()`, or at the end of a `with`."""

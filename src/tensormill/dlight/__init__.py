@@ -1,6 +1,6 @@
 """Default schedules: rules that recognise a kernel's structure and call public primitives."""
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 from tensormill.dlight.banded import Banded
 from tensormill.dlight.base import (
     ApplyDefaultSchedule,
@@ -19,5 +19,9 @@ CPU_RULES = (
     RowWise(),
 )  # fmt: skip
 
-
-__getattr__ = lazy_names(__name__)
+__getattr__, __dir__ = publish(
+    __name__,
+    modules="base gpu",
+    internal="Banded Compact Contraction ContractionChain GroupedProduct RowWise "
+    "TransformedProduct schedule_by_rules",
+)

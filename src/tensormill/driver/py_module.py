@@ -32,6 +32,8 @@ from tensormill.runtime.vm import VirtualMachine
 from tensormill.target import Target
 from tensormill.tir.arith import Analyzer
 
+__all__ = ["BasePyModule"]
+
 
 class BasePyModule:
     """A module, compiled. Each of its functions is an attribute.

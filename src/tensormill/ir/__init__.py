@@ -1,6 +1,6 @@
 """What the graph IR and the loop IR share: nodes, modules, rewriting, printing and passes."""
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 from tensormill.ir.dumping import dump
 from tensormill.ir.equality import (
     assert_structural_equal,
@@ -15,4 +15,8 @@ from tensormill.ir.rewriting import rewrite, rule, substitute, walk
 from tensormill.ir.serial import digest, structural_hash
 from tensormill.ir.span import Span
 
-__getattr__ = lazy_names(__name__)
+__getattr__, __dir__ = publish(
+    __name__,
+    modules="instrument module op transform",
+    internal="Binds Derived EMPTY_MAP Hint Variable digest node",
+)

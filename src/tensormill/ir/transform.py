@@ -11,6 +11,8 @@ from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_
 from tensormill.ir.module import BaseFunc, IRModule
 from tensormill.ir.pass_context import PassContext, PassInfo
 
+__all__ = ["ModulePass", "Pass", "PassContext", "PassInfo", "PrintIR", "Sequential", "module_pass"]
+
 F = TypeVar("F", bound=BaseFunc)
 
 # The latest pass of each name, for the passes that require it.

@@ -6,9 +6,9 @@ import importlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from tensormill.base.aliases import lazy_names
 from tensormill.base.errors import TVMError
 from tensormill.base.extras import import_extra
+from tensormill.base.surface import publish
 
 if TYPE_CHECKING:
     from tensormill.base.files import PathLike
@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from tensormill.llm.options import Options
     from tensormill.llm.stream import Answer, ContextLengthWarning, Stream
     from tensormill.target import Target
-
-__getattr__ = lazy_names(__name__)
 
 
 def load_llm(
@@ -39,3 +37,6 @@ def load_llm(
     from tensormill.llm.opening import open_model
 
     return LanguageModel(open_model(model, quantize, target, threads, progress))
+
+
+__getattr__, __dir__ = publish(__name__)

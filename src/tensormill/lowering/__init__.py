@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 from tensormill.ir.transform import Pass, PassContext, Sequential
 from tensormill.lowering.bound_checks import InstrumentBoundCheckers
 from tensormill.lowering.branches import HoistIfThenElse, LoopPartition
@@ -129,4 +129,12 @@ def default_lowering() -> Sequential:
     return Sequential(passes, name="tir.lower")
 
 
-__getattr__ = lazy_names(__name__)
+__getattr__, __dir__ = publish(
+    __name__,
+    internal="AddedPasses AssignDeviceMemory CanonicalizeThreads CheckScratchSizes ClampTails "
+    "ExpandFragments ForKind FuseMultiplyAdd InlineDeviceCalls LiftImports "
+    "LimitOpenThreads LowerDeviceCalls LowerDeviceChecks LowerHalfFloats "
+    "LowerTensorCores NarrowDeviceIndices Pass PassContext PeelTails PlaceInKernels "
+    "PlanScratch Sequential SerializeLoops ShareOperands SkipIdleSteps "
+    "SplitOffLoneRows Target TransposeTiles UnpackVectorBuffers",
+)

@@ -22,6 +22,12 @@ from tensormill.base.registry import register_global_func
 from tensormill.ir import Op
 from tensormill.tir import PrimExpr, op
 
+__all__ = [
+    "create_lower_func", "create_min_lower_func", "get_type_code", "get_type_name",
+    "get_type_registered", "lower_call_pure_extern", "lower_ite", "register", "register_max_func",
+    "register_min_func", "register_op",
+]  # fmt: skip
+
 LowerFunc = Callable[[Any], Any]
 
 _OPERATIONS = (

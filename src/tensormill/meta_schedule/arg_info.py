@@ -14,6 +14,8 @@ from tensormill.ir import IRModule, walk
 from tensormill.tir import PrimExpr, PrimFunc, Var
 from tensormill.tir.evaluate import Evaluator
 
+__all__ = ["ArgInfo", "ScalarInfo", "TensorInfo"]
+
 Sizes = Mapping[str, int]
 
 

@@ -15,6 +15,8 @@ from tensormill.meta_schedule.utils import create_kind
 if TYPE_CHECKING:
     from tensormill.meta_schedule.tune_context import TuneContext
 
+__all__ = ["FeatureExtractor", "PerStoreFeature", "PyFeatureExtractor", "create"]
+
 
 class FeatureExtractor:
     def extract_from(

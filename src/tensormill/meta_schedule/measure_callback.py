@@ -13,6 +13,11 @@ from tensormill.meta_schedule.runner import RunnerResult
 if TYPE_CHECKING:
     from tensormill.meta_schedule.task_scheduler import TaskScheduler
 
+__all__ = [
+    "AddToDatabase", "MeasureCallback", "PyMeasureCallback", "RemoveBuildArtifact",
+    "UpdateCostModel", "create",
+]  # fmt: skip
+
 
 class MeasureCallback:
     def apply(

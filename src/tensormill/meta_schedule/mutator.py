@@ -22,6 +22,11 @@ from tensormill.schedule import Trace
 if TYPE_CHECKING:
     from tensormill.meta_schedule.tune_context import TuneContext
 
+__all__ = [
+    "MutateCategorical", "MutateComputeLocation", "MutateParallel", "MutateThreadBinding",
+    "MutateTileSize", "MutateUnroll", "Mutator", "PyMutator", "create",
+]  # fmt: skip
+
 
 class Mutator:
     """Changes one decision, of any kind."""

@@ -28,6 +28,10 @@ from tensormill.schedule.database import kernel_of
 from tensormill.target import Target
 from tensormill.tir import Block, PrimFunc
 
+__all__ = [
+    "PostOrderApply", "PySpaceGenerator", "ScheduleFn", "SpaceGenerator", "SpaceGeneratorUnion",
+]  # fmt: skip
+
 Sizes = Mapping[str, int]
 Rules = Sequence[ScheduleRule] | str | None
 Postprocs = Sequence[Postproc] | str | None

@@ -20,6 +20,8 @@ from tensormill.meta_schedule.tuner import Tuner
 from tensormill.meta_schedule.utils import create_kind, require_count, require_share
 from tensormill.schedule.database import Database, MemoryDatabase
 
+__all__ = ["GradientBased", "PyTaskScheduler", "RoundRobin", "TaskScheduler", "create"]
+
 _HOPE = 0.05  # the gain to expect of a kernel from as much effort again as it has had
 
 

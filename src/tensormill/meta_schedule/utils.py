@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
 from tensormill.base.host import usable_cores
 
+__all__ = ["cpu_count", "derived_object", "fork_seed"]
+
 T = TypeVar("T")
 
 

@@ -1,6 +1,6 @@
 """Relax: the graph level, where values are whole tensors with symbolic shapes."""
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 from tensormill.ir import GlobalVar, Span
 from tensormill.relax import analysis, op, printer, transform
 from tensormill.relax.block_builder import BlockBuilder
@@ -50,4 +50,8 @@ from tensormill.relax.struct_info import (
 )
 from tensormill.relax.utils import convert_to_expr, get_shape_of
 
-__getattr__ = lazy_names(__name__)
+__getattr__, __dir__ = publish(
+    __name__,
+    modules="analysis backend block_builder dpl expr expr_functor op pipeline struct_info "
+    "testing transform utils",
+)

@@ -14,6 +14,8 @@ from tensormill.relax.block_builder import BlockBuilder
 from tensormill.relax.matching import is_base_of, is_same
 from tensormill.relax.struct_info import ShapeExpr
 
+__all__ = ["ExprFunctor", "PyExprMutator", "PyExprVisitor", "mutator", "visitor"]
+
 C = TypeVar("C", bound=type)
 
 _METHODS: dict[type, str] = {

@@ -13,6 +13,11 @@ from tensormill.relax import transform
 from tensormill.schedule.database import Database, JSONDatabase
 from tensormill.target import Target
 
+__all__ = [
+    "default_build_pipeline", "get_default_pipeline", "get_pipeline", "register_pipeline",
+    "static_shape_tuning_pipeline", "zero_pipeline",
+]  # fmt: skip
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 PIPELINE_MAP: dict[str, Callable[..., Any]] = {}

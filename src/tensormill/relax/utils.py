@@ -10,6 +10,8 @@ from tensormill.relax.copier import Renewer
 from tensormill.relax.expr import Function, as_expr
 from tensormill.relax.struct_info import ShapeExpr, TensorStructInfo
 
+__all__ = ["convert_to_expr", "copy_with_new_vars", "get_shape_of"]
+
 
 def convert_to_expr(value: Any) -> Any:
     return as_expr(value)

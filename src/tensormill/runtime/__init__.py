@@ -1,8 +1,8 @@
 """Loading and running generated code. Nothing here imports the compiler."""
 
-from tensormill.base.aliases import lazy_names
 from tensormill.base.dtype import DataType
 from tensormill.base.registry import PackedFunc
+from tensormill.base.surface import publish
 from tensormill.runtime import kv_cache, printing, vm_builtins  # for their packed functions
 from tensormill.runtime.container import Shape, ShapeTuple, String
 from tensormill.runtime.devices import (
@@ -31,4 +31,6 @@ from tensormill.runtime.module_loading import load_module
 from tensormill.runtime.ndarray import NDArray, Tensor, empty, from_dlpack, tensor
 from tensormill.runtime.timing import BenchmarkResult
 
-__getattr__ = lazy_names(__name__)
+__getattr__, __dir__ = publish(
+    __name__, modules="container module ndarray vm", internal="factory_functions"
+)

@@ -8,6 +8,8 @@ from typing import Any
 
 from tensormill.base.errors import InvalidTypeError
 
+__all__ = ["Array", "Map", "Shape", "ShapeTuple"]
+
 
 class ShapeTuple(tuple[int, ...]):
     """A shape as a value: what an `R.Shape` parameter takes, and such a result gives."""

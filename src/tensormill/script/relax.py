@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensormill.base.surface import publish
 from tensormill.script.ir_builder import relax as _builder
 from tensormill.script.parser.entry import FunctionDecorator as _FunctionDecorator
 from tensormill.script.parser.macros import MacroDecorator as _MacroDecorator
@@ -16,12 +17,11 @@ function = _FunctionDecorator(_RELAX)
 macro = _MacroDecorator()
 
 
-def __getattr__(name: str) -> Any:
+def _find(name: str) -> Any:
     own = vars(_builder)
     if name in own and not name.startswith("_"):
         return own[name]
-    return _builder.values.find(name, also=[*globals(), *own])
+    return _builder.values.find(name, also=__dir__())
 
 
-def __dir__() -> list[str]:
-    return sorted({*globals(), *dir(_builder)})
+__getattr__, __dir__ = publish(__name__, made=(_find, _builder.__dir__))

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+from functools import partial
 
-from tensormill.script.ir_builder import tir as _builder
-from tensormill.script.parser.entry import FunctionDecorator as _FunctionDecorator
-from tensormill.script.parser.macros import MacroDecorator as _MacroDecorator
-from tensormill.script.parser.tir_dialect import TIR as _TIR
+from tensormill.base.surface import publish
+from tensormill.script.ir_builder import tir as builder
+from tensormill.script.parser.entry import FunctionDecorator
+from tensormill.script.parser.macros import MacroDecorator
+from tensormill.script.parser.tir_dialect import TIR
 
-prim_func = _FunctionDecorator(_TIR)
-macro = _MacroDecorator()
+prim_func = FunctionDecorator(TIR)
+macro = MacroDecorator()
 
-
-def __getattr__(name: str) -> Any:
-    return _builder.find(name, also=["macro"])
-
-
-def __dir__() -> list[str]:
-    return [*dir(_builder), "macro"]
+__getattr__, __dir__ = publish(
+    __name__,
+    internal="FunctionDecorator MacroDecorator TIR",
+    made=(partial(getattr, builder), partial(dir, builder)),
+)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.aliases import alias_names, lazy_names
 from tensormill.base.host import llvm
 from tensormill.target import cpus
 from tensormill.target.target import Target, TargetLike
+
+__all__ = ["llvm_version_major", "target_has_features", *alias_names(__name__)]
 
 
 def llvm_version_major(allow_none: bool = False) -> int:

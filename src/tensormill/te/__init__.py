@@ -1,6 +1,6 @@
 """Tensor expressions: a tensor is defined by a formula for one of its elements."""
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 from tensormill.te.evaluation import evaluate
 from tensormill.te.external import ExternOp, extern, extern_primfunc
 from tensormill.te.prim_func import create_prim_func
@@ -19,4 +19,4 @@ from tensormill.te.tensor import (
     var,
 )
 
-__getattr__ = lazy_names(__name__)
+__getattr__, __dir__ = publish(__name__, modules="tensor")

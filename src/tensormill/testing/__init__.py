@@ -1,6 +1,6 @@
 """Helpers for the tests that TVM's users write. All but `assert_allclose` need pytest."""
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 from tensormill.testing.compare import assert_allclose, assert_prim_expr_equal
 from tensormill.testing.decorators import (
     device_enabled,
@@ -28,4 +28,4 @@ from tensormill.testing.decorators import (
     uses_gpu,
 )
 
-__getattr__ = lazy_names(__name__)
+__getattr__, __dir__ = publish(__name__)

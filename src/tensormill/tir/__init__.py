@@ -1,6 +1,6 @@
 """TensorIR: loops, blocks and buffers."""
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 from tensormill.tir import printer
 from tensormill.tir.expr import (
     EQ,
@@ -176,4 +176,8 @@ from tensormill.tir.stmt import (
 )
 from tensormill.tir.verifier import verify_well_formed
 
-__getattr__ = lazy_names(__name__)
+__getattr__, __dir__ = publish(
+    __name__,
+    modules="analysis expr ir_builder op stmt stmt_functor",
+    internal="BinaryOp Comparison",
+)

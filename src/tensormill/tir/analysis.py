@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.aliases import alias_names, lazy_names
 from tensormill.base.errors import InvalidValueError
 from tensormill.ir import IRModule, Node, structural_equal, walk
 from tensormill.tir import builtin, op
@@ -23,6 +23,7 @@ __all__ = [
     "get_block_read_write_region",
     "undefined_vars",
     "verify_well_formed",
+    *alias_names(__name__),
 ]
 
 

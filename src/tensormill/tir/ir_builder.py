@@ -20,6 +20,8 @@ from tensormill.tir import op
 from tensormill.tir import stmt as s
 from tensormill.tir.expr import Buffer, IterVar, PrimExpr, Range, Var
 
+__all__ = ["BufferVar", "IRBuilder", "create"]
+
 # A statement that still lacks its body: all that follows it in its scope.
 Enclosing = Callable[[s.Stmt], s.Stmt]
 

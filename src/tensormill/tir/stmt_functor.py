@@ -18,6 +18,8 @@ from tensormill.tir import op
 from tensormill.tir.expr import Buffer, IterVar, PrimExpr, Var
 from tensormill.tir.stmt import Block, PrimFunc, Stmt
 
+__all__ = ["ir_transform", "post_order_visit", "pre_order_visit", "renew_defs", "substitute"]
+
 
 def map_parts(node: Any, visit: Callable[[Any], Any]) -> Any:
     """`node` with `visit` applied to each statement and expression directly inside it."""

@@ -1,6 +1,6 @@
 """The operator library: what each operator computes, written as tensor expressions."""
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 from tensormill.topi import image, nn, tag, utils
 from tensormill.topi.broadcast import (
     add,
@@ -146,4 +146,10 @@ def _name_made_functions(namespace: dict[str, object]) -> None:
 
 _name_made_functions(globals())
 _name_made_functions(vars(nn))
-__getattr__ = lazy_names(__name__)
+
+__getattr__, __dir__ = publish(
+    __name__,
+    modules="broadcast image math nn reduction scan tag testing transform utils vision",
+    internal="dequantize elementwise gather_slices matrix_product pack quantize scatter_slices "
+    "slice_axis unpack",
+)

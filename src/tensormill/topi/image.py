@@ -33,6 +33,8 @@ from tensormill.topi.taps import (
 from tensormill.topi.transform import replaced
 from tensormill.topi.utils import for_each_axis
 
+__all__ = ["grid_sample", "resize1d", "resize2d", "resize3d"]
+
 _CROP = "tf_crop_and_resize"
 _MODES = (
     "half_pixel", "align_corners", "asymmetric", "pytorch_half_pixel", "half_pixel_symmetric",

@@ -1,5 +1,10 @@
 """The kinds of operator, as `tensor.op.tag` spells them."""
 
+__all__ = [
+    "BROADCAST", "COMM_REDUCE", "COMM_REDUCE_IDX", "ELEMWISE", "INJECTIVE", "is_broadcast",
+    "is_injective",
+]  # fmt: skip
+
 ELEMWISE = "elemwise"
 BROADCAST = "broadcast"
 INJECTIVE = "injective"

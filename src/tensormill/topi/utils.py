@@ -7,11 +7,16 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tensormill import tir
-from tensormill.base.aliases import lazy_names
+from tensormill.base.aliases import alias_names, lazy_names
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidValueError
 from tensormill.tir import PrimExpr, op
 from tensormill.tir.arith import Analyzer
+
+__all__ = [
+    "ceil_div", "equal_const_int", "get_const_float", "get_const_int", "get_const_tuple",
+    "is_empty_shape", "ravel_index", "simplify", "unravel_index", *alias_names(__name__),
+]  # fmt: skip
 
 
 def simplify(expr: Any) -> Any:

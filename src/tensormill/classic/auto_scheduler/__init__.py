@@ -1,6 +1,6 @@
 """auto_scheduler: a search for the schedule of a tensor expression, with no template."""
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 from tensormill.classic.absent import absent
 from tensormill.classic.auto_scheduler.measure import (
     LocalBuilder,
@@ -48,4 +48,7 @@ PreloadCustomSketchRule = absent(
     "give meta_schedule.tune_tir a schedule function or a PyScheduleRule as its space",
 )
 
-__getattr__ = lazy_names(__name__)
+__getattr__, __dir__ = publish(
+    __name__,
+    modules="measure measure_record search_policy search_task task_scheduler workload_registry",
+)

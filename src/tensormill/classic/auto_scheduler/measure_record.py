@@ -20,6 +20,12 @@ from tensormill.classic.tuning.search import Logger
 from tensormill.schedule.database import MemoryDatabase, TuningRecord
 from tensormill.target import Target
 
+__all__ = [
+    "ApplyHistoryBest", "RecordReader", "RecordToFile", "distill_record_file",
+    "dump_record_to_string", "load_best_record", "load_record_from_string", "load_records",
+    "save_records",
+]  # fmt: skip
+
 Pair = tuple[MeasureInput, MeasureResult]
 
 

@@ -22,6 +22,11 @@ from tensormill.classic.tuning.networks import has_reduction, kernels_of
 from tensormill.ir.transform import PassContext
 from tensormill.meta_schedule.progress import Progress
 
+__all__ = [
+    "LogEstimatedLatency", "PrintTableInfo", "TaskScheduler", "TaskSchedulerCallback",
+    "extract_tasks",
+]  # fmt: skip
+
 _MODELS = {"default": XGBModel, "sketch.xgb": XGBModel, "sketch.random": RandomModel}
 
 

@@ -17,6 +17,8 @@ from tensormill.schedule.database import TuningRecord, Workload
 from tensormill.tir import PrimFunc
 from tensormill.tir.analysis import estimate_tir_flops
 
+__all__ = ["ComputeDAG", "make_workload_key", "register_workload", "workload_key_to_tensors"]
+
 _functions: dict[str, Callable[..., Any]] = {}
 
 

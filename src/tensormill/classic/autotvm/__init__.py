@@ -1,6 +1,6 @@
 """AutoTVM: a schedule template with knobs, and tuners that try their values."""
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 from tensormill.classic.absent import absent
 from tensormill.classic.autotvm import callback, measure, record, task, tuner
 from tensormill.classic.autotvm.measure import (
@@ -31,4 +31,6 @@ _OWN_TEMPLATE = "write the compute and its schedule in one @autotvm.template"
 register_topi_compute = absent("autotvm.register_topi_compute", _OWN_TEMPLATE)
 register_topi_schedule = absent("autotvm.register_topi_schedule", _OWN_TEMPLATE)
 
-__getattr__ = lazy_names(__name__)
+__getattr__, __dir__ = publish(
+    __name__, modules="callback graph_tuner measure record task tophub tuner"
+)

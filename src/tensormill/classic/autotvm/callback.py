@@ -15,6 +15,8 @@ from tensormill.classic.autotvm.measure import MeasureInput, MeasureResult
 from tensormill.classic.autotvm.record import require_json
 from tensormill.classic.tuning.search import Logger
 
+__all__ = ["Monitor", "log_to_file", "progress_bar"]
+
 Callback = Callable[[Any, Sequence[MeasureInput], Sequence[MeasureResult]], object]
 
 _PREFIXES = ["", *"kMGTP"]

@@ -10,6 +10,8 @@ from tensormill.classic.autotvm.measure import MeasureInput, MeasureResult, pair
 from tensormill.classic.autotvm.task.dispatcher import DOOR
 from tensormill.classic.tuning import logs
 
+__all__ = ["decode", "encode", "load_from_buffer", "load_from_file", "measure_str_key", "pick_best"]
+
 
 def require_json(protocol: str) -> None:
     if protocol != "json":

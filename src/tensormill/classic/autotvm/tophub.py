@@ -2,4 +2,6 @@
 
 from tensormill.classic.absent import absent
 
+__all__ = ["context"]
+
 context = absent("autotvm.tophub.context", "build with no log, or tune and use apply_history_best")

@@ -20,6 +20,8 @@ from tensormill.meta_schedule.search_strategy.base import SketchSearch
 from tensormill.meta_schedule.utils import require_count
 from tensormill.schedule.database import TuningRecord
 
+__all__ = ["DropletTuner", "GATuner", "GridSearchTuner", "RandomTuner", "Tuner", "XGBTuner"]
+
 DropletTuner = absent("autotvm.tuner.DropletTuner", "use XGBTuner")
 
 

@@ -27,6 +27,8 @@ from tensormill.runtime.profiling import Report, profiled
 from tensormill.runtime.timing import make_timer
 from tensormill.runtime.watching import Clock
 
+__all__ = ["GraphModuleDebug", "create"]
+
 
 def create(
     graph_json_str: str, libmod: Any, device: Any, dump_root: str | None = None

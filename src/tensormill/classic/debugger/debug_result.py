@@ -13,6 +13,8 @@ from tensormill.classic.graph_executor.graph import ARGUMENT, Graph
 from tensormill.classic.param_dict import save_param_dict_to_file
 from tensormill.runtime import Tensor
 
+__all__ = ["CHROME_TRACE_FILE_NAME", "GRAPH_DUMP_FILE_NAME", "DebugResult"]
+
 GRAPH_DUMP_FILE_NAME = "_tvmdbg_graph_dump.json"
 CHROME_TRACE_FILE_NAME = "_tvmdbg_execution_trace.json"
 OUTPUTS_FILE_NAME = "output_tensors.params"

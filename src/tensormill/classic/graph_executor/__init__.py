@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tensormill.base.aliases import lazy_names
 from tensormill.base.errors import InvalidTypeError, UnsupportedError
+from tensormill.base.surface import publish
 from tensormill.classic.graph_executor.executor import GraphExecutor
 from tensormill.classic.graph_executor.factory import executor_for
 from tensormill.runtime import BenchmarkResult, Device, Tensor
-
-__getattr__ = lazy_names(__name__)
 
 
 def create(graph_json_str: str, libmod: Any, device: Any = None, *, ctx: Any = None) -> GraphModule:
@@ -131,3 +129,6 @@ def _pairs(key: Any, value: Any, named: dict[str, Any]) -> Iterator[tuple[Any, A
         raise InvalidTypeError("an input needs both its name, or its position, and a value")
     yield from [] if key is None else [(key, value)]
     yield from named.items()
+
+
+__getattr__, __dir__ = publish(__name__, internal="GraphExecutor executor_for")

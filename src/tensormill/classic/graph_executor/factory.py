@@ -12,6 +12,8 @@ from tensormill.classic.graph_executor.graph import Graph
 from tensormill.runtime.module import Executable, Module
 from tensormill.runtime.ndarray import Tensor
 
+__all__ = ["GraphExecutorFactoryModule"]
+
 
 class GraphExecutorFactoryModule(Executable):
     """`factory["default"](device)` makes an executor. It unpacks as `graph, lib, params` too."""

@@ -1,6 +1,6 @@
 """Relay: graphs of operators under TVM 0.19's names, which are built by way of Relax."""
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 from tensormill.classic.relay import analysis, expr, expr_functor, lacking, op, transform, ty
 from tensormill.classic.relay.attrs import Attrs
 from tensormill.classic.relay.converter import to_relax
@@ -41,4 +41,8 @@ from tensormill.ir import IRModule as Module
 
 globals().update(op.OPERATORS, **lacking.NAMES)
 
-__getattr__ = lazy_names(__name__)
+__getattr__, __dir__ = publish(
+    __name__,
+    modules="analysis backend build_module dataflow_pattern expr expr_functor frontend loops "
+    "op scope_builder testing transform ty",
+)

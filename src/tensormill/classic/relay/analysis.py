@@ -14,6 +14,12 @@ from tensormill.classic.relay.scopes import parts, post_order
 from tensormill.classic.relay.ty import is_dynamic as is_dynamic
 from tensormill.ir import GlobalVar, IRModule, Op, structural_hash
 
+__all__ = [
+    "all_dtypes", "all_global_vars", "all_vars", "bound_vars", "check_constant", "count_layers",
+    "detect_feature", "extract_fused_functions", "extract_intermdeiate_expr", "free_vars",
+    "get_total_mac_number", "list_op_freqs", "post_order_visit", "well_formed",
+]  # fmt: skip
+
 
 def post_order_visit(expr: Expr, fvisit: Callable[[Any], Any]) -> None:
     """Call `fvisit` once on each expression and on each operator, after its parts."""

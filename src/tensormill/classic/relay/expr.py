@@ -32,6 +32,12 @@ from tensormill.ir.nodes import AnyNode, set_slot
 from tensormill.relax.expr import NoSuchField
 from tensormill.runtime.ndarray import Tensor
 
+__all__ = [
+    "Call", "CallWithFields", "Constant", "Expr", "ExprWithOp", "Function", "FunctionWithFields",
+    "If", "IfWithFields", "Let", "LetWithFields", "RelayExpr", "Tuple", "TupleGetItem",
+    "TupleGetItemWithFields", "TupleWithFields", "TupleWrapper", "Var", "const", "var",
+]  # fmt: skip
+
 
 def later_module(name: str) -> Any:
     """A module of this package that stands on the nodes, for their methods to call."""

@@ -8,6 +8,8 @@ from typing import Any
 from tensormill.classic.relay.expr import Expr, Function, If, Let, Tuple, Var
 from tensormill.classic.relay.ty import TupleType
 
+__all__ = ["while_loop"]
+
 
 def while_loop(
     cond: Callable[..., Expr], loop_vars: Sequence[Any], loop_bodies: Callable[..., Sequence[Expr]]

@@ -14,6 +14,11 @@ from tensormill.ir.nodes import AnyNode, set_slot
 from tensormill.ir.printer import Printer, expression
 from tensormill.tir import PrimExpr
 
+__all__ = [
+    "Any", "FuncType", "IncompleteType", "TensorType", "TupleType", "Type", "is_dynamic",
+    "scalar_type",
+]  # fmt: skip
+
 
 @node
 class Any(PrimExpr):

@@ -6,14 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from tensormill import runtime
-from tensormill.base.aliases import lazy_names
 from tensormill.base.errors import InvalidValueError
 from tensormill.base.files import PathLike, reading, writing
 from tensormill.base.registry import get_global_func
+from tensormill.base.surface import publish
 from tensormill.classic.absent import absent
 from tensormill.contrib.utils import TempDirectory
-
-__getattr__ = lazy_names(__name__)
 
 _INSTEAD = (
     "rpc.LocalSession() runs on this machine; for another, copy the file of export_library there "
@@ -79,3 +77,5 @@ class LocalSession:
 
 
 RPCSession = LocalSession
+
+__getattr__, __dir__ = publish(__name__, internal="TempDirectory")

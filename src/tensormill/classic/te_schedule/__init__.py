@@ -4,7 +4,7 @@ A schedule only records its steps. `InferBound` works out what each stage must c
 attached, and `ScheduleOps` writes that as scheduled TensorIR for the usual lowering.
 """
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 from tensormill.classic.te_schedule.bounds import InferBound
 from tensormill.classic.te_schedule.emit import ScheduleOps
 from tensormill.classic.te_schedule.function import SchedulePostProcToPrimFunc, StorageFlatten
@@ -22,4 +22,4 @@ from tensormill.classic.te_schedule.schedule import (
 from tensormill.classic.te_schedule.stage import Stage
 from tensormill.tir import Buffer, IterVar
 
-__getattr__ = lazy_names(__name__)
+__getattr__, __dir__ = publish(__name__, internal="default_schedule prescheduled")

@@ -12,6 +12,8 @@ from typing import Any
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
 
+__all__ = ["Int", "MethodSpec", "ModuleSpec", "Object", "Scalar", "Tensor", "Tuple"]
+
 _MODES = ("plain", "packed", "none")
 
 

@@ -2,6 +2,7 @@
 
 # ruff: noqa: E402
 from tensormill.base.extras import require_extra
+from tensormill.base.surface import publish
 
 require_extra("torch", "the PyTorch importer")
 
@@ -19,3 +20,5 @@ from tensormill.frontend.torch import (
 from tensormill.frontend.torch.dynamo import FallbackWarning, relax_dynamo
 from tensormill.frontend.torch.exported import from_exported_program
 from tensormill.frontend.torch.traced import dynamo_capture_subgraphs, from_fx
+
+__getattr__, __dir__ = publish(__name__, modules="dynamo")

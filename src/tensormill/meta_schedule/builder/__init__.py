@@ -1,5 +1,6 @@
 """Builders: from a candidate to code that a runner can load."""
 
+from tensormill.base.surface import publish
 from tensormill.meta_schedule.builder.builder import (
     Artifact,
     Builder,
@@ -11,3 +12,5 @@ from tensormill.meta_schedule.builder.builder import (
 from tensormill.meta_schedule.builder.local_builder import LocalBuilder
 
 create = Builder.create
+
+__getattr__, __dir__ = publish(__name__, internal="Artifact DefaultSchedule")

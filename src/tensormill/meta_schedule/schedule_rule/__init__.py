@@ -1,6 +1,7 @@
 """TVM's rules for a search space, from which a user can compose one."""
 
 from tensormill.base.errors import InvalidValueError
+from tensormill.base.surface import publish
 from tensormill.meta_schedule.schedule_rule.base import (
     ApplyCustomRule,
     PyScheduleRule,
@@ -14,21 +15,6 @@ from tensormill.meta_schedule.schedule_rule.placing import (
     RandomComputeLocation,
 )
 from tensormill.meta_schedule.schedule_rule.tiling import AddRFactor, MultiLevelTiling, ReuseType
-
-__all__ = [
-    "AddRFactor",
-    "ApplyCustomRule",
-    "AutoBind",
-    "AutoInline",
-    "CrossThreadReduction",
-    "InlineConstantScalars",
-    "MultiLevelTiling",
-    "ParallelizeVectorizeUnroll",
-    "PyScheduleRule",
-    "RandomComputeLocation",
-    "ReuseType",
-    "ScheduleRule",
-]
 
 
 def usual_rules(kind: str) -> list[ScheduleRule]:
@@ -83,3 +69,6 @@ def _for_a_cpu() -> list[ScheduleRule]:
         ParallelizeVectorizeUnroll(max_vectorize_extent=64, unroll_max_steps=[0, 16, 64]),
         RandomComputeLocation(),
     ]
+
+
+__getattr__, __dir__ = publish(__name__, internal="usual_rules")

@@ -1,6 +1,6 @@
 """Strategies that say which candidates to measure next."""
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 from tensormill.meta_schedule.candidate import MeasureCandidate
 from tensormill.meta_schedule.search_strategy.base import PySearchStrategy, SearchStrategy
 from tensormill.meta_schedule.search_strategy.evolutionary import EvolutionarySearch
@@ -8,4 +8,4 @@ from tensormill.meta_schedule.search_strategy.unguided import GridSearch, Replay
 
 create = SearchStrategy.create
 
-__getattr__ = lazy_names(__name__)
+__getattr__, __dir__ = publish(__name__)

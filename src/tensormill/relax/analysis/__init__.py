@@ -1,6 +1,6 @@
 """Questions about graphs."""
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 from tensormill.relax.analysis.calls import (
     computable_at_compile_time,
     contains_impure_call,
@@ -29,4 +29,4 @@ from tensormill.relax.analysis.variables import (
 )
 from tensormill.relax.analysis.verifier import require_well_formed, well_formed
 
-__getattr__ = lazy_names(__name__)
+__getattr__, __dir__ = publish(__name__)

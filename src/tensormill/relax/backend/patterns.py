@@ -4,9 +4,15 @@ from __future__ import annotations
 
 from tensormill.base.errors import InvalidValueError
 from tensormill.ir import Op
-from tensormill.relax.backend.attention import make_attention_rewrite_pattern  # noqa: F401
+from tensormill.relax.backend.attention import make_attention_rewrite_pattern
 from tensormill.relax.dpl.classes import DFPattern
 from tensormill.relax.dpl.pattern import is_gv, is_op, is_tuple, is_tuple_get_item, wildcard
+
+__all__ = [
+    "make_attention_pattern", "make_attention_rewrite_pattern", "make_conv2d_pattern",
+    "make_fused_bias_activation_pattern", "make_layer_norm_pattern", "make_matmul_pattern",
+    "make_residual_block_pattern", "make_rms_norm_pattern", "make_stacked_attention_pattern",
+]  # fmt: skip
 
 Annotated = tuple[DFPattern, dict[str, DFPattern]]
 

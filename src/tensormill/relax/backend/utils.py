@@ -5,6 +5,8 @@ from __future__ import annotations
 from tensormill.relax.expr import DataflowVar
 from tensormill.relax.transform.fuse_by_pattern import PatternCheckContext
 
+__all__ = ["has_leaking_intermediate_variables"]
+
 
 def has_leaking_intermediate_variables(context: PatternCheckContext) -> bool:
     """Whether the match would have more results than its root."""

@@ -1,6 +1,6 @@
 """The dataflow pattern language: describing subgraphs, finding them and rewriting them."""
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 from tensormill.relax.dpl.context import PatternContext
 from tensormill.relax.dpl.pattern import *  # noqa: F403
 from tensormill.relax.dpl.rewrite import (
@@ -11,4 +11,4 @@ from tensormill.relax.dpl.rewrite import (
     rewrite_call,
 )
 
-__getattr__ = lazy_names(__name__)
+__getattr__, __dir__ = publish(__name__, modules="context pattern rewrite")

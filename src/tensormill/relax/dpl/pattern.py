@@ -7,19 +7,24 @@ from typing import Any
 
 from tensormill.base.errors import InvalidValueError
 from tensormill.ir import Op
-from tensormill.relax.dpl.classes import *  # noqa: F403, TVM has the classes here too
 from tensormill.relax.dpl.classes import (
+    AndPattern,
     AttrPattern,
     CallPattern,
     ConstantPattern,
     DataflowVarPattern,
     DataTypePattern,
+    DFConstraint,
     DFPattern,
     ExprPattern,
     ExternFuncPattern,
+    FunctionPattern,
     GlobalVarPattern,
     NotPattern,
+    OrPattern,
+    PatternSeq,
     PrimArrPattern,
+    SameShapeConstraint,
     ShapePattern,
     StructInfoPattern,
     TupleGetItemPattern,
@@ -28,6 +33,17 @@ from tensormill.relax.dpl.classes import (
     VarPattern,
     WildcardPattern,
 )
+
+__all__ = [
+    "AndPattern", "AttrPattern", "CallPattern", "ConstantPattern", "DFConstraint", "DFPattern",
+    "DataTypePattern", "DataflowVarPattern", "ExprPattern", "ExternFuncPattern", "FunctionPattern",
+    "GlobalVarPattern", "NotPattern", "OrPattern", "PatternSeq", "PrimArrPattern",
+    "SameShapeConstraint", "ShapePattern", "StructInfoPattern", "TupleGetItemPattern",
+    "TuplePattern", "UnorderedTuplePattern", "VarPattern", "WildcardPattern", "has_attr",
+    "has_dtype", "has_shape", "has_struct_info", "is_call_dps_packed", "is_call_packed",
+    "is_call_tir", "is_const", "is_dfv", "is_expr", "is_gv", "is_op", "is_shape", "is_tuple",
+    "is_tuple_get_item", "is_var", "make_fused_bias_activation_pattern", "reject", "wildcard",
+]  # fmt: skip
 
 Arguments = Sequence[DFPattern] | DFPattern | None
 

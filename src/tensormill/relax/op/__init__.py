@@ -1,10 +1,10 @@
 """The operators of Relax, as functions under TVM's names. See `relax.operator` to add one."""
 
-import inspect
 import sys
 from typing import Any
 
 from tensormill.base.aliases import MODULES
+from tensormill.base.surface import publish
 from tensormill.relax.op import (
     bitwise,
     casts,
@@ -57,25 +57,32 @@ from tensormill.relax.op.scatter import masked_fill
 from tensormill.relax.op.vision import all_class_non_max_suppression
 from tensormill.relax.operator import operator_functions
 
-_operator, operator_names = operator_functions("relax.")
+_operator, _operator_names = operator_functions("relax.")
+# These show in optimised graphs, so a script may hold them.
+_COMPILERS_OWN = (
+    "as_words assert_shape bitcast conv1d_of_words conv2d_of_words conv3d_of_words "
+    "cosine_window cumulative_logsumexp decode_groups dequantize_blocks determinant "
+    "first_in_order fourier_transform frames fresh_key group_equal interleave_phases "
+    "look_up_groups mask_scores matmul_of_groups matmul_of_words mel_weights "
+    "overwrite_steps pack quantization_parameters reverse_prefixes saturating_cast "
+    "scalar_to_tensor scales_of_rows slice_axis sums_of_rows tensor_of "
+    "to_power_of_two uniform_from_key uniform_from_seed unpack unpack_bits "
+    "winograd_conv2d words_of_rows"
+)
 
 
-def __getattr__(name: str) -> Any:
+def _find(name: str) -> Any:
     """An operator, or one of TVM's modules that is only another name for this one."""
-    if name == "__all__":
-        return __dir__()
     return sys.modules[__name__] if f"relax.op.{name}" in MODULES else _operator(name)
 
 
-def __dir__() -> list[str]:
-    """Users may define operators at any time, so this is not a fixed list."""
-    functions = (name for name, x in globals().items() if inspect.isfunction(x) and name[0] != "_")
-    return sorted({*operator_names(), *functions, "image", "memory", "nn", "vision"} - _HELPERS)
-
-
-_HELPERS = {"operator_functions", "operator_names"}
+__getattr__, __dir__ = publish(
+    __name__,
+    modules="builtin create image index linear_algebra manipulate memory nn qdq search "
+    "sorting statistical vision",
+    internal=f"MODULES operator_functions {_COMPILERS_OWN}",
+    made=(_find, _operator_names),
+)
 # TVM draws the lines between these elsewhere, so each offers every operator.
 for _family in (create, index, linear_algebra, manipulate, qdq, search, sorting, statistical):
     vars(_family).setdefault("__getattr__", _operator)
-for _family in (image, memory, nn, vision):
-    vars(_family).update(__all__=_family.operator_names(), __dir__=_family.operator_names)

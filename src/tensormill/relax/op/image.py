@@ -107,4 +107,5 @@ class GridSample(Spatial):
         return TensorStructInfo(None, operands[0].dtype, ndim=len(self.layout))
 
 
-__getattr__, operator_names = operator_functions("relax.image.")
+__getattr__ = operator_functions("relax.image.")[0]
+__all__ = ["grid_sample", "resize1d", "resize2d", "resize3d"]  # noqa: F822, `__getattr__` makes them

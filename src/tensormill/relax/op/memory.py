@@ -14,7 +14,8 @@ from tensormill.relax.struct_info import TensorStructInfo
 from tensormill.tir import PrimExpr, op
 from tensormill.topi.layout import viewed
 
-__getattr__, operator_names = operator_functions("relax.memory.")
+__getattr__ = operator_functions("relax.memory.")[0]
+__all__ = ["ensure_zero_offset", "view"]  # noqa: F822, `__getattr__` makes them
 
 
 @define_op("relax.memory.view")

@@ -16,7 +16,8 @@ from tensormill.topi.vision import list_boxes, select_boxes
 if TYPE_CHECKING:
     from tensormill.relax.block_builder import BlockBuilder
 
-__getattr__, operator_names = operator_functions("relax.vision.")
+__getattr__ = operator_functions("relax.vision.")[0]
+__all__ = ["all_class_non_max_suppression"]  # noqa: F822, `__getattr__` makes them
 
 
 @define_op("relax.vision.all_class_non_max_suppression")

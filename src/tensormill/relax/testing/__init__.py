@@ -1,5 +1,5 @@
 """Helpers with which TVM's examples build small graphs."""
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 
-__getattr__ = lazy_names(__name__)
+__getattr__, __dir__ = publish(__name__, modules="nn")

@@ -20,6 +20,11 @@ from tensormill.relax.block_builder import BlockBuilder
 from tensormill.relax.expr import Expr, Var
 from tensormill.relax.struct_info import TensorStructInfo
 
+__all__ = [
+    "Linear", "LogSoftmax", "Module", "Parameter", "Placeholder", "ReLU", "Sequential", "emit",
+    "emit_te", "init_params",
+]  # fmt: skip
+
 
 def _builder() -> BlockBuilder:
     if (builder := BlockBuilder.current()) is None:

@@ -1,6 +1,6 @@
 """Passes over graphs."""
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 from tensormill.relax.transform.attention import TileAttention
 from tensormill.relax.transform.bind import BindParams, BindSymbolicVars
 from tensormill.relax.transform.canonicalize import CanonicalizeBindings
@@ -81,4 +81,10 @@ from tensormill.relax.transform.user_passes import (
 from tensormill.relax.transform.views import RewriteDataflowReshape
 from tensormill.relax.transform.winograd import UseWinograd
 
-__getattr__ = lazy_names(__name__)
+__getattr__, __dir__ = publish(
+    __name__,
+    modules="legalize_ops",
+    internal="AssumeSizes CheckKernelCalls DecomposeAttention DecomposeInferenceNorms "
+    "InlineUnclaimedGroups LegalizeByDefinition LegalizeRedefinedOps NameKernelSizes "
+    "RecomputeDequantize SplitWideConcat UseGroupedProducts",
+)

@@ -1,6 +1,6 @@
 """What tuning has found: records of traces and their times, and where they are kept."""
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 from tensormill.schedule.database.base import Database, PyDatabase
 from tensormill.schedule.database.journal import TuningWarning
 from tensormill.schedule.database.json_database import JSONDatabase, open_database
@@ -22,4 +22,6 @@ from tensormill.schedule.database.views import (
 
 create = Database.create
 
-__getattr__ = lazy_names(__name__)
+__getattr__, __dir__ = publish(
+    __name__, internal="Role Seconds describe_machine kernel_of machine_of open_database"
+)

@@ -32,6 +32,11 @@ from tensormill.tir import (
 )
 from tensormill.tir.stmt import loop_nest, make_prim_func, root_block
 
+__all__ = [
+    "get_wmma_fill_intrin", "get_wmma_fragment_index", "get_wmma_intrin_group",
+    "get_wmma_load_intrin", "get_wmma_store_intrin", "get_wmma_sync_intrin",
+]  # fmt: skip
+
 Pair = tuple[PrimFunc, PrimFunc]  # a description and its implementation
 
 _SHORT = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "int8": "s8", "int32": "s32"}

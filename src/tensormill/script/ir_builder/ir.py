@@ -9,6 +9,11 @@ from tensormill.base.errors import InvalidValueError
 from tensormill.ir import BaseFunc, GlobalVar, IRModule
 from tensormill.script.ir_builder.base import IRBuilder, IRBuilderFrame
 
+__all__ = [
+    "IRModuleFrame", "decl_function", "def_function", "ir_module", "lookup_vdevice", "module_attrs",
+    "module_global_infos", "vdevice",
+]  # fmt: skip
+
 
 class IRModuleFrame(IRBuilderFrame):
     def __init__(self) -> None:

@@ -4,9 +4,9 @@
 of handlers that gives statements their meaning.
 """
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 from tensormill.script.parser.modules import from_source, ir_module
 
 parse = from_source
 
-__getattr__ = lazy_names(__name__)
+__getattr__, __dir__ = publish(__name__)

@@ -1,5 +1,6 @@
 """The functions that build expressions, under TVM's names."""
 
+from tensormill.base.surface import publish
 from tensormill.tir.op.arithmetic import (
     add,
     all,
@@ -148,4 +149,12 @@ from tensormill.tir.op.memory import (
     tvm_access_ptr,
     type_annotation,
     vector_indices,
+)
+
+__getattr__, __dir__ = publish(
+    __name__,
+    internal="access_pointer byte_offset call compare conjuncts const_int element_offset "
+    "flat_index identity_of_max identity_of_min int64 is_const is_operand literal "
+    "matched pick_lanes product select sliced storage_size truth unflatten_index "
+    "vector_indices wrapped",
 )

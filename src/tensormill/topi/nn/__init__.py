@@ -1,6 +1,6 @@
 """The layers of neural networks."""
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 from tensormill.topi.nn.attention import attention
 from tensormill.topi.nn.convolution import (
     conv,
@@ -79,4 +79,8 @@ from tensormill.topi.nn.transposed import (
 from tensormill.topi.nn.utils import get_pad_tuple, get_pad_tuple1d, get_pad_tuple3d
 from tensormill.topi.nn.window import Window
 
-__getattr__ = lazy_names(__name__)
+__getattr__, __dir__ = publish(
+    __name__,
+    modules="utils",
+    internal="Window attention avg_pool convolve convolve_transposed max_pool",
+)

@@ -8,6 +8,8 @@ from typing import Any
 from tensormill.base.errors import InvalidValueError
 from tensormill.topi.utils import for_each_axis, get_const_tuple
 
+__all__ = ["get_pad_tuple", "get_pad_tuple1d", "get_pad_tuple3d", "get_pad_tuple_generic"]
+
 
 def get_pad_tuple_generic(padding: Any, kernel: Sequence[Any]) -> tuple[list[Any], list[Any]]:
     """The counts before each axis, and those after.

@@ -1,6 +1,6 @@
 """The operators in plain NumPy, to check kernels against. They share no code with TOPI."""
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 from tensormill.topi.testing.arrays import (
     batch_matmul,
     dense,
@@ -42,4 +42,4 @@ from tensormill.topi.testing.windows import (
     poolnd_python,
 )
 
-__getattr__ = lazy_names(__name__)
+__getattr__, __dir__ = publish(__name__)

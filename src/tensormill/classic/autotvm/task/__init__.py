@@ -1,6 +1,6 @@
 """Tasks, their spaces of configurations, and which configuration a template gets."""
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 from tensormill.classic.autotvm.task.dispatcher import (
     ApplyConfig,
     ApplyHistoryBest,
@@ -15,4 +15,4 @@ from tensormill.classic.autotvm.task.space import ConfigEntity, ConfigSpace
 from tensormill.classic.autotvm.task.task import Task, create, get_config, template
 from tensormill.classic.tuning.arguments import deserialize_args, serialize_args
 
-__getattr__ = lazy_names(__name__)
+__getattr__, __dir__ = publish(__name__, modules="dispatcher relay_integration space task")

@@ -12,6 +12,8 @@ from tensormill.classic.tuning.arguments import serialize_args
 from tensormill.schedule.database import TuningRecord
 from tensormill.target import Target
 
+__all__ = ["GLOBAL_SCOPE", "ApplyConfig", "ApplyHistoryBest", "DispatchContext", "FallbackContext"]
+
 DOOR = "autotvm"
 GLOBAL_SCOPE = SimpleNamespace(silent=False, in_tuning=False)
 

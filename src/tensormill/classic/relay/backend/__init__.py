@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from tensormill.base.aliases import lazy_names
 from tensormill.base.errors import UnsupportedError
-
-__getattr__ = lazy_names(__name__)
+from tensormill.base.surface import publish
 
 _WITHOUT_PYTHON = "compile_model(…).export_library writes a library for programs without Python"
 
@@ -43,3 +41,6 @@ class Executor(_Option):
 
 class Runtime(_Option):
     offered, hints = "cpp", ("system-lib",)
+
+
+__getattr__, __dir__ = publish(__name__, modules="interpreter te_compiler vm")

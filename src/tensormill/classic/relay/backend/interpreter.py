@@ -20,6 +20,8 @@ from tensormill.runtime.vm import VirtualMachine
 from tensormill.target import Target
 from tensormill.tir import PrimFunc
 
+__all__ = ["create_executor"]
+
 _KINDS = ("debug", "graph", "vm", "aot")
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+__all__ = ["TECompiler", "get"]
+
 
 class TECompiler:
     def clear(self) -> None:

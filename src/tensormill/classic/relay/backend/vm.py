@@ -9,6 +9,8 @@ from tensormill.driver.graphs import build
 from tensormill.runtime import Module
 from tensormill.runtime.vm import VMExecutable
 
+__all__ = ["Executable", "compile"]
+
 
 class Executable(VMExecutable):
     @property

@@ -1,5 +1,6 @@
 """Finding, replacing and outlining parts of a Relay graph."""
 
+from tensormill.base.surface import publish
 from tensormill.classic.relay.dataflow_pattern.patterns import (
     AltPattern,
     AttrPattern,
@@ -37,3 +38,5 @@ from tensormill.classic.relay.dataflow_pattern.replacing import (
     partition,
     rewrite,
 )
+
+__getattr__, __dir__ = publish(__name__)

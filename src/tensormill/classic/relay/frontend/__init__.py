@@ -6,17 +6,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensormill import tir
-from tensormill.base.aliases import lazy_names
 from tensormill.base.errors import InvalidTypeError, UnsupportedError
 from tensormill.base.extras import require_extra
+from tensormill.base.surface import publish
 from tensormill.classic.absent import absent
 from tensormill.classic.relay.reader import from_relax
 from tensormill.classic.relay.ty import Any as AnyExtent
 from tensormill.frontend.common import detach_params
 from tensormill.ir import IRModule
 from tensormill.runtime import Tensor
-
-__getattr__ = lazy_names(__name__)
 
 Imported = tuple[IRModule, dict[str, Tensor]]
 
@@ -108,3 +106,8 @@ def _in_relay(graphs: IRModule) -> Imported:
     data, params = weights.get("main", []), graphs["main"].params
     names = [param.name_hint for param in params[len(params) - len(data) :]]
     return from_relax(graphs), dict(zip(names, data))
+
+
+__getattr__, __dir__ = publish(
+    __name__, modules="common", internal="AnyExtent IRModule Tensor detach_params from_relax"
+)

@@ -14,6 +14,8 @@ from tensormill.classic.relay.transform import InferType
 from tensormill.classic.relay.ty import TensorType
 from tensormill.ir import IRModule
 
+__all__ = ["infer_shape", "infer_type", "infer_value"]
+
 
 def infer_type(node: Any, mod: IRModule | None = None) -> Any:
     """`node` with its types. `mod` holds the functions that it calls."""

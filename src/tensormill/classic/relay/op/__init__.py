@@ -3,6 +3,7 @@
 from typing import Any
 
 from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 from tensormill.classic.relay.lacking import OPERATOR_HOOKS, OPERATOR_MODULES
 from tensormill.classic.relay.op import annotation, image, index, nn, op, reduce, tensor, transform
 from tensormill.classic.relay.op.op import (
@@ -31,7 +32,11 @@ OPERATORS: dict[str, Any] = {
     if name[0] != "_" and getattr(function, "__module__", None) == family.__name__
 }
 globals().update(OPERATORS, **OPERATOR_MODULES, **OPERATOR_HOOKS)
-__getattr__ = lazy_names(__name__)
+__getattr__, __dir__ = publish(
+    __name__,
+    modules="annotation image nn op reduce tensor transform",
+    internal="OPERATORS OPERATOR_HOOKS OPERATOR_MODULES",
+)
 # TVM draws the lines between these elsewhere, so each offers every operator.
 for _family in (tensor, reduce, transform):
-    vars(_family)["__getattr__"] = lambda name: OPERATORS.get(name) or __getattr__(name)
+    vars(_family)["__getattr__"] = lambda name: OPERATORS.get(name) or lazy_names(__name__)(name)

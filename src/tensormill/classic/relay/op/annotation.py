@@ -8,6 +8,8 @@ from tensormill.classic.absent import absent
 from tensormill.classic.relay.lacking import OFFLOADING, ONE_DEVICE
 from tensormill.classic.relay.op.table import OpPattern, Tensor, translates
 
+__all__ = ["compiler_begin", "compiler_end", "on_device", "stop_fusion"]
+
 
 @translates("annotation.stop_fusion", OpPattern.OPAQUE)
 def stop_fusion(data: Tensor) -> Any:

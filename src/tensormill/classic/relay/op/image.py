@@ -18,6 +18,8 @@ from tensormill.classic.relay.op.table import (
 )
 from tensormill.relax.op.image import RESIZES
 
+__all__ = ["grid_sample", "resize1d", "resize2d", "resize3d"]
+
 
 def _resize(rank: int) -> Entry:
     @translates(f"image.resize{rank}d")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 from tensormill.classic.absent import absent
 from tensormill.classic.relay import lacking, transform
 from tensormill.classic.relay.analysis import post_order_visit
@@ -18,7 +18,6 @@ from tensormill.ir.transform import Pass, require_pass
 from tensormill.runtime import Tensor, tensor
 
 globals().update(lacking.NETWORKS)
-__getattr__ = lazy_names(__name__)
 
 check_grad = absent("relay.testing.check_grad", "differentiate with PyTorch, and import the result")
 
@@ -48,3 +47,10 @@ def count_ops(expr: Expr) -> Counter[str]:
 
 def rand(dtype: str, *shape: int) -> Tensor:
     return tensor(np.asarray(np.random.rand(*shape), dtype))
+
+
+__getattr__, __dir__ = publish(
+    __name__,
+    modules="init layers mlp mobilenet resnet squeezenet temp_op_attr vgg",
+    internal="Call Expr Function IRModule Op Pass Tensor post_order_visit require_pass tensor",
+)

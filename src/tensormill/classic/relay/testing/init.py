@@ -14,6 +14,8 @@ from tensormill.classic.relay.ty import is_dynamic
 from tensormill.ir import IRModule
 from tensormill.runtime import Tensor, tensor
 
+__all__ = ["Constant", "Initializer", "Xavier", "create_workload"]
+
 Workload = tuple[IRModule, dict[str, Tensor]]
 _NEUTRAL = {"bias": 0, "beta": 0, "mean": 0, "gamma": 1, "var": 1}
 

@@ -10,6 +10,11 @@ from tensormill.classic.relay.analysis import free_vars
 from tensormill.classic.relay.expr import Expr, Function, var
 from tensormill.classic.relay.op import nn
 
+__all__ = [
+    "batch_norm_infer", "conv2d", "conv2d_transpose", "conv3d", "conv_kernel_layout",
+    "dense_add_bias",
+]  # fmt: skip
+
 _KERNEL_LAYOUTS = {"NCHW": ("OIHW", "OIHW"), "NHWC": ("HWIO", "HWOI")}  # dense, and depthwise
 
 

@@ -10,6 +10,8 @@ from tensormill.classic.relay.op import nn
 from tensormill.classic.relay.testing import layers
 from tensormill.classic.relay.testing.init import Workload, create_workload
 
+__all__ = ["get_net", "get_workload"]
+
 
 def get_net(
     batch_size: int,

@@ -9,6 +9,8 @@ from tensormill.classic.relay.op import nn
 from tensormill.classic.relay.testing import layers
 from tensormill.classic.relay.testing.init import Workload, create_workload
 
+__all__ = ["get_workload", "mobile_net"]
+
 # The channels that each block gives, and its stride.
 _FIRST = ((64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2))
 _DEEP, _SHALLOW = (*[(512, 1)] * 5, (1024, 2), (1024, 1)), ((1024, 2), (1024, 2))

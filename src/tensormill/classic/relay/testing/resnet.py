@@ -11,6 +11,8 @@ from tensormill.classic.relay.op import nn
 from tensormill.classic.relay.testing import layers
 from tensormill.classic.relay.testing.init import Workload, create_workload
 
+__all__ = ["get_net", "get_workload"]
+
 _UNITS = {
     18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3),
     200: (3, 24, 36, 3), 269: (3, 30, 48, 8),

@@ -10,6 +10,8 @@ from tensormill.classic.relay.op import concatenate, nn
 from tensormill.classic.relay.testing import layers
 from tensormill.classic.relay.testing.init import Workload, create_workload
 
+__all__ = ["get_net", "get_workload"]
+
 _SQUEEZED = (16, 16, 32, 32, 48, 48, 64, 64)  # the channels in the middle of each fire module
 # The channels and the size of the first convolution, and the modules that a pooling comes before.
 _VERSIONS = {"1.0": (96, 7, (1, 4, 8)), "1.1": (64, 3, (1, 3, 5))}

@@ -8,6 +8,8 @@ from typing import Any
 
 from tensormill.ir import Op
 
+__all__ = ["TempOpAttr"]
+
 
 @contextmanager
 def TempOpAttr(op_name: str, attr_key: str, attr_value: Any) -> Iterator[None]:

@@ -10,6 +10,8 @@ from tensormill.classic.relay.op import nn
 from tensormill.classic.relay.testing import layers
 from tensormill.classic.relay.testing.init import Workload, create_workload
 
+__all__ = ["get_net", "get_workload"]
+
 _CHANNELS = (64, 128, 256, 512, 512)
 _CONVOLUTIONS = {11: (1, 1, 2, 2, 2), 13: (2, 2, 2, 2, 2), 16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}
 

@@ -1,6 +1,6 @@
 """Passes over Relay modules."""
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 from tensormill.classic.relay import lacking
 from tensormill.classic.relay.transform.by_relax import (
     LEFT_TO_THE_BUILD,
@@ -42,4 +42,5 @@ from tensormill.classic.relay.transform.simplify import (
 from tensormill.ir.transform import PassContext, PassInfo, PrintIR, Sequential, module_pass
 
 globals().update(LEFT_TO_THE_BUILD, **lacking.PASSES)
-__getattr__ = lazy_names(__name__)
+
+__getattr__, __dir__ = publish(__name__, internal="LEFT_TO_THE_BUILD")

@@ -1,6 +1,6 @@
 """The operators on `nn.Tensor`. Each is also a name of `nn` itself."""
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 from tensormill.frontend.nn.op.basic import (
     add,
     arange,
@@ -86,4 +86,4 @@ from tensormill.frontend.nn.op.sampling import (
 )
 from tensormill.frontend.nn.tensor import Tensor, wrap_nested
 
-__getattr__ = lazy_names(__name__)
+__getattr__, __dir__ = publish(__name__)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from tensormill.base.surface import publish
 from tensormill.script.ir_builder.relax import values
 from tensormill.script.ir_builder.relax.frames import (
     arg,
@@ -24,10 +23,6 @@ from tensormill.script.ir_builder.relax.frames import (
 
 call_te = emit_te
 
-
-def __getattr__(name: str) -> Any:
-    return values.find(name, also=globals())
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *values.names()})
+__getattr__, __dir__ = publish(
+    __name__, made=(lambda name: values.find(name, also=__dir__()), values.names)
+)

@@ -70,4 +70,5 @@ def find(name: str, also: Iterable[str] = ()) -> Any:
 
 
 def names() -> list[str]:
-    return [*VALUES, *dir(op)]
+    operators = (name for name in dir(op) if callable(getattr(op, name)))
+    return [*VALUES, *operators, "image", "memory", "nn", "vision"]

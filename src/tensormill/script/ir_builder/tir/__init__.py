@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any
 
 from tensormill.base.aliases import MissingName
 from tensormill.base.errors import did_you_mean
+from tensormill.base.surface import publish
 from tensormill.script.ir_builder.base import meta_var
 from tensormill.script.ir_builder.tir import axis, values
 from tensormill.script.ir_builder.tir.blocks import block, block_attr, init, reads, where, writes
@@ -63,17 +63,10 @@ from tensormill.tir.ranges import Range
 boolean, broadcast, ramp = map(values.find, ("bool", "Broadcast", "Ramp"))
 
 
-def find(name: str, also: Iterable[str] = ()) -> Any:
-    """What `T.name` means. `also` has more names to suggest if it means nothing."""
-    if not name.startswith("_"):
-        found = globals()[name] if name in globals() else values.find(name)
-        if found is not None:
-            return found
-    raise MissingName(f"T has no {name!r}", hint=did_you_mean(name, [*__dir__(), *also]))
+def _find(name: str) -> Any:
+    if not name.startswith("_") and (found := values.find(name)) is not None:
+        return found
+    raise MissingName(f"T has no {name!r}", hint=did_you_mean(name, [*__dir__(), "macro"]))
 
 
-def __dir__() -> list[str]:
-    return sorted({*globals(), *values.names()})
-
-
-__getattr__ = find
+__getattr__, __dir__ = publish(__name__, modules="axis", made=(_find, values.names))

@@ -22,6 +22,7 @@ from tensormill.tir.printer import conventions
 from tensormill.tir.printer.conventions import ITER_TYPES
 
 _DTYPE = re.compile(r"(bool|u?int\d+|b?float\d+)(x\d+)?")
+_NOT_BUILDERS = {"interpret", "verify_well_formed"}
 _COMMON_DTYPES = ["bool", "int8", "int32", "int64", "uint8", "float16", "float32", "float64"]
 
 
@@ -179,4 +180,5 @@ def find(name: str) -> Any:
 
 
 def names() -> Iterable[str]:
-    return [*dir(tir), *_COMMON_DTYPES]
+    builders = (name for name in vars(tir).keys() & dir(tir) if callable(getattr(tir, name)))
+    return {*builders, "max", "min", *_COMMON_DTYPES} - _NOT_BUILDERS

@@ -1,6 +1,6 @@
 """The layers of neural networks."""
 
-from tensormill.base.aliases import lazy_names
+from tensormill.base.surface import publish
 from tensormill.classic.relay.lacking import LAYERS
 from tensormill.classic.relay.op.nn.layers import (
     batch_matmul,
@@ -62,4 +62,5 @@ from tensormill.classic.relay.op.nn.windows import (
 )
 
 globals().update(LAYERS)
-__getattr__ = lazy_names(__name__)
+
+__getattr__, __dir__ = publish(__name__, internal="LAYERS")
