@@ -40,6 +40,12 @@ def part(name: str, prefix: str = "net") -> str:
     )
 
 
+def shared_source(prefix: str) -> str:
+    """What `api.c` and `static_api.c` have in common."""
+    checks = Template(part("shared_api.c", prefix)).substitute(most_threads=MAX_THREADS)
+    return f"{part('messages.c', prefix)}\n{checks}"
+
+
 def header(interface: Interface, triple: str, constants: str = "") -> str:
     sides = (("input ", interface.inputs), ("output", interface.outputs))
     lines = (
@@ -68,7 +74,7 @@ def source(
     constants = ", ".join(f"{name} = {int(value)}" for name, value in _CONSTANTS.items())
     return Template(part("api.c", interface.prefix)).substitute(
         header=header,
-        messages=part("messages.c", interface.prefix),
+        shared=shared_source(interface.prefix),
         abi="\n".join([*map(structure_text, _STRUCTURES), f"enum {{ {constants} }};"]),
         ports=ports_table(interface),
         message_size=message_size,

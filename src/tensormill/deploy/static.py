@@ -6,7 +6,6 @@ import math
 from string import Template
 
 from tensormill.base.dtype import DataType
-from tensormill.base.host import MAX_THREADS
 from tensormill.codegen.c.names import string_literal
 from tensormill.deploy import c_api
 from tensormill.deploy.interface import Interface
@@ -33,8 +32,7 @@ def source(
         header=header,
         ports=_ports(interface, program),
         model=f"{model}\n{prototype}",
-        messages=c_api.part("messages.c", interface.prefix),
-        most_threads=MAX_THREADS,
+        shared=c_api.shared_source(interface.prefix),
         call=f"{symbol}(&context->state, {', '.join(addresses)})",
     )
 

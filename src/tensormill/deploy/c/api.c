@@ -48,14 +48,7 @@ static void copy(void *to, const void *from, size_t size) {
   if (size) __builtin_memcpy(to, from, size); /* an empty tensor's data may be null */
 }
 
-$messages
-static int refuse(net_context *context, const char *format, int port, int64_t a, int64_t b,
-                  int64_t c) {
-  const int64_t shown[] = {a, b, c};
-  put_format(context, format, shown, ports[port].label);
-  return NET_BAD_ARGUMENT;
-}
-
+$shared
 /* The tensors of a run. */
 
 /* Or -1, if no memory could hold it. */
@@ -243,14 +236,6 @@ static void hand_over(net_context *context, int port, net_tensor *output) {
 
 /* The API. */
 
-const net_info *net_input(int index) {
-  return index >= 0 && index < NET_INPUT_COUNT ? &ports[index].info : NULL;
-}
-
-const net_info *net_output(int index) {
-  return index >= 0 && index < NET_OUTPUT_COUNT ? &ports[NET_INPUT_COUNT + index].info : NULL;
-}
-
 int net_create(net_context **context) {
   if (!context) return NET_BAD_ARGUMENT;
   *context = NULL;
@@ -271,21 +256,13 @@ void net_free(net_context *context) {
 }
 
 int net_set_threads(net_context *context, int threads) {
-  if (!context) return NET_BAD_ARGUMENT;
-  context->message[context->length = 0] = 0;
-  if (threads < 1 || threads > MOST_THREADS)
-    return refuse(context, "threads must be a whole number from 1 to {0}, not {1}", 0,
-                  MOST_THREADS, threads, 0);
+  if (check_threads(context, threads)) return NET_BAD_ARGUMENT;
   context->state.threads = threads;
   return NET_OK;
 }
 
 int net_run(net_context *context, const net_tensor *inputs, net_tensor *outputs) {
-  if (!context) return NET_BAD_ARGUMENT;
-  context->message[context->length = 0] = 0;
-  if (!inputs && NET_INPUT_COUNT) return refuse(context, "`inputs` is null", 0, 0, 0, 0);
-  if (!outputs) return refuse(context, "`outputs` is null", 0, 0, 0, 0);
-
+  if (check_run(context, inputs, outputs)) return NET_BAD_ARGUMENT;
   Box *ring = &context->run.ring;
   clear(&context->run, sizeof context->run);
   ring->previous = ring->next = (int64_t)word_of(ring);

@@ -34,14 +34,7 @@ static union {
   int64_t aligned;
 } arena;
 
-$messages
-static int refuse(net_context *context, const char *format, int port, int64_t a, int64_t b,
-                  int64_t c) {
-  const int64_t shown[] = {a, b, c};
-  put_format(context, format, shown, ports[port].label);
-  return NET_BAD_ARGUMENT;
-}
-
+$shared
 static int overlap(const void *a, size_t a_size, const void *b, size_t b_size) {
   uintptr_t a_start = (uintptr_t)a, b_start = (uintptr_t)b;
   return a_size && b_size && (a_start - b_start < b_size || b_start - a_start < a_size);
@@ -85,14 +78,6 @@ static int report(net_context *context) {
   return NET_RUN_FAILED;
 }
 
-const net_info *net_input(int index) {
-  return index >= 0 && index < NET_INPUT_COUNT ? &ports[index].info : NULL;
-}
-
-const net_info *net_output(int index) {
-  return index >= 0 && index < NET_OUTPUT_COUNT ? &ports[NET_INPUT_COUNT + index].info : NULL;
-}
-
 int net_create(net_context **context) {
   if (!context) return NET_BAD_ARGUMENT;
   *context = single.is_taken ? NULL : &single;
@@ -106,20 +91,11 @@ void net_free(net_context *context) {
   if (context) context->is_taken = 0;
 }
 
-int net_set_threads(net_context *context, int threads) {
-  if (!context) return NET_BAD_ARGUMENT;
-  context->message[context->length = 0] = 0;
-  if (threads >= 1 && threads <= $most_threads) return NET_OK;
-  return refuse(context, "threads must be a whole number from 1 to {0}, not {1}", 0, $most_threads,
-                threads, 0);
-}
+int net_set_threads(net_context *context, int threads) { return check_threads(context, threads); }
 
 int net_run(net_context *context, const net_tensor *inputs, net_tensor *outputs) {
   void *data[PORTS];
-  if (!context) return NET_BAD_ARGUMENT;
-  context->message[context->length = 0] = 0;
-  if (!inputs && NET_INPUT_COUNT > 0) return refuse(context, "`inputs` is null", 0, 0, 0, 0);
-  if (!outputs) return refuse(context, "`outputs` is null", 0, 0, 0, 0);
+  if (check_run(context, inputs, outputs)) return NET_BAD_ARGUMENT;
   for (int port = 0; port < PORTS; port++) {
     const int at = port - NET_INPUT_COUNT;
     if (take(context, port, at < 0 ? inputs + port : outputs + at, data)) return NET_BAD_ARGUMENT;
