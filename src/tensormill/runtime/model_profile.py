@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 
@@ -65,9 +64,8 @@ class Profile:
         run(Clock(sites))  # the first run loads the code and takes its memory
         tables, totals = [], list[float]()
         while len(totals) < _LEAST_RUNS or sum(totals) < seconds * 1e3:
-            clock, started = Clock(sites), time.perf_counter()
-            run(clock)
-            totals.append((time.perf_counter() - started) * 1e3)
+            clock = Clock.of_run(run, sites)
+            totals.append(clock.nanoseconds / 1e6)
             tables.append(clock.table)
         medians, kernels = np.median(tables, axis=0), []
         in_kernels = float(medians[:, Tally.NANOSECONDS].sum()) / 1e6

@@ -1,4 +1,7 @@
-"""TVM's report of one run: what `VirtualMachine.profile` returns."""
+"""TVM's report of one run: what `VirtualMachine.profile` returns.
+
+Its rows are open-ended, as TVM's programs expect. `model_profile` has the figures of many runs.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,6 @@ import csv
 import io
 import json
 from collections.abc import Callable, Mapping, Sequence
-from time import perf_counter_ns
 from typing import Any
 
 from tensormill.base.errors import InvalidValueError
@@ -48,9 +50,8 @@ def profiled(run: Callable[[Clock | None], object], sites: Sequence[str], device
     """The report of one `run`, after another to warm up."""
     run(None)
     device.sync()
-    clock, start = Clock(sites), perf_counter_ns()
-    run(clock)
-    total, place = max(perf_counter_ns() - start, 1), f"{device.type}{device.index}"
+    clock = Clock.of_run(run, sites)
+    total, place = clock.nanoseconds, f"{device.type}{device.index}"
 
     def row(name: str, time: int, count: int) -> Row:
         times = {_TIME: Duration(time / 1e3), _SHARE: Percent(100 * time / total)}

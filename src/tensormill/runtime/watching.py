@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
+from time import perf_counter_ns
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,15 @@ class Clock:
         self.table = np.zeros((len(sites), len(Tally)), np.int64)  # generated code adds to it
         self.packed_times: Counter[str] = Counter()
         self.packed_calls: Counter[str] = Counter()
+        self.nanoseconds = 0  # of the whole run
+
+    @classmethod
+    def of_run(cls, run: Callable[[Clock], object], sites: Sequence[str]) -> Clock:
+        """The one measurement, of which `Profile` and TVM's `Report` are two views."""
+        clock, start = cls(sites), perf_counter_ns()
+        run(clock)
+        clock.nanoseconds = max(perf_counter_ns() - start, 1)
+        return clock
 
     def rows(self) -> list[tuple[str, int, int]]:
         """The name, the nanoseconds and the calls of all that has run."""
