@@ -162,7 +162,7 @@ def residual_network(x):
 
 def test_a_residual_network_is_one_kernel_for_each_convolution_and_stores_only_bytes():
     fused = graph_pipeline(VNNI)(module_of(residual_network, [PIXELS]))
-    kernels = lower_to_host(fused).kernels
+    kernels = lower_to_host(fused).sites
     assert len(kernels) == 1 + 3
     assert all(fused[name].buffers[-1].dtype.bits == 8 for name in kernels)
 

@@ -193,7 +193,7 @@ def test_a_block_that_was_lowered_to_kernels_gets_its_fast_forms_back(lower, bat
     proto = g.model(g.Gemm(y, g.normal(10, 32), g.normal(10), transB=1))
     mod = lower()(imported(proto))
     assert "conv2d" not in operator_names(mod)
-    kernels = lower_to_host(graph_pipeline(Target("llvm"))(mod)).kernels
+    kernels = lower_to_host(graph_pipeline(Target("llvm"))(mod)).sites
     products = [name for name in kernels if "conv" in name or "matmul" in name]
     assert ["winograd" in name for name in products] == [False, True, True, False, False], kernels
     assert all("unpack" in name for name in products)

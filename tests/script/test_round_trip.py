@@ -180,7 +180,7 @@ def test_the_kernels_and_the_host_function_of_a_model_parse_back():
     fused = driver.graph_pipeline(target)(from_onnx(demo_network()))
     host = lower_to_host(fused)
     assert_round_trip_while_lowering(IRModule({"main": host.func}))
-    kernels = IRModule({name: fused[name] for name in host.kernels[:1]})
+    kernels = IRModule({name: fused[name] for name in host.sites[:1]})
     schedule = dlight.ApplyDefaultSchedule(*dlight.CPU_RULES, target=target)
     assert_round_trip_while_lowering(schedule(kernels))
 

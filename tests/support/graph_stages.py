@@ -19,4 +19,4 @@ def operator_names(mod):
 def fused_kernels(proto, target="llvm"):
     """The name and the unscheduled function of each kernel call, in order."""
     mod = graph_pipeline(Target(target))(imported(proto))
-    return [(name, mod[name]) for name in lower_to_host(mod).kernels]
+    return [(name, mod[name]) for name in lower_to_host(mod).sites]

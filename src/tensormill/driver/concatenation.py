@@ -25,7 +25,7 @@ from tensormill.relax.kernel_call import Kernel, KernelCall
 from tensormill.relax.mutator import is_group
 from tensormill.relax.op.builtin import call_tir_inplace
 from tensormill.relax.transform.fuse_ops import kernel_stem
-from tensormill.relax.transform.kernel_calls import is_transparent
+from tensormill.relax.transform.user_kernels import is_transparent
 from tensormill.schedule.structure import Stage, match_stages
 from tensormill.target import Target
 from tensormill.te.from_kernel import specialized_stages, stage_tensor

@@ -155,7 +155,7 @@ def module_of(
         kernels, host.description["kernels"], target, progress, workers, origins
     )
     entries, public_objects = _compile_library(library, target) if library else ({}, [])
-    optimize = host.repeats and len(host.kernels) <= _MOST_SITES_TO_OPTIMIZE
+    optimize = host.repeats and len(host.sites) <= _MOST_SITES_TO_OPTIMIZE
     lowered = lower_for(host.calling(symbols), target.launcher)
     code = link(lowered, [*objects, *public_objects], target, optimize)
     entries |= {name: code.entries[symbol] for name, symbol in host.symbols.items()}

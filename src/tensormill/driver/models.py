@@ -57,7 +57,7 @@ def model_of(
         return module
 
     if target.has_static_arena:
-        return StaticModel(mod, target, build, (inputs, outputs), host.kernels)
+        return StaticModel(mod, target, build, (inputs, outputs), host.sites)
     return Model(build(progress, workers), inputs, outputs)
 
 

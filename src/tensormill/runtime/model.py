@@ -23,11 +23,11 @@ from tensormill.runtime.devices import Device
 from tensormill.runtime.feeds import as_input, made_up_inputs, require_inputs, require_known
 from tensormill.runtime.graph_abi import Tally
 from tensormill.runtime.graph_calls import GraphFunction, GraphProgram
+from tensormill.runtime.model_outputs import filled, run_on_cpu, run_on_gpu
 from tensormill.runtime.model_profile import Profile
 from tensormill.runtime.module import Module
 from tensormill.runtime.native_code import NativeCode
 from tensormill.runtime.peaks import measure_peaks
-from tensormill.runtime.results import filled, run_on_cpu, run_on_gpu
 from tensormill.runtime.tensor_spec import TensorSpec as TensorSpec
 from tensormill.runtime.tensor_spec import put_together, regrouped, taken_apart
 from tensormill.runtime.watching import Clock, Instrument, checked_instrument

@@ -27,7 +27,7 @@ KERNEL, CALLER = "kernel.", "call."  # the prefixes of their names in the host's
 _MOST_WORK = 2.0**62
 
 
-class Kernel:
+class CalledKernel:
     """A PrimFunc of the module, as the host calls it."""
 
     def __init__(self, name: str, func: PrimFunc) -> None:

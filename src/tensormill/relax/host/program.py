@@ -47,7 +47,7 @@ class HostProgram:
         return self.mod[_ENTRY + "main"]
 
     @property
-    def kernels(self) -> list[str]:
+    def sites(self) -> list[str]:
         """The kernel of each call."""
         return self.description["sites"]
 

@@ -24,7 +24,7 @@ from tensormill.relax import expr as e
 from tensormill.relax.host.body import Body
 from tensormill.relax.host.checks import conform
 from tensormill.relax.host.frame import Frame, Owned, byte_size
-from tensormill.relax.host.kernels import Kernel
+from tensormill.relax.host.kernels import CalledKernel
 from tensormill.relax.host.tables import Tables
 from tensormill.relax.host.values import Borrowed, Fields, Held, Scalar, Value, data_of, leaves_in
 from tensormill.relax.memory import Lifetime, Zone, pack_by_size
@@ -73,7 +73,7 @@ class _Frame(Frame):
     new_reference = box_of = new_box = _refuse_box  # type: ignore[assignment]
 
 
-class _Kernel(Kernel):
+class _Kernel(CalledKernel):
     def __init__(self, name: str, func: PrimFunc, scratch: int, can_fail: bool) -> None:
         super().__init__(name, func)
         self._scratch, self._can_fail = scratch, can_fail
@@ -92,7 +92,7 @@ class _Tables(Tables):
         self.weights: dict[Var, np.ndarray] = {}
         self._names: dict[tuple[Any, bytes], Var] = {}
 
-    def new_site(self, name: str, span: Span | None) -> tuple[Kernel, int]:
+    def new_site(self, name: str, span: Span | None) -> tuple[CalledKernel, int]:
         if name not in self.kernels:
             if (scratch := self._scratch[name]) is None:
                 unbounded(f"the memory that the kernel {name!r} needs is known only as it runs")

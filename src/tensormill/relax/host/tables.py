@@ -14,7 +14,7 @@ from tensormill.ir.span import places_of
 from tensormill.lowering import effects
 from tensormill.lowering.placement import Placement
 from tensormill.relax.expr import Constant
-from tensormill.relax.host.kernels import Kernel
+from tensormill.relax.host.kernels import CalledKernel
 from tensormill.relax.transform.weights import storage_of
 from tensormill.runtime.abi import ALIGNMENT
 from tensormill.runtime.allocation import empty_aligned
@@ -28,7 +28,7 @@ _WORTH_THREADS = 1 << 24  # bytes of constants
 class Tables:
     def __init__(self, mod: IRModule, placement: Placement) -> None:
         self.mod, self.placement = mod, placement
-        self.kernels: dict[str, Kernel] = {}
+        self.kernels: dict[str, CalledKernel] = {}
         self.sites: list[str] = []  # the kernel of each call
         self.origins: list[list[str]] = []  # for each call, its places in the user's input
         self.callees: list[str] = []  # the graphs that graphs call; it grows as they are lowered
@@ -44,9 +44,9 @@ class Tables:
     def written_params(self) -> dict[str, set[int]]:
         return effects.written_params(self.mod.functions_of(PrimFunc))
 
-    def new_site(self, name: str, span: Span | None) -> tuple[Kernel, int]:
+    def new_site(self, name: str, span: Span | None) -> tuple[CalledKernel, int]:
         if name not in self.kernels:
-            self.kernels[name] = Kernel(name, self.mod[name])
+            self.kernels[name] = CalledKernel(name, self.mod[name])
         self.sites.append(name)
         self.origins.append(list(places_of(span)))
         return self.kernels[name], len(self.sites) - 1

@@ -29,7 +29,6 @@ from tensormill.relax.transform.fuse_ops import FuseOps
 from tensormill.relax.transform.fuse_tir import FuseTIR
 from tensormill.relax.transform.grouped_products import UseGroupedProducts
 from tensormill.relax.transform.inline import InlinePrivateFunctions
-from tensormill.relax.transform.kernel_calls import AssumeSizes, CheckKernelCalls
 from tensormill.relax.transform.lambda_lift import LambdaLift
 from tensormill.relax.transform.late_lowering import (
     CallTIRRewrite,
@@ -72,6 +71,7 @@ from tensormill.relax.transform.signatures import (
     RemoveUnusedParameters,
 )
 from tensormill.relax.transform.split_concat import SplitWideConcat
+from tensormill.relax.transform.user_kernels import AssumeSizes, CheckKernelCalls
 from tensormill.relax.transform.user_passes import (
     DataflowBlockPass,
     FunctionPass,

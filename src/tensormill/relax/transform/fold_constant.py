@@ -20,8 +20,8 @@ from tensormill.relax.op.linear_algebra import Matmul
 from tensormill.relax.op.manipulate import PermuteDims
 from tensormill.relax.op.nn.windows import Conv
 from tensormill.relax.operator import operator_of
-from tensormill.relax.transform.kernel_calls import is_transparent
 from tensormill.relax.transform.quantized import may_give_weights
+from tensormill.relax.transform.user_kernels import is_transparent
 from tensormill.te.from_kernel import kernel_results
 
 

@@ -20,8 +20,8 @@ from tensormill.relax.expr import (
 from tensormill.relax.kernel_call import KernelCall
 from tensormill.relax.mutator import PRIMITIVE, is_group
 from tensormill.relax.outline import outline
-from tensormill.relax.transform.grouping import find_groups
-from tensormill.relax.transform.kernel_calls import CheckKernelCalls
+from tensormill.relax.transform.fusion_groups import find_groups
+from tensormill.relax.transform.user_kernels import CheckKernelCalls
 from tensormill.target import Target
 
 

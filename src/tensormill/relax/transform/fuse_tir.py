@@ -19,7 +19,7 @@ from tensormill.relax.mutator import PRIMITIVE, Mutator, mutator_pass
 from tensormill.relax.struct_info import TensorStructInfo
 from tensormill.relax.transform.canonicalize import canonicalized
 from tensormill.relax.transform.dead_code import DeadCodeElimination
-from tensormill.relax.transform.kernel_calls import is_transparent
+from tensormill.relax.transform.user_kernels import is_transparent
 from tensormill.tir import Block, Buffer, PrimFunc, op
 from tensormill.tir.stmt import make_prim_func, root_block, sequence
 

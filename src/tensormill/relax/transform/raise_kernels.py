@@ -24,7 +24,7 @@ from tensormill.relax.mutator import Mutator, mutator_pass
 from tensormill.relax.op.nn.windows import CONVS, MAX_POOLS, Windowed
 from tensormill.relax.struct_info import TensorStructInfo
 from tensormill.relax.transform.fuse_ops import kernel_stem
-from tensormill.relax.transform.kernel_calls import is_transparent
+from tensormill.relax.transform.user_kernels import is_transparent
 from tensormill.schedule.block_axes import match_reduction
 from tensormill.schedule.structure import Stage
 from tensormill.te.from_kernel import kernel_results, specialized_stages, stage_tensor

@@ -13,7 +13,7 @@ from tensormill.relax.expr import Call, Expr, Function, Var
 from tensormill.relax.instance import fields_of
 from tensormill.relax.mutator import Mutator, mutator_pass
 from tensormill.relax.op.combine import Concat, Stack
-from tensormill.relax.transform.grouping import MAX_ARGUMENTS
+from tensormill.relax.transform.fusion_groups import MAX_ARGUMENTS
 from tensormill.target import Target
 
 

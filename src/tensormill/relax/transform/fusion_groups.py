@@ -23,9 +23,9 @@ from tensormill.ir import IRModule, substitute, walk
 from tensormill.relax.expr import Binding, Constant, Expr, operands
 from tensormill.relax.kernel_call import KernelCall
 from tensormill.relax.op.builtin import IN_PLACE_CALLS
-from tensormill.relax.transform.kernel_calls import is_transparent
 from tensormill.relax.transform.op_pattern import OP_PATTERN, OpPattern
 from tensormill.relax.transform.questions import ask
+from tensormill.relax.transform.user_kernels import is_transparent
 from tensormill.schedule.structure import (
     Stage,
     match_contraction,
