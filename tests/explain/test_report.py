@@ -191,8 +191,8 @@ def test_a_compiled_file_has_its_times(tmp_path):
     ("options", "kind", "words"),
     [
         ({"seconds": -1}, InvalidValueError, "seconds must be"),
-        ({"inputs": [1]}, InvalidTypeError, "inputs must be a dict"),
-        ({"inputs": {}, "sizes": {"n": 1}}, InvalidValueError, "either sizes or inputs"),
+        ({"feeds": [1]}, InvalidTypeError, "feeds must be a dict"),
+        ({"feeds": {}, "sizes": {"n": 1}}, InvalidValueError, "either sizes or feeds"),
         ({"shapes": {"x": [4]}}, InvalidTypeError, "has its shapes and constants already"),
     ],
 )
@@ -209,13 +209,13 @@ def test_the_missing_extra_is_named(monkeypatch):
 
 @pytest.mark.slow
 def test_control_flow_is_timed_by_its_rounds(tmp_path):
-    report = tm.explain_model(looping_model(), threads=1, inputs=looping_feeds(5, 4), seconds=0)
+    report = tm.explain_model(looping_model(), threads=1, feeds=looping_feeds(5, 4), seconds=0)
     data, _ = contents(report)
     assert {call["calls"] for call in data["calls"]} >= {1, 4}
     assert {node["call"] for node in data["graphs"][-1]["nodes"]} >= set(range(len(report.calls)))
     require_pasted_schedules(report, tmp_path)
     with pytest.raises(ExecutionError):
-        tm.explain_model(looping_model(), inputs=WRONG_INDEX)
+        tm.explain_model(looping_model(), feeds=WRONG_INDEX)
 
 
 @pytest.mark.slow
@@ -223,7 +223,7 @@ def test_a_model_that_is_compiled_by_its_first_run():
     g = Graph()
     proto = g.model(g.ReduceSum(g.input("x", [2, 3]), g.input("axes", [1], "int64"), keepdims=0))
     feeds = {"x": np.ones((2, 3), "float32"), "axes": np.array([0])}
-    data, _ = contents(tm.explain_model(proto, threads=1, inputs=feeds, seconds=0))
+    data, _ = contents(tm.explain_model(proto, threads=1, feeds=feeds, seconds=0))
     assert data["graphs"][-1]["nodes"][-1]["result"] == "float32[3]"
     with pytest.raises(InvalidValueError, match="must run to be compiled"):
         tm.explain_model(proto, seconds=None)

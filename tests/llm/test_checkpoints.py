@@ -154,7 +154,7 @@ def test_what_names_a_model(tmp_path):
         with pytest.raises(TVMError, match=message):
             open_model(model)
     with pytest.raises(TVMError, match="quantize is q8 or q4, not 'q3'"):
-        open_model(tmp_path, "q3")
+        open_model(tmp_path, quantize="q3")
 
 
 def test_the_hub_is_asked_only_for_what_its_cache_lacks(tmp_path, monkeypatch):

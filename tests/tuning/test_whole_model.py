@@ -185,7 +185,7 @@ def test_a_graph_decision_is_kept_only_if_the_model_gains(world, monkeypatch, wh
         ({"trials": 1}, r"'batch' is open(.|\n)*sizes=\{'batch': 1\} or --size batch=1"),
         ({"trials": 1, "sizes": {"bach": 1}}, "did you mean 'batch'"),
         ({"trials": 1, "sizes": {"batch": 0}}, "at least 1"),
-        ({"trials": 1, "inputs": {}}, "missing input"),
+        ({"trials": 1, "feeds": {}}, "missing input"),
         ({"trials": 1, "target": "c"}, "cannot be tuned"),
         ({"seconds": -1}, "seconds must be a positive number"),
         ({}, "needs a budget"),

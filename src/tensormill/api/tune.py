@@ -17,7 +17,7 @@ from tensormill.meta_schedule.budget import Budget
 from tensormill.meta_schedule.utils import require_count
 from tensormill.meta_schedule.whole_model import Bench, ModelTuner, Search, TuningReport
 from tensormill.meta_schedule.whole_model.feeds import inputs_to_tune_on
-from tensormill.runtime.feeds import as_array, require_inputs, require_sizes_or_inputs
+from tensormill.runtime.feeds import as_array, require_inputs, require_sizes_or_feeds
 from tensormill.runtime.model import Model
 from tensormill.runtime.tensor_spec import TensorSpec, regrouped, taken_apart
 from tensormill.schedule.database import Database
@@ -36,7 +36,7 @@ def tune_model(
     seconds: float | None = None,
     trials: int | None = None,
     sizes: Sizes | None = None,
-    inputs: Feeds | Callable[[Sequence[TensorSpec]], Feeds] | None = None,
+    feeds: Feeds | Callable[[Sequence[TensorSpec]], Feeds] | None = None,
     cluster: Any = None,
     seed: int | None = None,
     progress: Callable[[TuningReport], object] | None = None,
@@ -46,14 +46,14 @@ def tune_model(
 
     `options` are that function's other keywords, such as `exact` and `quantize`.
     It goes on from what the database holds, until `seconds` or `trials` are spent. The model is
-    timed on `inputs`, or else on made-up ones, whose open dimensions have the values in `sizes`.
-    `inputs` may also be a function that makes them from the model's list of inputs.
+    timed on `feeds`, or else on made-up inputs, whose open dimensions have the values in `sizes`.
+    `feeds` may also be a function that makes them from the model's list of inputs.
     `cluster` is a Dask client or its scheduler's address. After Ctrl-C, what has been found is
     checked and kept, and `progress` gets the last report before the interrupt is passed on.
     """
     budget = _budget(seconds, trials)
     chosen = CompileOptions(target, shapes, threads, **options)
-    require_sizes_or_inputs(sizes, inputs)
+    require_sizes_or_feeds(sizes, feeds)
     if chosen.target.has_static_arena:
         raise UnsupportedError(
             f"a model for `{chosen.target}` cannot be tuned, "
@@ -61,18 +61,18 @@ def tune_model(
         )
 
     def feeds_for(specs: Sequence[TensorSpec]) -> Mapping[str, Any]:
-        given = inputs(specs) if callable(inputs) else inputs
-        feeds = inputs_to_tune_on(specs, sizes or {}) if given is None else given
-        require_inputs(feeds, specs)
-        return feeds
+        given = feeds(specs) if callable(feeds) else feeds
+        arrays = inputs_to_tune_on(specs, sizes or {}) if given is None else given
+        require_inputs(arrays, specs)
+        return arrays
 
     with chosen.in_force():
-        graph, containers, feeds = imported_graph(model, chosen, feeds_for)
+        graph, containers, given = imported_graph(model, chosen, feeds_for)
         database = database_at(tuning, create=True)
 
         def tensors_for(built: Model) -> dict[str, Any]:
             specs = regrouped(built.inputs, containers)
-            parts = (x for spec in specs for x in taken_apart(spec, feeds.get(spec.name), as_array))
+            parts = (x for spec in specs for x in taken_apart(spec, given.get(spec.name), as_array))
             return {spec.name: part for spec, part in zip(built.inputs, parts)}
 
         bench = Bench(chosen.quantized(graph), chosen.target, chosen.threads, tensors_for)

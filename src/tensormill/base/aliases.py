@@ -135,6 +135,8 @@ NAMES: dict[str, dict[str, str]] = {
         "tir.ranges": "Range",
     },
     "llm": {
+        "llm.decoder": "Decoder",
+        "llm.opening": "open_model",
         "llm.language_model": "Conversation LanguageModel",
         "llm.options": "Options",
         "llm.stream": "Answer ContextLengthWarning Stream",
@@ -163,6 +165,7 @@ NAMES: dict[str, dict[str, str]] = {
         "meta_schedule.tune_context": "TuneContext",
         "meta_schedule.tuner": "TuningError",
         "meta_schedule.utils": "derived_object",
+        "meta_schedule.whole_model.report": "KernelReport TuningReport",
         "schedule.database": "Database",
     },
     "relax": {
@@ -185,6 +188,8 @@ NAMES: dict[str, dict[str, str]] = {
     "runtime": {
         "base.dtype": "DataType",
         "base.registry": "PackedFunc",
+        "deploy.export": "Exported",
+        "runtime.container": "String",
         "classic.graph_executor.factory": "factory_functions",
         "classic.param_dict": "load_param_dict load_param_dict_from_file save_param_dict "
         "save_param_dict_to_file",

@@ -8,7 +8,9 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from tensormill.base import limits
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from tensormill.base.surface import internal
 
 _INT, _UINT, _FLOAT, _HANDLE, _BFLOAT, _BOOL = 0, 1, 2, 3, 4, 6  # DLPack's type codes
 
@@ -79,6 +81,10 @@ _FIRST_CUSTOM_CODE = 129
 CUSTOM_CODES: dict[str, int] = {}  # of the types that users have registered
 
 
+@internal(
+    "describe_dlpack dlpack family has_infinity is_emulated is_half is_narrow largest least "
+    "limits storage working"
+)
 class DataType(str):
     """A scalar or vector type. Instances are interned, and equal their spelling."""
 
@@ -113,6 +119,7 @@ class DataType(str):
             raise UnsupportedError(
                 f"the dtype {text!r} is not supported", hint=f"use one of {', '.join(_SCALARS)}"
             )
+        limits.LANES.require(int(parts[4] or 1))
         self = super().__new__(cls, text)
         self.type_code, self.bits = _SCALARS.get(parts[1]) or _custom(parts[2], parts[3])
         self.lanes = int(parts[4] or 1)

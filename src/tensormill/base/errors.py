@@ -27,6 +27,8 @@ class TVMError(RuntimeError):
     given, `message` is a format string over them, and is filled in only if someone reads it.
     """
 
+    _internal = frozenset({"at", "describe", "filled", "subjects"})  # `surface` stands on this
+
     def __init__(
         self, message: str, *, at: object = None, hint: str | None = None, **subjects: object
     ) -> None:

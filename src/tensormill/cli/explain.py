@@ -33,7 +33,7 @@ def explain(
         found = explain_model(
             request.name,
             **{**request.compile_arguments, "target": request.target},
-            inputs=request.given.feeds if request.given else None,
+            feeds=request.given.feeds if request.given else None,
             sizes=request.sizes,
             seconds=None if no_run else seconds,
             progress=progress,

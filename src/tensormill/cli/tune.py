@@ -75,7 +75,7 @@ def tune(
                 seconds=seconds,
                 trials=trials,
                 sizes=request.sizes,
-                inputs=request.given.feeds if request.given else None,
+                feeds=request.given.feeds if request.given else None,
                 cluster=cluster,
                 progress=display.show,
             )

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 from tensormill import dlight
+from tensormill.base.surface import internal
 from tensormill.codegen import c, llvm
 from tensormill.codegen.llvm import foreign
 from tensormill.codegen.object_code import ObjectCode
@@ -19,6 +20,7 @@ from tensormill.target import Target, kinds
 from tensormill.tir import Call, ForKind, PrimExpr, PrimFunc, op
 
 
+@internal("base device_kernels imported_objects needs_toolchain")
 class Backend(ABC):
     """From lowered TensorIR to object code. Most derive from `LLVMBackend` or `CBackend`."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from tensormill.base.surface import internal
 from tensormill.debug.closeness import Difference
 
 _EXPLANATIONS = {
@@ -14,6 +15,7 @@ _EXPLANATIONS = {
 }
 
 
+@internal("__init__")
 @dataclass(frozen=True)
 class Departure:
     """The first kernel whose result is wrong."""
@@ -37,6 +39,7 @@ class Departure:
         return "\n".join(self.lines())
 
 
+@internal("__init__")
 @dataclass(frozen=True)
 class NonFinite:
     """Where a NaN or an infinity begins."""
@@ -60,6 +63,7 @@ class NonFinite:
         return "\n".join(self.lines())
 
 
+@internal("__init__")
 @dataclass(frozen=True)
 class Verification:
     """It is true if no kernel departs, and no NaN or infinity reaches an output but a mask's."""

@@ -11,6 +11,7 @@ import numpy as np
 from tensormill.api.options import CompileOptions
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
 from tensormill.base.memo import cached_property
+from tensormill.base.surface import internal
 from tensormill.debug.departures import first_departure, first_doubt
 from tensormill.debug.findings import NonFinite, Verification
 from tensormill.debug.following import Follower
@@ -27,6 +28,7 @@ from tensormill.driver.tuned_graph import fuse_graph
 from tensormill.frontend.onnx.signature import Shapes
 from tensormill.ir import IRModule
 from tensormill.runtime import Model
+from tensormill.runtime.feeds import require_sizes_or_feeds
 from tensormill.target import Target
 
 
@@ -34,6 +36,7 @@ class UnknownTensor(InvalidValueError, KeyError):
     pass
 
 
+@internal("__init__")
 class DebugRun(Mapping[str, Any]):
     """One run of a compiled model. It maps each name of the source model to its tensor.
 
@@ -111,6 +114,7 @@ def debug_model(
     shapes: Shapes | None = None,
     threads: int | None = None,
     *,
+    sizes: Mapping[str, int] | None = None,
     progress: Progress | None = None,
     pipeline: Callable[[IRModule], IRModule] | None = None,
     tolerance: float = 0.0,
@@ -118,7 +122,8 @@ def debug_model(
 ) -> DebugRun:
     """Compile a model as `compile_model` does, and run it once beside the reference evaluation.
 
-    `model` may also be a module with a graph `main`. Without `feeds`, inputs are made up.
+    `model` may also be a module with a graph `main`. Without `feeds`, inputs are made up, whose
+    open dimensions are 1 or as in `sizes`.
     `pipeline` is a graph pass to test: the compiler sees its result, and the reference does not.
     `tolerance` widens the relative error that the floats of one kernel may have.
     `options` are the other keywords of `compile_model`, such as `exact` and `quantize`.
@@ -128,8 +133,9 @@ def debug_model(
         raise InvalidTypeError(f"pipeline is a pass, not a {type(pipeline).__name__}")
     if not (isinstance(tolerance, int | float) and 0 <= tolerance < 1):
         raise InvalidValueError(f"tolerance is a share from 0 to below 1, not {tolerance!r}")
+    require_sizes_or_feeds(sizes, feeds)
     with chosen.in_force():
-        source = open_source(model, feeds, chosen)
+        source = open_source(model, feeds, sizes, chosen)
         source = source.rewritten(chosen.quantized) if chosen.quantize else source
         with consulting(chosen.target):
             graph = prepared(pipeline(source.mod) if pipeline else source.mod)
@@ -139,7 +145,12 @@ def debug_model(
 
 
 def verify_model(
-    model: Any, feeds: Feeds | None = None, *args: Any, **options: Any
+    model: Any,
+    feeds: Feeds | None = None,
+    target: str | Target = "llvm",
+    shapes: Shapes | None = None,
+    threads: int | None = None,
+    **options: Any,
 ) -> Verification:
     """Compare a compiled model with the reference, kernel by kernel. See `debug_model`."""
-    return debug_model(model, feeds, *args, **options).verify()
+    return debug_model(model, feeds, target, shapes, threads, **options).verify()

@@ -49,10 +49,13 @@ class Source(NamedTuple):
         return dict(zip(self.mod["main"].params, arrays, strict=True))
 
 
-def open_source(model: Any, feeds: Feeds | None, options: CompileOptions) -> Source:
+def open_source(
+    model: Any, feeds: Feeds | None, sizes: Mapping[str, int] | None, options: CompileOptions
+) -> Source:
     def feeds_for(specs: list[TensorSpec]) -> Mapping[str, Any]:
         if feeds is None:
-            return _examples(options.example_inputs, specs) or made_up_inputs(specs, {})
+            examples = None if sizes else _examples(options.example_inputs, specs)
+            return examples or made_up_inputs(specs, {}, sizes)
         require_inputs(given := feeds(specs) if callable(feeds) else feeds, specs)
         return given
 

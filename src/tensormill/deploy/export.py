@@ -10,6 +10,7 @@ from pathlib import Path
 from tensormill.base.errors import InvalidValueError, UnsupportedError
 from tensormill.base.files import PathLike, writing
 from tensormill.base.host import architecture
+from tensormill.base.surface import internal
 from tensormill.base.temporary import temporary_folder
 from tensormill.deploy import c_api, firmware, library, plain_c, static, web
 from tensormill.deploy.interface import Interface, Port, choose_prefix
@@ -20,6 +21,7 @@ from tensormill.target.cpus import FAMILIES
 _SUFFIXES = (*library.SUFFIXES, web.SUFFIX)
 
 
+@internal("__init__")
 @dataclass(frozen=True)
 class Exported:
     files: tuple[Path, ...]

@@ -17,6 +17,7 @@ from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_
 from tensormill.base.extras import import_extra
 from tensormill.base.memo import cached_property
 from tensormill.base.registry import get_global_func
+from tensormill.base.surface import internal
 from tensormill.codegen import backend_for
 from tensormill.dlight import ApplyDefaultSchedule
 from tensormill.driver import graphs
@@ -35,6 +36,7 @@ from tensormill.tir.arith import Analyzer
 __all__ = ["BasePyModule"]
 
 
+@internal("called_by_graph module_of")
 class BasePyModule:
     """A module, compiled. Each of its functions is an attribute.
 

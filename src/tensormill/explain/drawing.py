@@ -12,6 +12,7 @@ from tensormill.api.compile import imported_graph
 from tensormill.api.options import CompileOptions
 from tensormill.base.errors import InvalidValueError
 from tensormill.base.files import PathLike, writing
+from tensormill.base.surface import internal
 from tensormill.base.text import printable
 from tensormill.explain import svg
 from tensormill.explain.folding import folded, whole
@@ -22,6 +23,7 @@ from tensormill.frontend.onnx.signature import Shapes
 from tensormill.runtime.feeds import made_up_inputs
 
 
+@internal("__init__")
 class Drawing:
     """What `draw_graph` returns. A notebook shows it."""
 

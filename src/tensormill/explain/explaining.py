@@ -23,7 +23,7 @@ from tensormill.explain.kernels import KernelReport, kernel_reports
 from tensormill.explain.recording import Recorder
 from tensormill.explain.report import Report
 from tensormill.explain.sources import is_compiled, relax_module
-from tensormill.explain.trial import Inputs, Trial
+from tensormill.explain.trial import Feeds, Trial
 from tensormill.frontend.onnx.signature import Shapes
 from tensormill.ir import IRModule
 from tensormill.ir.transform import PassContext
@@ -38,7 +38,7 @@ def explain_model(
     shapes: Shapes | None = None,
     threads: int | None = None,
     *,
-    inputs: Inputs | None = None,
+    feeds: Feeds | None = None,
     sizes: Mapping[str, int] | None = None,
     seconds: float | None = 0.3,
     progress: Progress | None = None,
@@ -46,12 +46,12 @@ def explain_model(
 ) -> Report:
     """Report what `compile_model` does with the same arguments, or `relax.build` with a module.
 
-    The model is timed for about `seconds`; with None it is not run. It gets `inputs`, which may be
-    a function of their specs, or else made-up ones, whose open dimensions are 1 or as in `sizes`.
+    The model is timed for about `seconds`; with None it is not run. It gets `feeds`, which may be
+    a function of its inputs, or else made-up ones, whose open dimensions are 1 or as in `sizes`.
     Of a `.mill` file, only the times can be told.
     `options` are the other keywords of `compile_model`, such as `exact` and `quantize`.
     """
-    trial = Trial(inputs, sizes, seconds)
+    trial = Trial(feeds, sizes, seconds)
     chosen = CompileOptions(target or "llvm", shapes, threads, **options)
     if is_compiled(model):
         if target or chosen.traces or any(options.values()):

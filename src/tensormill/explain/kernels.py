@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+from tensormill.base.surface import internal
 from tensormill.codegen import backend_for
 from tensormill.dlight import ScheduleRule
 from tensormill.driver.generators import generator_for
@@ -33,6 +34,7 @@ sch = tir.Schedule({name})
 {steps}"""
 
 
+@internal("__init__ passes program")
 @dataclass
 class KernelReport:
     """One piece of code, which all the kernels in `names` share. Its texts are TVMScript."""

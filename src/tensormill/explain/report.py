@@ -15,6 +15,7 @@ from typing import Any
 
 from tensormill.base.files import PathLike, writing
 from tensormill.base.memo import cached_property
+from tensormill.base.surface import internal
 from tensormill.base.text import printable
 from tensormill.base.version import __version__
 from tensormill.explain.folding import folded
@@ -33,6 +34,7 @@ _SCRIPTS = (
 )  # fmt: skip
 
 
+@internal("__init__")
 @dataclass(repr=False)
 class Report:
     """What `explain_model` returns. A notebook shows it."""

@@ -6,31 +6,31 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tensormill.base.errors import InvalidValueError, TVMError, UnsupportedError
-from tensormill.runtime.feeds import made_up_inputs, require_sizes_or_inputs
+from tensormill.runtime.feeds import made_up_inputs, require_sizes_or_feeds
 from tensormill.runtime.model import Model
 from tensormill.runtime.model_profile import Profile
 from tensormill.runtime.tensor_spec import TensorSpec
 
-Inputs = Mapping[str, Any] | Callable[[Sequence[TensorSpec]], Mapping[str, Any]]
+Feeds = Mapping[str, Any] | Callable[[Sequence[TensorSpec]], Mapping[str, Any]]
 
 
 class Trial:
     """Inputs that the user gave must work. Made-up ones may fail, and so may a foreign target."""
 
     def __init__(
-        self, inputs: Inputs | None, sizes: Mapping[str, int] | None, seconds: float | None
+        self, feeds: Feeds | None, sizes: Mapping[str, int] | None, seconds: float | None
     ) -> None:
         if seconds is not None and not (isinstance(seconds, int | float) and 0 <= seconds < 1e9):
             raise InvalidValueError(f"seconds must be None, or a number from 0 up, not {seconds!r}")
-        require_sizes_or_inputs(sizes, inputs)
-        self._inputs, self._sizes, self._seconds = inputs, sizes, seconds
+        require_sizes_or_feeds(sizes, feeds)
+        self._given, self._sizes, self._seconds = feeds, sizes, seconds
         self.feeds: Mapping[str, Any] = {}
         self.profile: Profile | None = None
         self.failure: TVMError | None = None
         self.notes: list[str] = []
 
     def run(self, model: Model, shapes: Mapping[str, tuple[int, ...]] | None = None) -> None:
-        given = self._inputs
+        given = self._given
         if given is None:
             self.feeds = made_up_inputs(model.inputs, shapes or {}, self._sizes)
         else:

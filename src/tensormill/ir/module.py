@@ -7,6 +7,7 @@ from typing import Any, Self, TypeVar
 
 from tensormill.base.aliases import lazy_names
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
+from tensormill.base.surface import internal
 from tensormill.ir.nodes import Node, node, set_slot
 from tensormill.ir.printer import (
     Printable,
@@ -36,6 +37,7 @@ class BaseFunc(Node):
         return self.replace(attrs={k: v for k, v in self.attrs.items() if k != attr_key})
 
 
+@internal("of")
 @node
 class GlobalVar(Node):
     """A reference to a function of the module. Two with the same name are the same.
@@ -79,6 +81,7 @@ class Module(Node):
     attrs: Mapping[str, Any]
 
 
+@internal("as_node")
 class IRModule(Printable):
     """The one mutable container of the IR. A pass returns a new module and keeps its input."""
 

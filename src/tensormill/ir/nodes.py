@@ -27,6 +27,9 @@ from enum import Enum, auto
 from types import UnionType
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeVar, dataclass_transform
 
+from tensormill.base.surface import internal
+from tensormill.base.limits import EXPRESSIONS
+from tensormill.ir.depth import SHALLOW, allow_depth
 from tensormill.ir.printer import Printable
 from tensormill.ir.span import Span
 
@@ -112,6 +115,7 @@ else:
         __slots__ = ("span",)
 
 
+@internal("coerce definitions from_fields node_fields node_parameters variable")
 class Node(_Spanned):
     """An immutable piece of IR. Nodes hash by identity; see `structural_equal` for content."""
 
@@ -306,6 +310,8 @@ def _generate_methods(cls: Any) -> None:
             mapped += f"    {name} = {mapping.format(f'self.{name}')}\n"
             unchanged += f"{name} is self.{name} and "
     finish = "    self.__post_init__()\n" if hasattr(cls, "__post_init__") else ""
+    if hasattr(cls, "_depth"):
+        finish, scope["set_depth"] = _depth_code(fields) + finish, cls._depth.__set__
     exec(
         f"def __init__(self, {parameters}span=None):\n{stores}    set_span(self, span)\n{finish}"
         f"def children(self):\n    return ({listed})\n"
@@ -316,6 +322,17 @@ def _generate_methods(cls: Any) -> None:
     for method in ("__init__", "children", "map_children"):
         scope[method].__qualname__ = f"{cls.__name__}.{method}"
         setattr(cls, method, scope[method])
+
+
+def _depth_code(fields: Sequence[Field]) -> str:
+    """A class with a slot `_depth` counts its nesting as it is built, so no pass meets a surprise."""
+    code = "    depth = 0\n"
+    for field in fields:
+        if hasattr(field.coercible, "_depth") and field.holds in (Holds.NODE, Holds.NODES):
+            bind = "part = self.{}\n    " if field.holds is Holds.NODE else "for part in self.{}:\n        "
+            code += f"    {bind.format(field.name)}if part._depth > depth: depth = part._depth\n"
+    check = f"    if depth > {SHALLOW}: allow_depth(EXPRESSIONS, depth + 1, span)\n"
+    return f"{code}{check}    set_depth(self, depth + 1)\n"
 
 
 def _map_nodes(nodes: tuple[Node, ...], visit: Callable[[Node], Node]) -> tuple[Node, ...]:
@@ -348,6 +365,8 @@ def _map_mapping(mapping: Mapping[Any, Any], visit: Callable[[Node], Node]) -> M
 _HELPERS: dict[str, Any] = {
     "__name__": __name__,  # so that a generated method is not taken for the user's code
     "Node": Node,
+    "allow_depth": allow_depth,
+    "EXPRESSIONS": EXPRESSIONS,
     "map_nodes": _map_nodes,
     "freeze": _freeze,
     "nodes_in": _nodes_in,

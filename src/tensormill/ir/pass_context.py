@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
+from tensormill.base.surface import internal
 
 ADDED_PASSES = "tir.add_lower_pass"
 
@@ -44,6 +45,7 @@ class PassInfo(NamedTuple):
     required: tuple[str, ...] = ()
 
 
+@internal("enables notify options runs_user_code")
 class PassContext:
     """The options of the passes that run inside its `with` block.
 

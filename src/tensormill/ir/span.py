@@ -9,9 +9,12 @@ from collections.abc import Iterable
 from types import FrameType
 from typing import NamedTuple
 
+from tensormill.base.surface import internal
+
 _OUR_MODULES = ("tensormill.", "contextlib", "functools")
 
 
+@internal("excerpt join of_caller")
 class Span(NamedTuple):
     """A place in the user's input: some characters of a source file, or a node of a model.
 

@@ -12,6 +12,7 @@ from tensormill.base.surface import publish
 
 if TYPE_CHECKING:
     from tensormill.base.files import PathLike
+    from tensormill.llm.decoder import Decoder
     from tensormill.llm.language_model import Conversation, LanguageModel
     from tensormill.llm.options import Options
     from tensormill.llm.stream import Answer, ContextLengthWarning, Stream
@@ -36,7 +37,8 @@ def load_llm(
     from tensormill.llm.language_model import LanguageModel
     from tensormill.llm.opening import open_model
 
-    return LanguageModel(open_model(model, quantize, target, threads, progress))
+    opened = open_model(model, target, quantize=quantize, threads=threads, progress=progress)
+    return LanguageModel(opened)
 
 
 __getattr__, __dir__ = publish(__name__)

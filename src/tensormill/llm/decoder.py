@@ -9,6 +9,7 @@ import numpy as np
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.base.host import evict_llvm, map_in
+from tensormill.base.surface import internal
 from tensormill.llm.compiled import CompiledModel
 from tensormill.runtime import Tensor, empty
 from tensormill.runtime.allocation import placed
@@ -21,6 +22,7 @@ _CHUNK = 256
 _CACHE_STEP = 256  # tokens; the cache starts with room for so many
 
 
+@internal("capacity model")
 class Decoder:
     """One sequence of tokens. Any number of decoders may share a model, each on its own thread.
 

@@ -12,6 +12,7 @@ import numpy as np
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.base.files import PathLike
 from tensormill.base.memo import cached_property
+from tensormill.base.surface import internal
 from tensormill.llm.compiled import CompiledModel
 from tensormill.llm.decoder import Decoder
 from tensormill.llm.options import Options, is_whole
@@ -22,6 +23,7 @@ from tensormill.llm.text_files import TextFiles
 from tensormill.llm.vocabulary import Vocabulary
 
 
+@internal("__init__ compiled")
 class LanguageModel:
     """Made by `load_llm`. Any number of streams may use it at once, from any threads."""
 
@@ -130,6 +132,7 @@ class LanguageModel:
             )
 
 
+@internal("__init__")
 class Conversation:
     """Turns with a model. It has a cache of its own, so a turn reads only what is new."""
 

@@ -35,8 +35,9 @@ _OTHER_MODELS = (".mill", ".onnx", ".pt2")
 
 def open_model(
     model: PathLike,
-    quantize: str | None = None,
     target: TargetLike | None = None,
+    *,
+    quantize: str | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
 ) -> CompiledModel:

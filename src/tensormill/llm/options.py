@@ -9,8 +9,10 @@ from numbers import Integral, Real
 from typing import Any
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
+from tensormill.base.surface import internal
 
 
+@internal("over stop_strings updated")
 @dataclass(frozen=True)
 class Options:
     """`None` leaves a choice to the model. docs/llm.md says what each one means."""

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
+from tensormill.base.surface import internal
 from tensormill.llm.decoder import Decoder
 from tensormill.llm.options import Options
 from tensormill.llm.sampling import RepetitionPenalty, Sampler
@@ -22,6 +23,7 @@ class ContextLengthWarning(UserWarning):
     """An answer was cut off, since the model can hold no more tokens."""
 
 
+@internal("__init__")
 @dataclass
 class Answer:
     """What a stream has given so far. `ending` is None until it has come to its own end."""
@@ -44,6 +46,7 @@ class Answer:
         return read / self.prompt_seconds if self.prompt_seconds else None
 
 
+@internal("__init__")
 class Stream:
     """An iterator over the pieces of an answer. The model works only while it is being read."""
 

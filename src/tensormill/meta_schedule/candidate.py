@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensormill.base.memo import cached_property
+from tensormill.base.surface import internal
 from tensormill.meta_schedule.arg_info import ArgInfo
 from tensormill.meta_schedule.sketch import Decisions, Features, Sketch
 from tensormill.schedule import Schedule
 from tensormill.tir import PrimFunc
 
 
+@internal("features prior sketch")
 class MeasureCandidate:
     """A schedule that exists already, as a user's own search strategy gives it."""
 

@@ -15,6 +15,7 @@ import numpy as np
 from tensormill.base.errors import FileError
 from tensormill.base.extras import import_extra, install_command, is_installed, require_extra
 from tensormill.base.files import PathLike, writing
+from tensormill.base.surface import internal
 from tensormill.meta_schedule.candidate import MeasureCandidate
 from tensormill.meta_schedule.feature_extractor import FeatureExtractor, as_table, columns_of
 from tensormill.meta_schedule.runner import RunnerResult
@@ -40,6 +41,7 @@ def seconds_of(result: RunnerResult) -> float:
     return max(statistics.fmean(map(float, result.run_secs)), 1e-12)
 
 
+@internal("is_ready")
 class CostModel:
     def update(
         self,

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tensormill import tir
+from tensormill.base.surface import internal
 from tensormill.dlight.base import IS_SCHEDULED
 from tensormill.driver.kernels import with_callees
 from tensormill.driver.tuned import TUNED_AS
@@ -21,6 +22,7 @@ from tensormill.target import Target
 from tensormill.tir import PrimFunc, op
 
 
+@internal("call open_dimensions")
 @dataclass(eq=False)
 class ExtractedTask:
     """A kernel, which the graph calls `weight` times.

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensormill import runtime
+from tensormill.base.surface import internal
 from tensormill.meta_schedule.candidate import MeasureCandidate
 from tensormill.meta_schedule.sketch import Features
 from tensormill.meta_schedule.utils import create_kind
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 __all__ = ["FeatureExtractor", "PerStoreFeature", "PyFeatureExtractor", "create"]
 
 
+@internal("named_features")
 class FeatureExtractor:
     def extract_from(
         self, context: TuneContext, candidates: Sequence[MeasureCandidate]

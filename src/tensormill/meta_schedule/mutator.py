@@ -7,6 +7,7 @@ from random import Random
 from typing import TYPE_CHECKING, Any
 
 from tensormill.base.errors import InvalidValueError
+from tensormill.base.surface import internal
 from tensormill.meta_schedule.sketch import (
     Categorical,
     Choice,
@@ -28,6 +29,7 @@ __all__ = [
 ]  # fmt: skip
 
 
+@internal("mutate takes")
 class Mutator:
     """Changes one decision, of any kind."""
 

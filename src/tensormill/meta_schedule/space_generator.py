@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import Any, Self
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
+from tensormill.base.surface import internal
 from tensormill.codegen.backends import backend_for
 from tensormill.ir import IRModule, walk
 from tensormill.meta_schedule.cpu_space import cpu_sketches
@@ -41,6 +42,7 @@ _FROM_TARGET = "from-target"
 _MOST_BRANCHES = 64  # rules that branch at every block of a long kernel would never end
 
 
+@internal("default_rules sketches")
 class SpaceGenerator:
     """A space of schedules. A subclass gives `sketches`, or else `generate_design_space`.
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
+from tensormill.base.surface import internal
 from tensormill.meta_schedule.budget import PATIENCE, Budget
 from tensormill.meta_schedule.builder import Builder
 from tensormill.meta_schedule.cost_model import CostModel
@@ -36,6 +37,7 @@ class Terms:
     started: float | None = None
 
 
+@internal("terms")
 class TaskScheduler:
     """A subclass defines `next_task_id`."""
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from tensormill.base.errors import InvalidValueError
 from tensormill.base.memo import cached_property
+from tensormill.base.surface import internal
 from tensormill.ir import IRModule
 from tensormill.meta_schedule.arg_info import Sizes
 from tensormill.meta_schedule.candidate import MeasureCandidate
@@ -26,6 +27,7 @@ from tensormill.target import Target
 from tensormill.tir import PrimFunc
 
 
+@internal("has_sizes_of require trials_in")
 class TuneContext:
     """A task. `space_generator` may also be a list of sketches.
 

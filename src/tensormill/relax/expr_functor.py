@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from tensormill.base.errors import InvalidTypeError, located
 from tensormill.base.memo import cached_property
+from tensormill.base.surface import internal
 from tensormill.ir import GlobalVar, IRModule, Node, Op
 from tensormill.relax import expr as e
 from tensormill.relax.base import Expr, StructInfo
@@ -106,6 +107,7 @@ class PyExprVisitor(ExprFunctor):
     visit_dataflow_block_, visit_match_cast_ = visit_binding_block_, visit_var_binding_
 
 
+@internal("rebind")
 class PyExprMutator(ExprFunctor):
     """Rebuilds an expression in `builder_`. A variable whose StructInfo changes is replaced."""
 

@@ -26,6 +26,7 @@ import numpy as np
 from tensormill import te
 from tensormill.base.aliases import MissingName
 from tensormill.base.errors import InvalidTypeError, did_you_mean
+from tensormill.base.surface import internal
 from tensormill.ir import Node, Op, node
 from tensormill.ir.nodes import Holds
 from tensormill.relax.base import StructInfo, later_module
@@ -70,6 +71,7 @@ def moved(items: Sequence[T], order: Order) -> list[T]:
     return [items[order.index(axis)] for axis in range(len(order))]
 
 
+@internal("is_foldable operands_in_layout vague_struct_info with_defaults")
 class Operator(Node):
     """`Softmax(axis=1)(x)` is a call, and so is `relax.op.nn.softmax(x, axis=1)`."""
 

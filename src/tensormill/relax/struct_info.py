@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from tensormill.base import limits
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
+from tensormill.base.surface import internal
 from tensormill.ir import Binds, node
 from tensormill.ir.nodes import AnyNode, set_slot
 from tensormill.relax.base import Expr, StructInfo
@@ -93,6 +95,7 @@ class ShapeStructInfo(StructInfo):
         set_slot(self, "ndim", _rank(self.values, self.ndim))
 
 
+@internal("is_known static_shape")
 @node
 class TensorStructInfo(StructInfo):
     """`shape` is a `ShapeExpr`, or None if it is not known. `vdevice` is only a hint."""
@@ -112,6 +115,7 @@ class TensorStructInfo(StructInfo):
             shape = ShapeExpr(as_extents(shape))
         set_slot(self, "shape", shape)
         set_slot(self, "ndim", _rank(shape, ndim))
+        limits.RANK.require(self.ndim)
         set_slot(self, "vdevice", None)
         is_open = self.dtype is None or self.dtype in (UNKNOWN_DTYPE, "void")
         set_slot(self, "dtype", UNKNOWN_DTYPE if is_open else DataType(self.dtype))

@@ -26,9 +26,11 @@ from tensormill.runtime.devices import (
     webgpu,
 )
 from tensormill.runtime.model import Model, TensorSpec, load_model
+from tensormill.runtime.model_profile import KernelProfile, Profile
 from tensormill.runtime.module import Executable, Module
 from tensormill.runtime.module_loading import load_module
 from tensormill.runtime.ndarray import NDArray, Tensor, empty, from_dlpack, tensor
+from tensormill.runtime.peaks import Peaks
 from tensormill.runtime.timing import BenchmarkResult
 
 __getattr__, __dir__ = publish(

@@ -9,6 +9,7 @@ from typing import Any
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
 from tensormill.base.host import thread_count
+from tensormill.base.surface import internal
 from tensormill.runtime.abi import CPU
 from tensormill.runtime.gpu.accelerator import Accelerator, open_accelerator
 from tensormill.runtime.gpu.driver import NoDevice, Properties
@@ -29,6 +30,7 @@ _NUMBERS = {
 }
 
 
+@internal("accelerator require_present")
 @dataclass(frozen=True, init=False, repr=False)
 class Device:
     """A device, by DLPack's number for its kind or by a name: "cpu", "llvm -mcpu=…", "cuda:1"."""
@@ -104,7 +106,7 @@ def _parse(description: object) -> tuple[int, int]:
     text = getattr(kind, "name", kind)
     if not isinstance(text, str):
         raise InvalidTypeError(f"a {type(description).__name__} does not name a device")
-    name, colon, index = text.strip().partition(" ")[0].partition(":")
+    name, colon, index = (text.lower().split() or [""])[0].partition(":")
     if name not in _NUMBERS or (colon and not index.isdecimal()):
         hint = did_you_mean(name, _NUMBERS) or 'this machine is "cpu"'
         raise InvalidValueError(f"unknown device {text!r}", hint=hint)

@@ -70,13 +70,13 @@ def _named_shape(spec: TensorSpec) -> list[int | str]:
     return [f"{spec.name}_dim{at}" if n == "?" else n for at, n in enumerate(spec.shape)]
 
 
-def require_sizes_or_inputs(sizes: object, inputs: object) -> None:
-    if not (isinstance(inputs, Mapping | None) or callable(inputs)):
-        raise InvalidTypeError("inputs must be a dict from input name to array")
+def require_sizes_or_feeds(sizes: object, feeds: object) -> None:
+    if not (isinstance(feeds, Mapping | None) or callable(feeds)):
+        raise InvalidTypeError("feeds must be a dict from input name to array")
     if not isinstance(sizes, Mapping | None):
         raise InvalidTypeError("sizes must be a dict from the name of a dimension to its size")
-    if sizes and inputs is not None:
-        raise InvalidValueError("give either sizes or inputs, which have sizes of their own")
+    if sizes and feeds is not None:
+        raise InvalidValueError("give either sizes or feeds, which have sizes of their own")
 
 
 def require_open(names: Iterable[str], dimensions: Sequence[str]) -> None:
@@ -123,20 +123,33 @@ def as_array(value: Any, spec: TensorSpec) -> np.ndarray:
     if (spec.dtype == "bfloat16" and hasattr(value, "__dlpack__")) or is_on_gpu(value):
         value = memory_of(value)  # PyTorch gives NumPy no such array
     try:
-        array = np.asarray(value)
-        # Python's numbers have no width of their own, so they take the input's.
-        if type(value) in (list, tuple, int, float) and (
-            array.size == 0
-            or array.dtype.kind
-            in ("iuf" if "float" in spec.dtype else "iu" if "int" in spec.dtype else "")
-        ):
-            array = np.asarray(array.tolist(), spec.dtype).reshape(array.shape)
+        array = _with_width(value, spec.dtype) if is_python_data(value) else np.asarray(value)
     except (ValueError, TypeError, OverflowError, RuntimeError) as error:
         raise InvalidValueError(
             f"input {spec.name!r} is not an array of {spec.dtype}: {error}"
         ) from error
     require_supported(array, spec)
     return array
+
+
+def is_python_data(value: Any) -> bool:
+    return type(value) in (list, tuple, range, int, float, bool)
+
+
+def from_python(value: Any, dtype: str) -> np.ndarray:
+    try:
+        return _with_width(value, dtype)
+    except (ValueError, TypeError, OverflowError, RuntimeError) as error:
+        raise InvalidValueError(f"the value is not an array of {dtype}: {error}") from error
+
+
+def _with_width(value: Any, dtype: str) -> np.ndarray:
+    """Python's numbers have no width of their own, so they take that of `dtype`, if they fit."""
+    array = np.asarray(value)
+    kinds = "iuf" if "float" in dtype else "iu" if "int" in dtype else ""
+    if array.size and array.dtype.kind not in kinds:
+        return array
+    return np.asarray(array.tolist(), dtype).reshape(array.shape)
 
 
 def require_supported(array: np.ndarray, spec: TensorSpec) -> None:

@@ -17,12 +17,13 @@ from tensormill.base.errors import (
 from tensormill.base.files import PathLike
 from tensormill.base.host import evict_llvm
 from tensormill.base.memo import cached_property
+from tensormill.base.surface import internal
 from tensormill.runtime import allocation, mill_file
-from tensormill.runtime.abi import ABI_VERSION
 from tensormill.runtime.devices import Device
 from tensormill.runtime.feeds import as_input, made_up_inputs, require_inputs, require_known
 from tensormill.runtime.graph_abi import Tally
 from tensormill.runtime.graph_calls import GraphFunction, GraphProgram
+from tensormill.runtime.manifest import model_interface, require_our_abi, require_sound
 from tensormill.runtime.model_outputs import filled, run_on_cpu, run_on_gpu
 from tensormill.runtime.model_profile import Profile
 from tensormill.runtime.module import Module
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 LANGUAGE_MODEL = "language_model"  # the key of the manifest that only such a model has
 
 
+@internal("__init__ code constants with_containers")
 class Model:
     """What `compile_model` and `load_model` return. Several threads may run it at once."""
 
@@ -178,13 +180,8 @@ def read_model(path: PathLike, threads: int | None) -> Model:
             f"{path} is a language model",
             hint="run it with `tensormill generate`, or open it with load_llm",
         )
-    try:
-        inputs, outputs = (
-            [TensorSpec(**{**s, "shape": tuple(s["shape"])}) for s in manifest[side]]
-            for side in ("inputs", "outputs")
-        )
-    except (LookupError, TypeError) as error:
-        raise mill_file.damaged(path, "its manifest is incomplete") from error
+    with mill_file.checking(path):
+        inputs, outputs = model_interface(manifest)
     return Model(module, inputs, outputs)
 
 
@@ -199,12 +196,12 @@ def write_module(path: PathLike, module: Module, interface: Mapping[str, Any]) -
 def read_module(path: PathLike, threads: int | None) -> tuple[Module, dict[str, Any]]:
     """The code and the weights of a `.mill` file, and its manifest."""
     manifest, sections = mill_file.read(path)
-    if manifest.get("abi_version") != ABI_VERSION:
-        raise FileError(f"{path} needs another release of tensormill", hint="upgrade tensormill")
-    try:
-        constants, support, *objects = sections
-        images = tuple(image.tobytes() for image in objects)
-        code = NativeCode.from_manifest(manifest, support.tobytes(), images)
-    except (ValueError, LookupError, TypeError) as error:
-        raise mill_file.damaged(path, "its manifest is incomplete") from error
+    require_our_abi(manifest, path)
+    with mill_file.checking(path):
+        require_sound(manifest)
+    if len(sections) < 3 or not manifest["graphs"]:
+        raise mill_file.damaged(path, "it has no code")
+    constants, support, *objects = sections
+    images = tuple(image.tobytes() for image in objects)
+    code = NativeCode.from_manifest(manifest, support.tobytes(), images)
     return Module(code, constants, threads), manifest

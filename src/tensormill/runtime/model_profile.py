@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
+from tensormill.base.surface import internal
 from tensormill.runtime.chrome_trace import chrome_trace
 from tensormill.runtime.graph_abi import Tally
 from tensormill.runtime.peaks import Peaks
@@ -17,6 +18,7 @@ _LEAST_RUNS = 3
 _NAME_WIDTH = 36
 
 
+@internal("__init__")
 @dataclass(frozen=True)
 class KernelProfile:
     """A call of a kernel in the graph. If a loop repeats it, the figures are those of all calls."""
@@ -42,6 +44,7 @@ def _rate(count: int, milliseconds: float) -> float:
     return count / milliseconds / 1e6 if milliseconds else 0.0
 
 
+@internal("__init__ measure")
 @dataclass(frozen=True)
 class Profile:
     """`kernels` are in the order of `Model.kernels`. Each time is the median over the runs."""

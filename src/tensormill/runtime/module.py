@@ -15,9 +15,10 @@ from tensormill.base.forking import Lock
 from tensormill.base.host import thread_count
 from tensormill.base.memo import cached_property
 from tensormill.base.registry import PackedFunc
+from tensormill.base.surface import internal
 from tensormill.runtime.abi import CPU
 from tensormill.runtime.allocation import empty_aligned
-from tensormill.runtime.calls import Frame, Frames, NativeFunction
+from tensormill.runtime.calls import CallingFunction, Frame, Frames, NativeFunction
 from tensormill.runtime.devices import Device
 from tensormill.runtime.gpu.accelerator import Accelerator
 from tensormill.runtime.gpu.batches import LoadedCode
@@ -34,6 +35,7 @@ __all__ = ["BenchmarkResult", "Executable", "Module"]
 ENTRY_NAME = "__tvm_main__"
 
 
+@internal("__init__ code constants frames_on graphs native_function pyfuncs")
 class Module(Exportable):
     """Loaded code with its constants. Its functions may be called from several threads at once."""
 
@@ -101,7 +103,10 @@ class Module(Exportable):
     def native_function(self, name: str, device: Device) -> NativeFunction:
         """An entry point as it is compiled. That of a graph follows `graph_abi`."""
         address = self._library[self.code.entries[name]]
-        return NativeFunction(name, address, self._library, self.frames_on(device))
+        images = () if self.code.graphs else self.code.objects  # a graph guards its own calls
+        calls_python = any(b"tensormill_call_packed" in image for image in images)
+        kind = CallingFunction if calls_python else NativeFunction
+        return kind(name, address, self._library, self.frames_on(device))
 
     def frames_on(self, device: Device) -> Frames:
         """A GPU compiles the kernels, and gets the constants, the first time."""

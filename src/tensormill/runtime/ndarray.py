@@ -15,6 +15,7 @@ import numpy as np
 from tensormill.base.dtype import HANDLE, DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, TVMError, UnsupportedError
 from tensormill.base.memo import cached_property
+from tensormill.base.surface import internal
 from tensormill.runtime import allocation, dlpack
 from tensormill.runtime.abi import DLTensor, Kind
 from tensormill.runtime.devices import Device, cpu, cuda, device, gpu, metal, opencl, rocm, vulkan
@@ -34,6 +35,7 @@ def _dtype_of(element: np.dtype) -> DataType:
     return _built_in_dtype(element) if element.isbuiltin == 1 else DataType(element)
 
 
+@internal("__init__ expire memory packed")
 class Tensor:
     """Memory with a shape and a dtype. Make one with `tensor`, `empty` or `from_dlpack`."""
 

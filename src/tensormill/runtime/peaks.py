@@ -13,6 +13,7 @@ from string import Template
 import numpy as np
 
 from tensormill.base.host import architecture, host_cpu, llvm
+from tensormill.base.surface import internal
 from tensormill.runtime.abi import Context
 from tensormill.runtime.allocation import empty_aligned
 from tensormill.runtime.native_code import NativeCode
@@ -23,6 +24,7 @@ _BEYOND_CACHES = 256 << 20  # bytes
 _SECONDS = 0.1  # for each probe
 
 
+@internal("__init__")
 @dataclass(frozen=True)
 class Peaks:
     gflops: float  # of float32 multiply-adds, which count as two operations each

@@ -15,11 +15,13 @@ import numpy as np
 
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
+from tensormill.base.surface import internal
 
 SHAPE_COLUMN = 2
 ANY_RANK = ("...",)
 
 
+@internal("tensor_count")
 @dataclass(frozen=True)
 class TensorSpec:
     """An input or output. An open dimension is given by its name, or by a formula over names.

@@ -9,6 +9,7 @@ from types import UnionType
 from typing import Any, get_args, get_origin
 
 from tensormill.base.errors import InvalidTypeError
+from tensormill.base.surface import internal
 from tensormill.schedule.error import ScheduleError
 from tensormill.schedule.queries import get_block
 from tensormill.schedule.tree import Tree
@@ -34,10 +35,12 @@ class Handle:
         return hash(self.key)
 
 
+@internal("__init__ key prefix")
 class LoopRV(Handle):
     prefix = "l"
 
 
+@internal("__init__ key prefix")
 class BlockRV(Handle):
     prefix = "b"
 

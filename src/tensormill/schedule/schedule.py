@@ -12,6 +12,7 @@ from typing import Any, ClassVar, NoReturn, get_type_hints
 
 from tensormill.base.aliases import MissingName
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
+from tensormill.base.surface import internal
 from tensormill.ir import GlobalVar, IRModule, substitute, walk
 from tensormill.schedule import (
     annotating,
@@ -52,6 +53,7 @@ from tensormill.tir.arith import Analyzer
 ExprRV = PrimExpr  # an expression in the variables that the `sample_*` steps return
 
 
+@internal("__init__")
 @dataclass(frozen=True)
 class StmtSRef:
     """A loop or a block as it is now, and the loop or block round it."""
@@ -121,6 +123,7 @@ _FUNCTIONS = (type(primitive), functools.partial)
 _STEPS = {"work_on", "enter_postproc"}
 
 
+@internal("STEPS func")
 class Schedule:
     """Transforms the PrimFuncs of a module step by step. Each keeps its result, or is refused.
 

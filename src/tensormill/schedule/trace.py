@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensormill.base.errors import InvalidValueError, TVMError, did_you_mean
+from tensormill.base.surface import internal
 from tensormill.schedule import recorded
 from tensormill.schedule.handles import Handle, Sample
 from tensormill.schedule.recorded import handles_in
@@ -33,6 +34,7 @@ class InstructionKind(str):
         return self.startswith(("get_", "sample_"))
 
 
+@internal("args options result")
 @dataclass(frozen=True, eq=False)
 class Instruction:
     """`result = sch.kind(*args, **options)`, with values as `schedule.recorded` keeps them."""

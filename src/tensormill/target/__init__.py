@@ -5,4 +5,4 @@ from tensormill.target.boards import arm_cpu, hexagon, micro, rasp, riscv_cpu, s
 from tensormill.target.kinds import TargetKind, register_backend
 from tensormill.target.target import Target, TargetLike
 
-__getattr__, __dir__ = publish(__name__, modules="codegen target")
+__getattr__, __dir__ = publish(__name__, modules="codegen target", internal="TargetLike")

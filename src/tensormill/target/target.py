@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.base.host import architecture, host_cpu, usable_cores
+from tensormill.base.surface import internal
 from tensormill.base.toolchain import system_of
 from tensormill.runtime.devices import Device
 from tensormill.target import cpus, gpus, kinds
@@ -33,6 +34,10 @@ class Vectors(NamedTuple):
     hold_floats: bool = True
 
 
+@internal(
+    "baseline_cpu feature_string float_abi has_static_arena has_strided_access has_threads "
+    "is_small launcher multiply_add_units uses_llvm vectors"
+)
 @dataclass(frozen=True, init=False)
 class Target:
     """What to generate code for. With no `-mcpu` and no `-mtriple`, the CPU is this machine's."""
@@ -60,7 +65,7 @@ class Target:
             cpu = take_processor({"mtriple": host_cpu().triple} if gpu else options, kind.name)
             vars(self).update(cpu._asdict())
             vars(self).update(kind=kind, keys=tuple(dict.fromkeys(keys)), gpu=gpu)
-            vars(self).update(host=own_host and Target(own_host))
+            vars(self).update(host=Target(own_host) if own_host else None)
             vars(self).update(_others=tuple(sorted(options.items())))
         if host is not None:
             vars(self).update(host=Target(host))
@@ -88,7 +93,7 @@ class Target:
         """The target that runs on a device, or on one that is named as in "cpu:0"."""
         if not isinstance(device, str) and not hasattr(device, "device_type"):
             raise InvalidTypeError(f"expected a device, not a {type(device).__name__}")
-        name = re.split(r"[:(]", str(device))[0]
+        name = re.split(r"[:(]", str(device).strip().lower())[0]
         if name in gpus.OPTIONS and (gpu := Device(str(device))).exist:
             return Target({"kind": name, **gpus.options_of(gpu)})
         return Target("llvm" if name == "cpu" else name)

@@ -9,12 +9,14 @@ from typing import Any
 from tensormill import tir
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from tensormill.base.surface import internal
 from tensormill.ir import rewrite, rule, substitute, walk
 from tensormill.te.tensor import Operation, Shape, Tensor, as_shape, current_tag
 from tensormill.tir import Block, Buffer, PrimExpr, PrimFunc, Stmt, Var, op
 from tensormill.tir.arith import Analyzer
 
 
+@internal("body_over")
 @dataclass(frozen=True, eq=False)
 class ExternOp(Operation):
     """In `body`, the placeholders stand for the buffers of the inputs and of the outputs."""

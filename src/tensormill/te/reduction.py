@@ -9,6 +9,7 @@ from typing import Any
 from tensormill import tir
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
+from tensormill.base.surface import internal
 from tensormill.ir import Binds, Node, node, structural_equal, substitute
 from tensormill.ir.printer import Printer, Text, expression
 from tensormill.schedule.block_axes import Reduction
@@ -18,6 +19,7 @@ from tensormill.tir.arith import Analyzer
 _BUILT_IN = (tir.Add, tir.Mul, tir.Min, tir.Max, tir.And, tir.Or)
 
 
+@internal("built_in")
 @node
 class CommReducer(Node):
     """How two tuples of values combine into one, and the tuple that changes nothing."""
@@ -51,6 +53,7 @@ def _(combiner: CommReducer, p: Printer) -> str:
     return p.call("T.comm_reducer", function, list(combiner.identity_element))
 
 
+@internal("start step")
 @node
 class Reduce(PrimExpr):
     """Item `value_index` of `source`, combined over the points of `axis` where `condition` holds.

@@ -13,6 +13,7 @@ from tensormill.base.aliases import lazy_names
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.base.memo import cached_property
+from tensormill.base.surface import internal
 from tensormill.ir import structural_equal, walk
 from tensormill.te.reduction import Reduce
 from tensormill.tir import AssertStmt, IterVar, PrimExpr, ProducerLoad, Range, SizeVar, Var, op
@@ -24,6 +25,7 @@ Shape = tuple[PrimExpr, ...]
 _scope_tag: ContextVar[str] = ContextVar("tag", default="")
 
 
+@internal("output_types")
 @dataclass(frozen=True, eq=False)
 class Operation:
     """What defines one or more tensors. `requirements` must hold of the open dimensions."""
@@ -70,6 +72,7 @@ class PlaceholderOp(Operation):
         return [(self.shape, self.dtype)]
 
 
+@internal("is_ragged reduction")
 @dataclass(frozen=True, eq=False)
 class ComputeOp(Operation):
     """`body` has one formula for each output. If one is a reduction, all are parts of it."""
@@ -116,6 +119,7 @@ def _whole_tensor(name: str, reflected: bool = False) -> Callable[..., Tensor]:
     return method
 
 
+@internal("is_whole_tensor")
 @dataclass(frozen=True, eq=False, repr=False)
 class Tensor:
     """Indexing gives an element. Arithmetic on whole tensors broadcasts; `==` is identity."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from tensormill.base.dtype import BOOL, HANDLE, INT32, DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
+from tensormill.base.surface import internal
 from tensormill.ir import Binds, Hint, Node, Op, Variable, node
 from tensormill.ir.nodes import set_slot
 from tensormill.tir import op
@@ -18,10 +19,11 @@ from tensormill.tir.overloads import Arithmetic
 _serials = itertools.count()
 
 
+@internal("result_type")
 class PrimExpr(Arithmetic, Node):
     """A scalar or vector value. `==` builds a node, so passes compare with `is`."""
 
-    __slots__ = ("dtype",)
+    __slots__ = ("dtype", "_depth")
     dtype: DataType
 
     @staticmethod
@@ -41,6 +43,7 @@ class PrimExpr(Arithmetic, Node):
         )
 
 
+@internal("serial")
 @node
 class Var(PrimExpr, Variable):
     __slots__ = ("serial",)  # the order of creation, which orders the terms of a polynomial
@@ -369,6 +372,7 @@ class Call(PrimExpr):
             set_slot(self, "args", made.args)
 
 
+@internal("between of")
 @node
 class Range(Node):
     """The integers from `min` up to, and without, `min + extent`.
@@ -434,6 +438,7 @@ class IterVar(Arithmetic, Node):
         return self.iter_type == IterVar.CommReduce
 
 
+@internal("require_rank")
 @node
 class Buffer(Node):
     """An array that starts `elem_offset` elements after the address `data`.
@@ -535,3 +540,13 @@ class ProducerLoad(PrimExpr):
 
     def result_type(self) -> DataType:
         return self.producer.dtype
+
+
+def written_length(expr: PrimExpr, enough: int) -> int:
+    """How many nodes `expr` has with what is shared written out. It stops just past `enough`."""
+    count, pending = 0, [expr]
+    while pending and count <= enough:
+        count += 1
+        parts = pending.pop().children()
+        pending += [part for part in parts if isinstance(part, PrimExpr)]
+    return count

@@ -10,6 +10,7 @@ import numpy as np
 
 from tensormill.base.dtype import INT64, DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
+from tensormill.base.surface import internal
 from tensormill.ir import Binds, Node, node, substitute
 from tensormill.ir import printer as printing
 from tensormill.tir import op
@@ -19,6 +20,7 @@ from tensormill.tir.evaluate import Evaluator
 from tensormill.tir.expr import FloorMod, PrimExpr, Range, Var
 
 
+@internal("derived_inverse")
 @node
 class IndexMap(Node):
     """Sends `initial_indices` to `final_indices`. A given inverse is used only by `inverse`."""

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from tensormill.base.dtype import INT32, DataType
 from tensormill.base.errors import InvalidTypeError
+from tensormill.base.surface import internal
 from tensormill.ir import EMPTY_MAP, BaseFunc, Binds, Derived, Hint, Node, node, walk
 from tensormill.ir.nodes import FrozenMap, set_slot
 from tensormill.tir import op
@@ -234,6 +235,7 @@ class Block(_Accessing):
             set_slot(self, "uid", next(_block_ids))
 
 
+@internal("bindings")
 @node
 class BlockRealize(Stmt):
     """Run `block` with its axes at `iter_values`, if `predicate` holds."""

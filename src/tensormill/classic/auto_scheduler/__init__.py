@@ -51,4 +51,5 @@ PreloadCustomSketchRule = absent(
 __getattr__, __dir__ = publish(
     __name__,
     modules="measure measure_record search_policy search_task task_scheduler workload_registry",
+    internal="absent",
 )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tensormill.base.errors import InvalidTypeError, UnsupportedError
+from tensormill.base.surface import internal
 from tensormill.classic.tuning import measuring
 from tensormill.classic.tuning.measuring import MeasureErrorNo, RPCRunner
 from tensormill.meta_schedule.utils import require_count
@@ -30,6 +31,7 @@ class MeasureInput(NamedTuple):
     state: TuningRecord
 
 
+@internal("__init__ record")
 class MeasureResult:
     """A failure costs 1e10 seconds, as in TVM."""
 

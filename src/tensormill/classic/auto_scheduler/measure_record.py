@@ -7,6 +7,7 @@ from typing import Any
 
 from tensormill.base.errors import InvalidValueError
 from tensormill.base.files import PathLike
+from tensormill.base.surface import internal
 from tensormill.classic.auto_scheduler.measure import (
     MeasureInput,
     MeasureResult,
@@ -29,6 +30,7 @@ __all__ = [
 Pair = tuple[MeasureInput, MeasureResult]
 
 
+@internal("log")
 class RecordToFile(Logger, PythonBasedMeasureCallback):
     def __init__(self, filename: PathLike) -> None:
         super().__init__(filename)

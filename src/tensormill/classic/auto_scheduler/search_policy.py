@@ -8,6 +8,7 @@ from typing import Any
 
 from tensormill.base.errors import InvalidTypeError
 from tensormill.base.files import PathLike
+from tensormill.base.surface import internal
 from tensormill.classic.absent import absent
 from tensormill.classic.auto_scheduler.measure import MeasureInput, MeasureResult, TuningOptions
 from tensormill.classic.tuning.logs import records_in
@@ -18,6 +19,7 @@ from tensormill.schedule.database import TuningRecord
 DOOR = "auto_scheduler"
 
 
+@internal("kind records")
 class RandomModel:
     """The search goes by what it has measured, and needs no XGBoost."""
 
@@ -52,6 +54,7 @@ class PreloadMeasuredStates:
     filename: PathLike
 
 
+@internal("model records")
 class SketchPolicy:
     """`params` and `verbose` are hints."""
 

@@ -10,6 +10,7 @@ from typing import Any
 from tensormill import driver
 from tensormill.base.errors import InvalidValueError, UnsupportedError
 from tensormill.base.files import PathLike
+from tensormill.base.surface import internal
 from tensormill.classic.auto_scheduler.measure import TuningOptions
 from tensormill.classic.auto_scheduler.search_policy import (
     SketchPolicy,
@@ -50,6 +51,7 @@ class HardwareParams:
     target_host: Any = None
 
 
+@internal("call context")
 class SearchTask:
     def __init__(
         self,

@@ -7,6 +7,7 @@ from typing import Any
 
 from tensormill.base.errors import InvalidValueError, UnsupportedError
 from tensormill.base.files import PathLike, writing
+from tensormill.base.surface import internal
 from tensormill.classic.auto_scheduler.measure import TuningOptions
 from tensormill.classic.auto_scheduler.search_policy import (
     PreloadMeasuredStates,
@@ -85,6 +86,7 @@ class LogEstimatedLatency(TaskSchedulerCallback):
             file.write(self._rows.encode())
 
 
+@internal("progress")
 class TaskScheduler:
     """Minimises the weighted sum of the tasks' times. `alpha` and those after it are hints."""
 

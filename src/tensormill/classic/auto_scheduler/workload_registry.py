@@ -9,6 +9,7 @@ from typing import Any
 from tensormill import te
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
 from tensormill.base.memo import cached_property
+from tensormill.base.surface import internal
 from tensormill.classic.absent import absent
 from tensormill.classic.te_schedule import prescheduled
 from tensormill.classic.tuning.arguments import deserialize_args, serialize_args
@@ -63,6 +64,7 @@ def _registered(name: str) -> Callable[..., Any]:
     return _functions[name]
 
 
+@internal("func")
 class ComputeDAG:
     """From a workload's key or its tensors. That of a network's kernel has only TensorIR."""
 

@@ -32,5 +32,5 @@ register_topi_compute = absent("autotvm.register_topi_compute", _OWN_TEMPLATE)
 register_topi_schedule = absent("autotvm.register_topi_schedule", _OWN_TEMPLATE)
 
 __getattr__, __dir__ = publish(
-    __name__, modules="callback graph_tuner measure record task tophub tuner"
+    __name__, modules="callback graph_tuner measure record task tophub tuner", internal="absent"
 )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tensormill.base.errors import UnsupportedError
+from tensormill.base.surface import internal
 from tensormill.classic.autotvm.task import ConfigEntity, Task
 from tensormill.classic.autotvm.task.dispatcher import config_of, workload_of
 from tensormill.classic.tuning import measuring
@@ -31,6 +32,7 @@ class MeasureInput(NamedTuple):
     config: ConfigEntity
 
 
+@internal("record")
 @dataclass(frozen=True)
 class MeasureResult:
     """`costs` has the seconds of each repeat, or after a failure, its cause."""

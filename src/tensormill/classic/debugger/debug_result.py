@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tensormill.base.files import writing
+from tensormill.base.surface import internal
 from tensormill.classic.graph_executor.graph import ARGUMENT, Graph
 from tensormill.classic.param_dict import save_param_dict_to_file
 from tensormill.runtime import Tensor
@@ -21,6 +22,7 @@ OUTPUTS_FILE_NAME = "output_tensors.params"
 _COLUMNS = ("Node Name", "Ops", "Time(us)", "Time(%)", "Shape", "Inputs", "Outputs")
 
 
+@internal("__init__ update")
 class DebugResult:
     def __init__(self, graph: Graph, folder: Path) -> None:
         self._graph, self._folder = graph, folder

@@ -131,4 +131,6 @@ def _pairs(key: Any, value: Any, named: dict[str, Any]) -> Iterator[tuple[Any, A
     yield from named.items()
 
 
-__getattr__, __dir__ = publish(__name__, internal="GraphExecutor executor_for")
+__getattr__, __dir__ = publish(
+    __name__, internal="BenchmarkResult Device Tensor GraphExecutor executor_for"
+)

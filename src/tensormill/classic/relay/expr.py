@@ -14,6 +14,7 @@ import numpy as np
 
 from tensormill import relax, tir
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, UnsupportedError, located
+from tensormill.base.surface import internal
 from tensormill.classic.relay.attrs import Attrs
 from tensormill.classic.relay.ty import IncompleteType, TensorType, Type
 from tensormill.ir import (
@@ -51,6 +52,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
     return method
 
 
+@internal("as_function call_class")
 class Expr(Node):
     __slots__ = ("_checked_type",)
     __array_ufunc__ = None  # a NumPy array on the left defers to us
@@ -161,9 +163,8 @@ class Constant(Expr):
 def const(value: Any, dtype: str | None = None, span: Span | None = None) -> Constant:
     """Without `dtype`, 64-bit numbers and NumPy arrays become float32 and int32."""
     if dtype is None and not isinstance(value, Tensor):
-        dtype = {"float64": "float32", "int64": "int32"}.get(
-            (array := np.asarray(value)).dtype.name
-        )
+        array = relax.Constant(value).array
+        dtype = {"float64": "float32", "int64": "int32"}.get(array.dtype.name)
         if dtype == "int32" and (array != array.astype(dtype)).any():
             hint = 'give dtype="int64"'
             raise InvalidValueError(
@@ -235,6 +236,7 @@ class If(Expr):
         _note_line(self)
 
 
+@internal("module_text")
 @node
 class Function(BaseFunc, Expr):
     params: Binds[tuple[Var, ...]]
@@ -271,6 +273,7 @@ CallWithFields = FunctionWithFields = IfWithFields = LetWithFields = _with_field
 TupleWithFields = TupleGetItemWithFields = _with_fields
 
 
+@internal("as_function")
 class TupleWrapper:
     """A call that gives `size` tensors, which Python can index and unpack."""
 

@@ -78,4 +78,4 @@ class LocalSession:
 
 RPCSession = LocalSession
 
-__getattr__, __dir__ = publish(__name__, internal="TempDirectory")
+__getattr__, __dir__ = publish(__name__, internal="absent TempDirectory")

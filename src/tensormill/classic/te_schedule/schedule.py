@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 from tensormill import dlight, te
+from tensormill.base.surface import internal
 from tensormill.classic.te_schedule.bounds import Bounds
 from tensormill.classic.te_schedule.emit import ScheduleOps
 from tensormill.classic.te_schedule.errors import refusal
@@ -28,6 +29,7 @@ from tensormill.te.prim_func import require_known_variables
 from tensormill.tir import PrimFunc, ProducerLoad, Var
 
 
+@internal("is_untouched original")
 class Schedule(Stages):
     """`s[tensor]` is a stage. The steps are only recorded; `lower` and `build` carry them out."""
 

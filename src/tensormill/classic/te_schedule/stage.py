@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from tensormill.base.dtype import INT32, INT64
+from tensormill.base.surface import internal
 from tensormill.classic.absent import absent
 from tensormill.classic.te_schedule.errors import refusal
 from tensormill.classic.te_schedule.intrinsic import TensorIntrin
@@ -70,6 +71,10 @@ class Placed:
         self.attachment = None
 
 
+@internal(
+    "__init__ alignments attachment inlined_at is_inlined is_untouched launched position "
+    "redefine roots_in spatial_axes threads"
+)
 class Stage(Placed):
     """`op` is `origin_op` as caching and factoring have left it. `leaf_iter_vars` are its loops."""
 

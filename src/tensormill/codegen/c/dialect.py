@@ -8,10 +8,12 @@ from typing import Any, Self
 
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import UnsupportedError
+from tensormill.base.surface import internal
 from tensormill.codegen.c.helpers import OPERATIONS, Operation
 from tensormill.runtime.abi import ALIGNMENT
 
 
+@internal("math_name operation type_of")
 @dataclass(frozen=True)
 class Dialect:
     name: str

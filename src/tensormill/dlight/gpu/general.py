@@ -6,6 +6,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 
 from tensormill.base.errors import InvalidValueError
+from tensormill.base.surface import internal
 from tensormill.dlight.base import ScheduleRule, first_schedule, schedule_by_rules, target_of
 from tensormill.dlight.gpu.launches import with_launches
 from tensormill.dlight.gpu.stages import schedule_stages
@@ -30,6 +31,7 @@ class _Cooperative(ScheduleRule):
         return sch
 
 
+@internal("takes")
 class Reduction(_Cooperative):
     """One reduction, with the work before and after it: a sum, a mean, a pool or an RMS norm."""
 
@@ -37,6 +39,7 @@ class Reduction(_Cooperative):
         return sum(stage.is_reduction for stage in stages) == 1
 
 
+@internal("takes")
 class GeneralReduction(_Cooperative):
     """Any number of reductions. Those over the same rows, as in a softmax, share a launch."""
 
@@ -44,6 +47,7 @@ class GeneralReduction(_Cooperative):
         return any(stage.is_reduction for stage in stages)
 
 
+@internal("takes")
 class Transpose(_Cooperative):
     """Elementwise work on an operand that lies along another axis than the result."""
 

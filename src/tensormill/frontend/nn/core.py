@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 from tensormill.base.errors import InvalidValueError, TVMError, UnsupportedError, located
+from tensormill.base.surface import internal
 from tensormill.frontend.nn.compiled import CompiledModule
 from tensormill.frontend.nn.effects import Effect
 from tensormill.frontend.nn.exporter import Exporter
@@ -33,6 +34,7 @@ class MismatchedKeys(TVMError, KeyError):
     """A state dict does not have exactly the names of a module's parameters."""
 
 
+@internal("find_all members replace_member")
 class Module(SubroutineMixin):
     """Subclass it, keep parameters, effects and other modules in attributes, and write methods."""
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
+from tensormill.base.surface import internal
 
 __all__ = ["Int", "MethodSpec", "ModuleSpec", "Object", "Scalar", "Tensor", "Tuple"]
 
@@ -66,6 +67,7 @@ class Tuple:
 Argument = Int | Tensor | Object | Tuple
 
 
+@internal("signature")
 @dataclass(repr=False)
 class MethodSpec:
     """A mode says how the weights, or the effects, are passed: one by one, as a tuple, or not."""

@@ -11,6 +11,7 @@ import numpy as np
 from tensormill import relax, runtime, te, tir
 from tensormill.base.dtype import INT64, DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, located
+from tensormill.base.surface import internal
 from tensormill.ir import Span
 from tensormill.relax import BlockBuilder, Expr, TensorStructInfo, TupleStructInfo
 
@@ -143,6 +144,7 @@ class Tensor:
         return f'Tensor({self.shape}, "{self.dtype}")'
 
 
+@internal("changes declared_shape fitted")
 class Parameter(Tensor):
     """A weight. `attrs` is for the user's own notes about it."""
 

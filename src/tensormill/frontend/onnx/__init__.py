@@ -30,4 +30,4 @@ from tensormill.frontend.onnx import (
 from tensormill.frontend.onnx.graph import from_onnx
 from tensormill.frontend.onnx.source import OnnxSource
 
-__getattr__, __dir__ = publish(__name__)
+__getattr__, __dir__ = publish(__name__, internal="OnnxSource")

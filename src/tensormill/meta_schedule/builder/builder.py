@@ -15,6 +15,7 @@ from typing import Any, Protocol, Self
 
 from tensormill.base.errors import InvalidValueError, UnsupportedError
 from tensormill.base.memo import cached_property
+from tensormill.base.surface import internal
 from tensormill.base.temporary import temporary_folder
 from tensormill.codegen import backend_for
 from tensormill.dlight.base import first_schedule
@@ -48,6 +49,7 @@ class DefaultSchedule:
         return first_schedule(func, backend_for(self.target).rules, self.target) or Schedule(func)
 
 
+@internal("given scheduled")
 class BuilderInput:
     """A kernel as it is written, or as `sketch.apply(kernel, decisions)` will schedule it."""
 
@@ -119,6 +121,7 @@ class ArtifactPath(str):
     code: NativeCode
 
 
+@internal("artifact")
 class BuilderResult:
     """An artifact or an error; and the trace, if a sketch was applied and did not fail."""
 
@@ -137,6 +140,7 @@ class BuilderResult:
         return self.artifact.path if isinstance(self.artifact, Artifact) else self.artifact
 
 
+@internal("build_candidates")
 class Builder:
     """A context. One that has been closed starts again when it is next used."""
 

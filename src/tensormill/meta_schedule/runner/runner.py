@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from tensormill.base.errors import InvalidValueError, TVMError, UnsupportedError
 from tensormill.base.host import thread_count
+from tensormill.base.surface import internal
 from tensormill.ir import IRModule
 from tensormill.meta_schedule.arg_info import ArgInfo, Sizes, TensorInfo, as_module
 from tensormill.meta_schedule.builder.builder import Artifact, BuilderResult
@@ -57,6 +58,7 @@ class KernelCall:
             raise InvalidValueError(f"argument {strays[0]!r} is not a tensor, so it cannot be cold")
 
 
+@internal("artifact of")
 class RunnerInput:
     """Without a `call` there is no reference, and so the kernel is timed but not checked."""
 
@@ -134,6 +136,7 @@ def futures_of(results: Iterator[tuple[int, RunnerResult]], count: int) -> list[
     return [RunnerFuture(partial(done, at), partial(result, at)) for at in range(count)]
 
 
+@internal("race")
 class Runner:
     """A context. One that has been closed starts again when it is next used."""
 

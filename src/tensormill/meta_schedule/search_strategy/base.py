@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tensormill.base.errors import InvalidValueError
+from tensormill.base.surface import internal
 from tensormill.meta_schedule.candidate import MeasureCandidate, SketchCandidate
 from tensormill.meta_schedule.cost_model import CostModel, seconds_of
 from tensormill.meta_schedule.runner import RunnerResult
@@ -67,6 +68,7 @@ class PySearchStrategy(SearchStrategy):
     """The base of a user's own strategy, which is given the space as schedules."""
 
 
+@internal("batch_size measured propose rng sketches")
 class SketchSearch(SearchStrategy):
     """A strategy that offers no candidate twice, nor one that the database has measured."""
 

@@ -5,7 +5,10 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from tensormill.base.surface import internal
 
+
+@internal("__init__")
 @dataclass(frozen=True)
 class KernelReport:
     """Times are for one call, outside the model. One that is not known is infinite."""
@@ -17,6 +20,7 @@ class KernelReport:
     best_seconds: float = math.inf
 
 
+@internal("__init__")
 @dataclass(frozen=True)
 class TuningReport:
     """`before` and `after` are the seconds of a run, untuned and as the database now has it.

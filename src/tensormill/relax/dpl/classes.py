@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidTypeError
+from tensormill.base.surface import internal
 from tensormill.ir import Op
 from tensormill.relax.base import Expr, StructInfo, later_module
 from tensormill.relax.dpl.context import ANY_INDEX, Link, PatternContext, add_link
@@ -33,6 +34,7 @@ def _arithmetic(name: str) -> Any:
     return lambda *operands: ExprPattern(Op.get(f"relax.{name}"))(*operands)
 
 
+@internal("alternatives parts")
 class DFPattern(_Linkable):
     __add__, __sub__ = _arithmetic("add"), _arithmetic("subtract")
     __mul__, __truediv__ = _arithmetic("multiply"), _arithmetic("divide")
@@ -302,6 +304,7 @@ class SameShapeConstraint(DFConstraint):
             context.same_shapes.append(self.args)
 
 
+@internal("joined")
 class PatternSeq(_Linkable):
     """A chain of patterns, each used by the next."""
 

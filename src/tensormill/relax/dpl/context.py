@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from tensormill.base.errors import InvalidTypeError
+from tensormill.base.surface import internal
 from tensormill.relax.base import later_module
 from tensormill.relax.expr import BindingBlock, Expr
 
@@ -27,6 +28,7 @@ class Link(NamedTuple):
     is_implied: bool = False  # by a call pattern, so that matching the consumer checks it
 
 
+@internal("links same_shapes")
 class PatternContext:
     """Collects the links made inside its `with`. An `incremental` one has the outer links too."""
 

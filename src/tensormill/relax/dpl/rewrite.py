@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
+from tensormill.base.surface import internal
 from tensormill.ir import IRModule
 from tensormill.relax.analysis.calls import overwriting_functions
 from tensormill.relax.base import later_module
@@ -22,6 +23,7 @@ CallRewrite = Callable[[Any, dict[DFPattern, Any]], Any]
 BindingsRewrite = Callable[[dict[DFPattern, Any], dict[Var, Any]], Mapping[Var, Any]]
 
 
+@internal("new_value new_values")
 class PatternMatchingRewriter(RewriteRule):
     @staticmethod
     def from_pattern(pattern: DFPattern, func: CallRewrite) -> PatternMatchingRewriter:

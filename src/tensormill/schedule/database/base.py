@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import Any, Self
 
 from tensormill.base.errors import InvalidValueError, UnsupportedError, did_you_mean
+from tensormill.base.surface import internal
 from tensormill.ir import IRModule
 from tensormill.schedule.database.journal import TuningWarning
 from tensormill.schedule.database.records import TuningRecord, Workload, describe_machine
@@ -18,6 +19,7 @@ from tensormill.tir import PrimFunc
 _entered: ContextVar[tuple[Database, ...]] = ContextVar("databases", default=())
 
 
+@internal("choices commit_choice fingerprint query_choice")
 class Database:
     """A subclass keeps records: it defines `commit_tuning_record` and `get_all_tuning_records`."""
 

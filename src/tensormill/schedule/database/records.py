@@ -14,6 +14,8 @@ from typing import Any, Literal, get_args
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.base.memo import cached_property
+from tensormill.base.stored import require_type
+from tensormill.base.surface import internal
 from tensormill.ir import IRModule, digest, load_json, save_json, walk
 from tensormill.ir.transform import PassContext
 from tensormill.schedule.schedule import Schedule
@@ -56,6 +58,7 @@ def target_as_json(target: Target) -> dict[str, Any]:
     return target.export() | ({} if target.gpu else {"num-cores": target.cores})
 
 
+@internal("from_packed key packed spelling")
 class Workload:
     """A kernel. Two that differ only in names and attributes have the same `key`."""
 
@@ -109,6 +112,7 @@ class Seconds(float):
     value = property(float)  # in TVM a time is a FloatImm
 
 
+@internal("is_for trace_json")
 class TuningRecord:
     """A trace for a workload, and the seconds that its runs took on `target`.
 
@@ -194,6 +198,8 @@ class TuningRecord:
     @staticmethod
     def from_json(json_obj: Any, workload: Workload) -> TuningRecord:
         try:
+            require_type(json_obj["error"], str | None, "error")
+            require_type(json_obj["run_secs"], list[float] | None, "run_secs")
             fields = {key: json_obj[key] for key in ("role", "error", "origin", "run_secs")}
             return TuningRecord(json_obj["trace"], workload, target=json_obj["target"], **fields)
         except (LookupError, TypeError, ValueError) as error:

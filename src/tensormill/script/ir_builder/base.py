@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 from tensormill.base.errors import InvalidValueError, located
+from tensormill.base.surface import internal
 from tensormill.ir import Node, Span, Variable
 from tensormill.ir.nodes import set_slot
 from tensormill.tir import Buffer, Var
@@ -18,6 +19,7 @@ V = TypeVar("V")
 _builders: ContextVar[tuple[IRBuilder, ...]] = ContextVar("builders", default=())
 
 
+@internal("close_trailing find finish innermost result span")
 class IRBuilder:
     """Inside `with IRBuilder() as builder`, frames build one result, which `get` returns."""
 
@@ -103,6 +105,7 @@ def place(value: V, span: Span | None) -> V:
     return value
 
 
+@internal("build builder close enter_trailing is_trailing may_trail span value")
 class IRBuilderFrame:
     """A scope under construction. `with` gives its `value`; `build` runs when it ends."""
 

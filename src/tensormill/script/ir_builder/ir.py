@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tensormill.base.errors import InvalidValueError
+from tensormill.base.surface import internal
 from tensormill.ir import BaseFunc, GlobalVar, IRModule
 from tensormill.script.ir_builder.base import IRBuilder, IRBuilderFrame
 
@@ -15,6 +16,7 @@ __all__ = [
 ]  # fmt: skip
 
 
+@internal("undefined")
 class IRModuleFrame(IRBuilderFrame):
     def __init__(self) -> None:
         super().__init__()

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 from tensormill import te
 from tensormill.base.errors import InvalidValueError, UnsupportedError
+from tensormill.base.surface import internal
 from tensormill.schedule.sampling import divisors
 
 
@@ -17,6 +18,7 @@ class InstantiationError(InvalidValueError):
     """A template cannot work with this configuration."""
 
 
+@internal("features tag")
 @dataclass
 class SplitEntity:
     """The lengths of the loops, outermost first. The first is -1, for whatever is left."""
@@ -39,6 +41,7 @@ class SplitEntity:
         return repr(self.size)
 
 
+@internal("features tag")
 @dataclass
 class ReorderEntity:
     tag: ClassVar[str] = "re"
@@ -56,6 +59,7 @@ class ReorderEntity:
         return repr(self.perm)
 
 
+@internal("features tag")
 @dataclass
 class AnnotateEntity:
     """For each axis: "none", "unroll", "vec", or the name of a thread axis."""
@@ -94,6 +98,7 @@ class AnnotateEntity:
         return repr(self.anns)
 
 
+@internal("features tag")
 @dataclass
 class OtherOptionEntity:
     tag: ClassVar[str] = "ot"

@@ -6,12 +6,14 @@ import math
 import operator
 import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import astuple, dataclass
-from typing import Any, get_args
+from dataclasses import astuple, dataclass, fields
+from typing import Any, get_args, get_type_hints
 
 import numpy as np
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean, located
+from tensormill.base.stored import require_type
+from tensormill.base.surface import internal
 from tensormill.classic.autotvm.task import entities
 from tensormill.classic.autotvm.task.entities import (
     AnnotateEntity,
@@ -73,6 +75,7 @@ def _plain(value: Any) -> Any:
     return type(value)(map(_plain, value)) if type(value) in (list, tuple) else value
 
 
+@internal("values values_at")
 class ConfigSpace:
     """What `get_config` gives while a task is created. Each knob reads as its first value."""
 
@@ -254,6 +257,10 @@ class ConfigEntity(ConfigSpace):
         kinds = {kind.tag: kind for kind in get_args(Entity)}
         try:
             values = {name: kinds[tag](value) for name, tag, value in json_dict["entity"]}
+            for name, entity in values.items():
+                [held] = fields(entity)
+                annotation = get_type_hints(type(entity))[held.name]
+                require_type(getattr(entity, held.name), annotation, name)
             return ConfigEntity(json_dict["index"], values)
         except (LookupError, TypeError, ValueError) as error:
             raise InvalidValueError(f"this is not the JSON of a configuration: {error}") from None

@@ -9,6 +9,7 @@ from typing import Any
 
 from tensormill import te
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, did_you_mean
+from tensormill.base.surface import internal
 from tensormill.classic.autotvm.task.dispatcher import DispatchContext
 from tensormill.classic.autotvm.task.space import ConfigEntity, ConfigSpace, InstantiationError
 from tensormill.classic.tuning.arguments import deserialize_args, serialize_args
@@ -59,6 +60,7 @@ def _call(function: Template, config: ConfigSpace, args: Sequence[Any]) -> Any:
         _config.reset(token)
 
 
+@internal("config_of confirms context decisions_of kind")
 class Task:
     """What a log says of a task. `create` and `extract_from_program` give those to tune."""
 

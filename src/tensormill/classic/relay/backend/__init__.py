@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tensormill.base.errors import UnsupportedError
-from tensormill.base.surface import publish
+from tensormill.base.surface import internal, publish
 
 _WITHOUT_PYTHON = "compile_model(…).export_library writes a library for programs without Python"
 
@@ -35,10 +35,12 @@ class _Option:
         return f"{self.name}{self._options or ''}"
 
 
+@internal("hints offered")
 class Executor(_Option):
     offered, hints = "graph", ("link-params",)
 
 
+@internal("hints offered")
 class Runtime(_Option):
     offered, hints = "cpp", ("system-lib",)
 

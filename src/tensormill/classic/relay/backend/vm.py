@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensormill.base.surface import internal
 from tensormill.classic.relay.build_module import Params, build_context, one_target, relax_module
 from tensormill.driver.graphs import build
 from tensormill.runtime import Module
@@ -12,6 +13,7 @@ from tensormill.runtime.vm import VMExecutable
 __all__ = ["Executable", "compile"]
 
 
+@internal("__init__")
 class Executable(VMExecutable):
     @property
     def lib(self) -> Module:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensormill.base.errors import InvalidTypeError
+from tensormill.base.surface import internal
 from tensormill.classic.relay import expr as e
 from tensormill.classic.relay.attrs import plain
 from tensormill.classic.relay.op.table import is_call_of
@@ -22,6 +23,7 @@ from tensormill.ir import Op, structural_equal
 Matches = Mapping["DFPattern", tuple[Any, ...]]
 
 
+@internal("accepts own_ways ways")
 class DFPattern:
     def ways(self, expr: Any, found: Matches) -> Iterator[Matches]:
         if self in found:

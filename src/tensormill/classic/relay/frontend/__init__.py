@@ -109,5 +109,5 @@ def _in_relay(graphs: IRModule) -> Imported:
 
 
 __getattr__, __dir__ = publish(
-    __name__, modules="common", internal="AnyExtent IRModule Tensor detach_params from_relax"
+    __name__, modules="common", internal="absent AnyExtent IRModule Tensor detach_params from_relax"
 )
