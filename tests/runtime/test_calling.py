@@ -123,7 +123,7 @@ def test_half_floats_pass(lib):
         (lambda out: (matrix().astype(">f4"), out), "byte order\n  at argument 0 of 'double'"),
         (lambda out: (matrix().astype("complex64"), out), "must have dtype float32"),
         (lambda out: (matrix().astype(object), out), "'object' is not supported"),
-        (lambda out: (matrix().tolist(), out), "a list cannot be passed"),
+        (lambda out: (matrix().tolist(), out), "a list has no dtype"),
         (lambda out: (None, out), "'A' must be a tensor\n  at the call of 'double'"),
     ],
 )

@@ -43,7 +43,7 @@ def test_the_cpu_decides_the_vector_width(options, lanes):
         ("llvm -opt-level=4", "from 0 to 3"),
         ("llvm -num-cores=1 -num-cores=2", "twice"),
         ("llvm -libs=cblas", "-libs is not supported"),
-        ({"kind": "llvm", "num_cores": 2}, "did you mean 'num-cores'"),
+        ({"kind": "llvm", "numcores": 2}, "did you mean 'num-cores'"),
         ({"kind": "llvm", "mattr": 3}, "a list of names"),
         ({"mcpu": "haswell"}, "needs a name"),
         ('{"kind": ', "is not JSON"),

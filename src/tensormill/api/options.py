@@ -10,6 +10,7 @@ from typing import Any
 from tensormill.base.errors import FileError, InvalidTypeError
 from tensormill.base.files import PathLike
 from tensormill.base.host import thread_count
+from tensormill.base.shapes import read_shapes
 from tensormill.driver.pipeline import INEXACT_PASSES
 from tensormill.frontend.onnx.signature import Shapes
 from tensormill.ir import IRModule
@@ -36,7 +37,7 @@ class CompileOptions:
         tuning: PathLike | Database | None = None,
     ) -> None:
         self.target, self.threads = Target(target), thread_count(threads)
-        self.shapes: Shapes = _by_input("shapes", shapes, "shape")
+        self.shapes = read_shapes(_by_input("shapes", shapes, "shape"))
         self.constants = _by_input("constants", constants, "array")
         self.example_inputs, self.dynamic_shapes = example_inputs, dynamic_shapes
         self.quantize, self._exact, self._tuning = quantize, exact, tuning

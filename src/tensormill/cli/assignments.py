@@ -2,43 +2,38 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from tensormill.base.errors import TVMError
 from tensormill.cli.failures import UsageError
 
 
 def parse_assignments(
-    flag: str, texts: Iterable[str], parse: Callable[[str], Any], example: str
+    flag: str, texts: Iterable[str], parse: Callable[[str], Any], example: str, needs_name: bool
 ) -> dict[str, Any]:
-    """`parse` reads a value, or raises ValueError. A name may hold `=` itself."""
+    """`parse` reads a value, or raises ValueError. A name may hold `=`; one left out is ""."""
     values = {}
     for text in texts:
         name, _, value = text.rpartition("=")
+        if value.startswith(" "):  # as in `x = 1`; or else the space may be the name's own
+            name = name.strip()
         try:
-            if not name:
+            if needs_name and not name:
                 raise ValueError
             parsed = parse(value)
-        except (ValueError, RecursionError):
-            raise UsageError(
-                f"cannot understand {flag} {text!r}", hint=f"write {flag} {example}"
-            ) from None
+        except (ValueError, RecursionError) as error:
+            reason, hint = "", f"write {flag} {example}"
+            if isinstance(error, TVMError) and name:
+                reason, hint = f": {error.message}", error.hint or hint
+            raise UsageError(f"cannot understand {flag} {text!r}{reason}", hint=hint) from None
         if name in values:
             raise UsageError(f"{flag} is given twice for {name!r}")
         values[name] = parsed
     return values
 
 
-def parse_shape(text: str) -> tuple[int, ...]:
-    """From 1x3x224x224, also with commas or brackets. A scalar's is `[]`."""
-    inner = text.strip().strip("[]()").strip().removesuffix(",")
-    if not text.strip():
-        raise ValueError
-    return tuple(map(parse_size, re.split(r"\s*[xX×,]\s*", inner))) if inner else ()
-
-
 def parse_size(text: str) -> int:
-    if not text.isdecimal():
+    if not text.strip().isdecimal():
         raise ValueError
     return int(text)

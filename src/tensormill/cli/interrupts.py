@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import _thread
+import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from tensormill.cli.status import Status
 
 _AGAIN_SECONDS = 0.01
+_SECONDS_IN_NATIVE_CODE = 3.0
 
 
 @contextmanager
@@ -51,7 +53,8 @@ def ending_on_interrupt() -> Iterator[None]:
     try:
         signal.signal(signal.SIGINT, interrupt)
         sys.unraisablehook = show_unless_interrupted
-        yield
+        with _watchdog(lambda: was_interrupted):
+            yield
     except KeyboardInterrupt:
         if not was_interrupted:  # no signal has come, so the handlers can be put back
             sys.exit(Status.INTERRUPTED)
@@ -66,3 +69,31 @@ def ending_on_interrupt() -> Iterator[None]:
             sys.unraisablehook = hook
     if was_interrupted:
         sys.exit(Status.INTERRUPTED)
+
+
+@contextmanager
+def _watchdog(is_handled: Callable[[], bool]) -> Iterator[None]:
+    """End the process if Ctrl-C finds it in native code, which no handler can break into.
+
+    That is as safe as a kill: workers end with their parent, and files are replaced whole.
+    """
+    reader, writer = os.pipe()
+    has_ended = threading.Event()
+
+    def watch() -> None:
+        with open(reader, "rb", buffering=0) as signals:
+            while numbers := signals.read(256):
+                is_stuck = signal.SIGINT in numbers and not has_ended.wait(_SECONDS_IN_NATIVE_CODE)
+                if is_stuck and not is_handled():
+                    os._exit(Status.INTERRUPTED)
+
+    os.set_blocking(writer, False)
+    before = signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    try:
+        with suppress(RuntimeError):  # there is no room for a thread
+            threading.Thread(target=watch, daemon=True).start()
+        yield
+    finally:
+        has_ended.set()
+        signal.set_wakeup_fd(before)
+        os.close(writer)

@@ -18,7 +18,8 @@ from typing import Any
 import click
 
 from tensormill.base.errors import FileError
-from tensormill.cli.assignments import parse_assignments, parse_shape, parse_size
+from tensormill.base.shapes import parse_shape
+from tensormill.cli.assignments import parse_assignments, parse_size
 from tensormill.cli.failures import UsageError
 from tensormill.cli.request import ModelRequest
 
@@ -34,7 +35,8 @@ def _assignments(
     flag: str, name: str, parse: Callable[[str], Any], example: str, help: str
 ) -> Decorator:
     def parsed(context: click.Context, _: object, texts: tuple[str, ...]) -> dict[str, Any]:
-        return parse_assignments(flag, () if context.resilient_parsing else texts, parse, example)
+        given = () if context.resilient_parsing else texts
+        return parse_assignments(flag, given, parse, example, not example.startswith("[NAME=]"))
 
     return click.option(flag, name, multiple=True, callback=parsed, metavar=example, help=help)
 
@@ -59,7 +61,7 @@ target = click.option(
     help='Such as cuda, or "llvm -mcpu=haswell". The default is this CPU.',
 )
 shapes = _assignments(
-    "--shape", "shapes", parse_shape, "NAME=1x3x224x224", "The shape of an input. Repeatable."
+    "--shape", "shapes", parse_shape, "[NAME=]1x3x224x224", "The shape of an input. Repeatable."
 )
 constants = _assignments(
     "--constant",
@@ -78,7 +80,9 @@ exact = click.option(
     "--exact", is_flag=True, help="Round less: no Winograd's method, no folded scales."
 )
 quantize = click.option(
-    "--quantize", type=click.Choice(["q8", "q4"]), help="Keep weights in 8 or 4 bits."
+    "--quantize",
+    type=click.Choice(["q8", "q4"], case_sensitive=False),
+    help="Keep weights in 8 or 4 bits.",
 )
 tuning = functools.partial(
     click.option,

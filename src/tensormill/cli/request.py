@@ -40,6 +40,29 @@ class ModelRequest:
             from tensormill.cli.array_files import read_inputs
 
             self.given = read_inputs(self.input_files)
+        if "" in self.shapes:
+            self.shapes = {self._only_input(): self.shapes[""]}
+
+    def _only_input(self) -> str:
+        """The input that a --shape without a name is for."""
+        names = []
+        if self.is_compiled:
+            from tensormill.runtime.model import read_model
+
+            names = [spec.name for spec in read_model(self.path, None).inputs]
+        elif not self.name.lower().endswith(".pt2"):
+            from tensormill.api.onnx_models import open_onnx
+            from tensormill.frontend.onnx.signature import declared_inputs
+
+            graph = open_onnx(self.name).model.graph
+            names = [each.name for each in declared_inputs(graph, {}, self.constants)[0]]
+        if len(names) != 1 or len(self.shapes) > 1:
+            listing = f"; the inputs are {', '.join(map(repr, names))}" if names else ""
+            raise UsageError(
+                "cannot tell which input a --shape is for",
+                hint=f"write --shape NAME=1x3x224x224{listing}",
+            )
+        return names[0]
 
     @cached_property
     def path(self) -> Path:

@@ -117,7 +117,10 @@ class TensorArgument:
                     zip(self.extents, dense_strides(self.extents))
                 )
             )
-            message = f"{self.label} must be contiguous, since its buffer declares no strides"
+            message = (
+                f"{self.label} must be contiguous, in row order, since its buffer declares no "
+                "strides and is used where it lies; pass a dense copy"
+            )
             check = AssertStmt(op.any(op.all(*agree), is_empty), message)
             checks.append(IfThenElse(op.logical_not(self._is_dense), check))
         return checks

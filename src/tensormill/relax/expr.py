@@ -14,6 +14,7 @@ import numpy as np
 from tensormill import tir
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, located
+from tensormill.base.surface import internal
 from tensormill.ir import (
     EMPTY_MAP,
     BaseFunc,
@@ -26,7 +27,7 @@ from tensormill.ir import (
     node,
     walk,
 )
-from tensormill.ir.node import AnyNode, set_slot
+from tensormill.ir.nodes import AnyNode, set_slot
 from tensormill.relax.base import Expr, StructInfo, later_module
 from tensormill.relax.matching import dimensions_defined_by, forget, merge, result_of_call
 from tensormill.relax.struct_info import (
@@ -75,6 +76,8 @@ class Constant(Expr):
     def __post_init__(self) -> None:
         if not isinstance(self.array, np.ndarray):
             set_slot(self, "array", _as_array(self.array))
+        if not self.array.dtype.isnative:
+            set_slot(self, "array", self.array.astype(self.array.dtype.newbyteorder("=")))
         DataType(self.array.dtype)  # refuses one that is not supported
 
     @property
@@ -202,6 +205,7 @@ def field_of(value: Expr, index: int) -> TupleGetItem:
 class Call(Expr):
     """A call of an operator, whose attributes are `attrs`, or of a function."""
 
+    __slots__ = ("_instance", "_operands")  # every pass asks for these
     op: AnyNode | Any  # an Op, or else what gives a function
     args: tuple[Expr, ...]
     attrs: Node | None = None
@@ -274,6 +278,7 @@ class DataflowBlock(BindingBlock):
     """Bindings with no side effect but to fail, which passes may reorder, merge and drop."""
 
 
+@internal("bindings matched_dimensions")
 @node
 class SeqExpr(Expr):
     blocks: tuple[BindingBlock, ...]
@@ -333,6 +338,7 @@ class While(Expr):
         return TupleStructInfo(tuple(var.struct_info for var in self.carried))
 
 
+@internal("bindings dimensions")
 @node
 class Function(BaseFunc, Expr):
     """In a module it is public if it has a `global_symbol`. In a binding it is a closure."""
@@ -411,19 +417,26 @@ def as_expr(value: Any) -> Any:
 def is_leaf(value: Node) -> bool:
     if isinstance(value, Tuple):
         return all(map(is_leaf, value.fields))
-    return not isinstance(value, Call | TupleGetItem | If | While | SeqExpr | Function)
+    return not isinstance(value, (Call, TupleGetItem, If, While, SeqExpr, Function))
 
 
 def operands(value: Node) -> list[Expr]:
     """The variables and constants that a bound value uses, in order."""
-    if isinstance(value, Var | Constant):
+    if isinstance(value, Call):
+        if not hasattr(value, "_operands"):
+            set_slot(value, "_operands", _operands_of_parts(value))
+        return list(value._operands)  # type: ignore[attr-defined]
+    if isinstance(value, (Var, Constant)):
         return [value]
     if isinstance(value, If | While | SeqExpr | Function):
         inner = (part for part in walk(value, Node) if not isinstance(part, Var))
         used = (child for part in inner for child in part.children())
         return [leaf for leaf in used if isinstance(leaf, Var | Constant)]
-    parts = (part for part in value.children() if isinstance(part, Expr))
-    return [leaf for part in parts for leaf in operands(part)]
+    return _operands_of_parts(value)
+
+
+def _operands_of_parts(value: Node) -> list[Expr]:
+    return [leaf for part in value.children() if isinstance(part, Expr) for leaf in operands(part)]
 
 
 def is_pure(value: Node) -> bool:

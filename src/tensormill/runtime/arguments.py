@@ -105,6 +105,11 @@ def pack_any(value: Any, keep: list[Any]) -> bytes:
         plain = str(value)
     elif hasattr(value, "dtype") and isinstance(getattr(value, "value", None), int | float):
         plain = value.value  # a constant of the IR, such as an extent of a buffer
+    if isinstance(value, list | tuple):
+        raise InvalidTypeError(
+            f"a {type(value).__name__} has no dtype, and no memory that a kernel could write",
+            hint="make it an array, with numpy.array(values, dtype)",
+        )
     if type(plain) not in PACKERS:
         raise InvalidTypeError(
             f"a {type(value).__name__} cannot be passed to generated code",

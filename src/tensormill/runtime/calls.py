@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import weakref
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
 from tensormill.base.dtype import DataType
@@ -15,6 +16,7 @@ from tensormill.runtime.abi import Argument, Callback, Context, Entry, Kind
 from tensormill.runtime.arguments import PACKERS, pack, pack_any, unpack
 from tensormill.runtime.devices import describe_device
 from tensormill.runtime.gpu.arrays import Array
+from tensormill.runtime.interrupts import InterruptGuard
 from tensormill.runtime.ndarray import Tensor
 
 
@@ -120,28 +122,53 @@ class NativeFunction(PackedFunc):
         return f"<PackedFunc {self._name}>"
 
 
-@Callback  # type: ignore[untyped-decorator]
+class CallingFunction(NativeFunction):
+    """An entry point that makes packed calls."""
+
+    def __call__(self, *args: Any) -> Any:
+        with guarding_callbacks():
+            return super().__call__(*args)
+
+
+def guarding_callbacks() -> InterruptGuard:
+    """In this context, Ctrl-C on the way into a callback fails the call that made it."""
+    return InterruptGuard(_keep_for_callback)
+
+
+def _keep_for_callback(running: FrameType, error: BaseException) -> bool:
+    if running.f_code is not _call_registered.__code__ or "args" in running.f_locals:
+        return False
+    _frame_of(running.f_locals["caller"]).raised = error
+    return True
+
+
+def _frame_of(caller: int) -> Frame:
+    return ctypes.cast(caller, ctypes.py_object).value
+
+
 def _call_registered(caller: int, name: bytes, arguments: int, count: int, result: int) -> int:
     """What a packed call runs, on any of the pool's threads. It must not raise."""
-    frame: Frame = ctypes.cast(caller, ctypes.py_object).value
-    if frame.raised is not None:
-        return 1
     args: list[Any] = []
     try:
-        function = frame.packed_function(name.decode())
-        args.extend(map(unpack, (Argument * count).from_address(arguments)))
-        value = function(*args)
-        if Argument.from_address(result).kind != Kind.NONE:  # the caller uses the result
-            with located(f"the result of {name.decode()!r}"):
-                ctypes.memmove(result, pack(value, frame.kept), ctypes.sizeof(Argument))
+        if (frame := _frame_of(caller)).raised is not None:
+            return 1
+        try:
+            function = frame.packed_function(name.decode())
+            args.extend(map(unpack, (Argument * count).from_address(arguments)))
+            value = function(*args)
+            if Argument.from_address(result).kind != Kind.NONE:  # the caller uses the result
+                with located(f"the result of {name.decode()!r}"):
+                    ctypes.memmove(result, pack(value, frame.kept), ctypes.sizeof(Argument))
+        finally:
+            for arg in args:
+                if isinstance(arg, Tensor):
+                    arg.expire()
     except BaseException as error:
+        frame = _frame_of(caller)
         frame.raised = frame.raised or error
         return 1
-    finally:
-        for arg in args:
-            if isinstance(arg, Tensor):
-                arg.expire()
     return 0
 
 
-_CALLBACK_ADDRESS = ctypes.cast(_call_registered, ctypes.c_void_p).value
+_CALLBACK = Callback(_call_registered)
+_CALLBACK_ADDRESS = ctypes.cast(_CALLBACK, ctypes.c_void_p).value

@@ -64,7 +64,10 @@ def describe(array: Array, byte_offset: int = 0) -> DLTensor:
         tensor.byte_offset = byte_offset
         return tensor
     if not array.dtype.isnative:
-        raise InvalidValueError("an array must be in this machine's byte order")
+        raise InvalidValueError(
+            "an array that is used where it lies must be in this machine's byte order",
+            hint="runtime.tensor makes a copy that is",
+        )
     if not array.flags.c_contiguous:
         if any(stride % array.itemsize for stride in array.strides):
             raise InvalidValueError("an array's strides must be whole numbers of elements")

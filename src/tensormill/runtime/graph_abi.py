@@ -13,9 +13,11 @@ from enum import IntEnum, StrEnum
 from tensormill.runtime.abi import DLTensor, Kind
 
 WORD = 8
+HEED_NANOSECONDS = 50_000_000  # how long a loop may keep Ctrl-C waiting
 # The packed functions through which a host function reaches Python.
 CALL = "vm.builtin.call_python"  # (run, `Lookup`, callee, tuple of arguments): sets `Run.result`
 WATCH = "vm.builtin.watch_kernel"  # (run, site, words of the arguments, is before the kernel)
+HEED = "vm.builtin.heed_signals"  # (): it does nothing, but lets Python run their handlers
 PRINT = "relax.run.print"
 ASSERT = "relax.run.assert_op"
 INVOKE = "vm.builtin.invoke_closure"  # an entry point: (run, closure, tuple of arguments)
@@ -107,4 +109,5 @@ class Run(ctypes.Structure):
         *_words("is_watched"),  # whether there is a clock or an instrument
         *_words("clock"),  # the address of a `Tally` for each site of a kernel, or 0
         *_words("has_instrument skips"),  # `skips`: the instrument has run in the kernel's place
+        *_words("heeds_at"),  # the time of day, in nanoseconds, from which a loop calls HEED; or 0
     )

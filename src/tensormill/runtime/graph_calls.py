@@ -5,8 +5,8 @@ from __future__ import annotations
 import ctypes
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from time import perf_counter_ns
-from typing import TYPE_CHECKING, Any
+from time import perf_counter_ns, time_ns
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -22,10 +22,13 @@ from tensormill.base.memo import cached_property
 from tensormill.base.registry import PackedFunc, get_global_func, register_global_func
 from tensormill.runtime import allocation, graph_abi
 from tensormill.runtime.boxes import Boxes, Closure, as_dense_tensor
+from tensormill.runtime.calls import guarding_callbacks
 from tensormill.runtime.container import ShapeTuple
 from tensormill.runtime.devices import Device
+from tensormill.runtime.feeds import from_python, is_python_data
 from tensormill.runtime.gpu.arrays import Array, is_writable
 from tensormill.runtime.graph_abi import Box, Holds, Lookup, Passing, Run
+from tensormill.runtime.manifest import leaves_of
 from tensormill.runtime.ndarray import Tensor, memory_of
 from tensormill.runtime.watching import Clock, Instrument, WatchedKernel, Watchers, lent_arguments
 
@@ -118,6 +121,16 @@ class _Call(Boxes):
         self.watchers = Watchers(clock, program.instrument)
         self.watchers.attach(self.run)
         self.run.stack_end = _stack.end
+        self._guard = guarding_callbacks()
+
+    def __enter__(self) -> Self:
+        if self._guard.__enter__():
+            self.run.heeds_at = time_ns() + graph_abi.HEED_NANOSECONDS
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._guard.__exit__()
+        super().__exit__()
 
     @staticmethod
     def of(run: int) -> _Call:
@@ -134,8 +147,8 @@ class GraphFunction(PackedFunc):
         self._params, self._result = signature["params"], signature["result"]
         self._needs_boxes = signature["needs_boxes"]
         self.param_names: list[str] = signature["names"]
-        self.leaves = list(_leaves(self._params))
-        self.result_leaves = list(_leaves([self._result]))
+        self.leaves = leaves_of(self._params)
+        self.result_leaves = leaves_of(self._result)
         self._is_flat = self.leaves == self._params and all(
             leaf["as"] == Passing.TENSOR and not leaf["is_written"] for leaf in self.leaves
         )
@@ -206,11 +219,6 @@ class GraphFunction(PackedFunc):
         return f"<PackedFunc {self._name}>"
 
 
-def _leaves(tree: Sequence[Any]) -> Iterator[Any]:
-    for part in tree:
-        yield from [part] if isinstance(part, dict) else _leaves(part)
-
-
 def _nested(tree: Any, leaves: Iterator[Any]) -> Any:
     return next(leaves) if isinstance(tree, dict) else tuple(_nested(x, leaves) for x in tree)
 
@@ -231,7 +239,9 @@ def _prepared(param: Any, arg: Any, name: str, program: GraphProgram) -> Iterato
     try:
         if param["as"] == Passing.SHAPE and isinstance(arg, tuple | list):
             arg = ShapeTuple(arg)
-        elif program.accelerator is not None and _is_tensor(arg) and param["as"] != Passing.SCALAR:
+        elif "dtype" in param and is_python_data(arg):
+            arg = from_python(arg, param["dtype"])
+        if program.accelerator is not None and _is_tensor(arg) and param["as"] != Passing.SCALAR:
             arg = _on_gpu(arg, param.get("is_written", False), program)
         elif param["as"] == Passing.TENSOR and _is_tensor(arg):
             if type(arg) is not Tensor and not (
@@ -295,4 +305,5 @@ def _watch_kernel(run: int, site: int, words: int, is_before: int) -> None:
 
 
 register_global_func(graph_abi.CALL, _call_python)
+register_global_func(graph_abi.HEED, lambda: None)
 register_global_func(graph_abi.WATCH, _watch_kernel)

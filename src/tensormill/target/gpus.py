@@ -80,6 +80,8 @@ def in_our_words(config: Mapping[str, Any]) -> dict[str, Any]:
         return dict(config)
     synonyms = {**SYNONYMS, **({"mcpu": "arch"} if tag["kind"] == "rocm" else {})}
     options = {synonyms.get(k, k): v for k, v in config.items() if not _HINTS.fullmatch(str(k))}
+    if isinstance(options.get("arch"), str):
+        options["arch"] = options["arch"].lower()
     if (index := options.pop("from_device", None)) is not None:
         tag |= options_of(Device(f"{tag['kind']}:{index}"))
     return {**tag, **options, "kind": tag["kind"]}

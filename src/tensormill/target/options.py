@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import operator
 import re
 from collections.abc import Callable, Mapping
@@ -15,12 +14,13 @@ from tensormill.base.errors import (
     did_you_mean,
 )
 from tensormill.base.host import MAX_THREADS
+from tensormill.base.stored import parse_json
 
 
 def _word(value: Any) -> str:
-    if not isinstance(value, str) or not re.fullmatch(r"[^\s,]+", value):
+    if not isinstance(value, str) or not re.fullmatch(r"[^\s,]+", value.strip()):
         raise ValueError("a name")
-    return value
+    return value.strip()
 
 
 def _name(value: Any) -> str:
@@ -50,9 +50,9 @@ def _number(least: int, greatest: int) -> Callable[[Any], int]:
 
 def _one_of(*names: str) -> Callable[[Any], str]:
     def read(value: Any) -> str:
-        if value not in names:
+        if (name := str(value).strip().lower()) not in names:
             raise ValueError(f"one of {', '.join(names)}")
-        return value
+        return name
 
     return read
 
@@ -91,25 +91,35 @@ _NOT_SUPPORTED = re.compile(
 def as_config(description: object) -> dict[str, Any]:
     """The description as a dict with a "kind". Its other entries are not yet checked."""
     if isinstance(description, str) and description.lstrip().startswith("{"):
-        try:
-            description = json.loads(description)
-        except ValueError as error:
-            raise InvalidValueError(f"the target {description!r} is not JSON: {error}") from None
+        description = parse_json(description, f"the target {description!r}")
     if isinstance(description, str):
         return _from_words(description)
     if not isinstance(description, Mapping):
         raise InvalidTypeError(
             f"a target is a string, a dict or a Target, not a {type(description).__name__}"
         )
-    if "kind" not in description and "/" in str(description.get("tag")):
-        description = {**description, "kind": description["tag"]}
-    if not isinstance(description.get("kind"), str):
+    config = {_key(key): value for key, value in description.items()}
+    if len(config) != len(description):
+        raise InvalidValueError(f"the target {dict(description)!r} gives an option twice")
+    if "kind" not in config and "/" in str(config.get("tag")):
+        config["kind"] = config["tag"]
+    if not isinstance(config.get("kind"), str):
         raise InvalidValueError(f'the target {dict(description)!r} needs a name as its "kind"')
-    return dict(description)
+    return {**config, "kind": config["kind"].strip()}
+
+
+def _key(typed: object) -> str:
+    """An option's name, in any letter case, and with underscores for the hyphens of ours."""
+    key = str(typed).strip().lower()
+    return hyphenated if (hyphenated := key.replace("_", "-")) in _READERS else key
 
 
 def _from_words(description: str) -> dict[str, Any]:
-    kind, *words = description.split() or [""]
+    # A space after `=` is passed over, unless what follows is the next option.
+    text = re.sub(r"\s+", " ", description.removeprefix("\ufeff"))
+    text = re.sub(r" ?, ?", ",", text).replace(" =", "=")
+    text = re.sub(r"= (?!-)|(?<=-mattr)[= ] ?(?=-[^ =]+(?: |$))", "=", text, flags=re.IGNORECASE)
+    kind, *words = text.split() or [""]
     config = {"kind": kind}
     while words:
         word = words.pop(0)
@@ -121,9 +131,9 @@ def _from_words(description: str) -> dict[str, Any]:
             )
         if not equals and words and not words[0].startswith("-"):
             value = words.pop(0)
-        if key.lower() in config:
+        if _key(key) in config:
             raise InvalidValueError(f"the target {description!r} gives -{key} twice")
-        config[key.lower()] = value.strip("'\"")
+        config[_key(key)] = value.strip("'\"")
     return config
 
 

@@ -18,6 +18,7 @@ from tensormill.base.errors import (
     did_you_mean,
     located,
 )
+from tensormill.base.shapes import read_shapes
 from tensormill.frontend.onnx.builder import GraphBuilder, shape_of
 from tensormill.frontend.onnx.needs import Need, NeedsInputs
 from tensormill.frontend.onnx.source import element_type
@@ -85,7 +86,7 @@ def declared_inputs(
     if len(inputs) != len(infos):
         raise InvalidValueError("two inputs of the model have the same name")
     fixed: dict[Any, int] = {}
-    for name, given in shapes.items():
+    for name, given in read_shapes(shapes).items():
         _require_input(name, inputs, "shapes")
         with located(f"shapes[{name!r}]"):
             shape = _refined(inputs[name].shape, given, fixed)

@@ -21,7 +21,7 @@ from tensormill.relax import expr as e
 from tensormill.relax.host.calls import lower_call
 from tensormill.relax.host.checks import conform
 from tensormill.relax.host.frame import Frame, Owned
-from tensormill.relax.host.routines import holds, measure
+from tensormill.relax.host.routines import heed_signals, holds, measure
 from tensormill.relax.host.tables import Tables
 from tensormill.relax.host.values import (
     Borrowed,
@@ -254,7 +254,9 @@ class Body:
             for step in (frame.release(frame.read(old)), frame.write(old, frame.read(new)))
         ]
         holds_still = frame.read(goes_on) != 0
-        steps = tir.stmt.sequence([one_round.code, w.when(holds_still, *advance)])
+        steps = tir.stmt.sequence(
+            [one_round.code, w.when(holds_still, *advance, heed_signals(frame.run))]
+        )
         frame.emit(frame.write(goes_on, 1), tir.While(holds_still, steps))
         return Fields(current())
 

@@ -97,6 +97,7 @@ class Callee(_FunctionBody):
         steps = [scope.prologue, *frame.entry_checks, *frame.size_checks()]
         steps.append(frame.with_arena(scope.code, reserve))
         steps += [frame.release(frame.read(arena))] if frame.has_arena else []
+        steps.append(routines.heed_signals(frame.run))
         rounds = tir.While(frame.read(self._pending) != 0, sequence(steps))
         body = sequence([*self._stack_check(), frame.write(self._pending, given), rounds])
         return PrimFunc((frame.run, place, given), frame.finish(body))
@@ -207,7 +208,8 @@ class Entry(_FunctionBody):
         memory = Borrowed(buffer.data, Source.ARGUMENT, len(self._params))
         self._params.append(handle := tir.Var(f"{name}_handle", HANDLE))
         self._buffers[handle] = buffer
-        self._borrowed.append((passing := {"as": Passing.TENSOR}, memory))
+        passing = {"as": Passing.TENSOR, "dtype": str(info.dtype)}
+        self._borrowed.append((passing, memory))
         return Held(TensorStructInfo(shape, info.dtype), memory), passing
 
     def _is_of_tensors(self, extent: PrimExpr) -> bool:

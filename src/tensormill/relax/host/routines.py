@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensormill import tir
+from tensormill.base import limits
 from tensormill.base.dtype import INT32, INT64, DataType
 from tensormill.lowering import structures
 from tensormill.lowering import words as w
@@ -23,7 +24,7 @@ from tensormill.tir import AssertStmt, PrimExpr, PrimFunc, Stmt, Var, builtin, o
 from tensormill.tir.builtin import Field
 from tensormill.tir.stmt import sequence, serial_loop
 
-MOST_ELEMENTS = 2.0**48  # no count of bytes overflows below this
+MOST_ELEMENTS = float(limits.ELEMENTS.most)
 TOO_LARGE = "a tensor is too large for any memory at these input sizes"
 NEGATIVE = "a tensor would have a dimension of size {0}"
 _TIME_UTC = 1
@@ -126,7 +127,7 @@ def measure(run: Var, place: Var, box: Var, dtype: Var) -> Stmt:
         w.assign(bound, 0, op.const(1, "float64")),
         w.store(place, 0, op.truncdiv(bits + 7, 8) * lanes),
         _each_item(box, multiply),
-        AssertStmt(elements < MOST_ELEMENTS, TOO_LARGE),
+        AssertStmt(elements <= MOST_ELEMENTS, TOO_LARGE),
     ]
     return w.on_stack(bound, sequence(steps))
 
@@ -217,14 +218,33 @@ def _tell(run: Var, site: Var, arguments: Var, is_before: bool) -> Stmt:
     return w.when(w.get(run, Run.has_instrument) != 0, tir.Evaluate(call))
 
 
+def _at_time_of_day(body: Callable[[PrimExpr], Stmt]) -> Stmt:
+    now = op.decl_buffer([2], INT64, "now")
+    read = tir.Evaluate(op.call_extern(INT32, "timespec_get", now.data, _TIME_UTC))
+    return w.on_stack(now, sequence([read, body(now[0] * 10**9 + now[1])]))
+
+
+@_routine
+def heed_signals(run: Var) -> Stmt:
+    """Each round of a loop calls this, so that Ctrl-C can end it."""
+
+    def heed(now: PrimExpr) -> Stmt:
+        later = w.put(run, Run.heeds_at, now + graph_abi.HEED_NANOSECONDS)
+        call = tir.Evaluate(op.call_packed(graph_abi.HEED))
+        return w.when(now >= w.get(run, Run.heeds_at), later, call)
+
+    return w.when(w.get(run, Run.heeds_at) != 0, _at_time_of_day(heed))
+
+
 def _tick(run: Var, site: Var, sign: int, more: Mapping[Tally, Any]) -> Stmt:
     """The time of a site loses the time of day before the kernel, and gains it after."""
-    now = op.decl_buffer([2], INT64, "now")
     row = w.get(run, Run.clock) + site * (len(Tally) * WORD)
-    read = tir.Evaluate(op.call_extern(INT32, "timespec_get", now.data, _TIME_UTC))
-    gains = {Tally.NANOSECONDS: (now[0] * 10**9 + now[1]) * sign, **more}
-    steps = [w.store(row, at.value, w.load(row, at.value) + gain) for at, gain in gains.items()]
-    return w.when(w.get(run, Run.clock) != 0, w.on_stack(now, sequence([read, *steps])))
+
+    def add(now: PrimExpr) -> Stmt:
+        gains = {Tally.NANOSECONDS: now * sign, **more}.items()
+        return sequence([w.store(row, at.value, w.load(row, at.value) + x) for at, x in gains])
+
+    return w.when(w.get(run, Run.clock) != 0, _at_time_of_day(add))
 
 
 @_routine

@@ -23,6 +23,7 @@ from tensormill.relax.struct_info import (
     TensorStructInfo,
     TupleStructInfo,
 )
+from tensormill.runtime.feeds import from_python, is_python_data
 from tensormill.tir import PrimExpr, op
 
 
@@ -94,7 +95,8 @@ def _as_value(value: Any, info: StructInfo) -> Expr:
         case PrimStructInfo(), int() | float() if info.dtype.is_float or isinstance(value, int):
             return PrimValue(op.const(value, info.dtype))
         case TensorStructInfo(), _ if not isinstance(value, Expr):
-            return const(value)
+            takes_width = info.dtype and is_python_data(value)
+            return const(from_python(value, str(info.dtype)) if takes_width else value)
     return as_expr(value)
 
 

@@ -15,7 +15,7 @@ from tensormill.base.errors import DiagnosticError, TVMError, did_you_mean
 from tensormill.ir import Span
 from tensormill.script.ir_builder import IRBuilder
 from tensormill.script.parser.evaluator import PYTHON
-from tensormill.script.parser.source import Source
+from tensormill.script.parser.source import Definition, Source
 
 Handler = Callable[["Parser", Any], Any]
 
@@ -43,6 +43,20 @@ class Unusable:
 
     message: str
     hint: str | None = None
+
+
+def with_globals(
+    source: Source, node: Definition, local: Mapping[str, Any], outermost: Mapping[str, Any]
+) -> dict[str, Any]:
+    """All that a definition sees, given the values of the functions round it."""
+    lost = {
+        name: Unusable(
+            f"{name!r} belongs to a function that has returned, and only an annotation uses it",
+            "use it in the body too, or pass it to the function that applies the decorator",
+        )
+        for name in source.lost_names(node, local)
+    }
+    return {**outermost, **lost, **local}
 
 
 @dataclass

@@ -10,8 +10,8 @@ from typing import Any
 
 from tensormill.base.errors import InvalidTypeError, did_you_mean
 from tensormill.script.ir_builder import IRBuilder
-from tensormill.script.parser.core import Dialect, Parser
-from tensormill.script.parser.source import Source, captured_by, find_function
+from tensormill.script.parser.core import Dialect, Parser, with_globals
+from tensormill.script.parser.source import Source, find_function, locals_of
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,8 @@ class FunctionDecorator:
         if _is_in_module(source, node):
             return func  # the module parses it, once every function is declared
         with IRBuilder() as builder:
-            parser = Parser(source, captured_by(func), self.dialect)
+            captured = with_globals(source, node, locals_of(func), func.__globals__)
+            parser = Parser(source, captured, self.dialect)
             parser.annotations = func.__annotations__
             configured.define(parser, node)
         return builder.get()

@@ -9,6 +9,7 @@ import inspect
 from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
+from unicodedata import normalize
 
 from tensormill.base.aliases import lazy_names
 from tensormill.base.errors import DiagnosticError, InvalidTypeError
@@ -17,7 +18,7 @@ from tensormill.ir.rewriting import children_first
 from tensormill.script.ir_builder import IRBuilder
 from tensormill.script.ir_builder import ir as I
 from tensormill.script.parser import source as sources
-from tensormill.script.parser.core import Dialect, Parser, Unusable
+from tensormill.script.parser.core import Dialect, Parser, Unusable, with_globals
 from tensormill.script.parser.entry import FunctionDecorator
 from tensormill.script.parser.liveness import assigned_names
 from tensormill.script.parser.macros import MacroDecorator, decorator_of
@@ -44,6 +45,18 @@ def _assign(p: Parser, node: ast.Assign) -> None:
         p.bind_python(target, value)
 
 
+def _annotated_assign(p: Parser, node: ast.AnnAssign) -> None:
+    if node.value is not None:
+        p.bind_python(node.target, p.eval(node.value))
+
+
+def _if(p: Parser, node: ast.If) -> None:
+    """A text is read as a file that is imported, so what it would do as a program is left out."""
+    if ast.unparse(node.test) != "__name__ == '__main__'":
+        raise p.error(node, "outside its functions, a script has only `if __name__ == '__main__'`")
+    p.visit(node.orelse)
+
+
 def _import(p: Parser, node: ast.Import | ast.ImportFrom) -> None:
     for alias in node.names:
         is_plain = isinstance(node, ast.Import)
@@ -64,6 +77,8 @@ _OUTSIDE = Dialect(
     "a script, outside its functions,",
     {
         ast.Assign: _assign,
+        ast.AnnAssign: _annotated_assign,
+        ast.If: _if,
         ast.Expr: lambda p, node: p.eval(node.value),
         ast.Pass: lambda p, node: None,
         ast.Import: _import,
@@ -161,9 +176,10 @@ def ir_module(mod: type | None = None, check_well_formed: bool = True) -> Any:
     if node is None:
         raise sources.no_source(mod.__name__)
     frames = [caller, *sources.enclosing_frames(caller.f_code)]
-    captured = {**caller.f_globals, **sources.local_values(frames)}
+    local = sources.local_values(frames)
     for member in filter(inspect.isfunction, vars(mod).values()):
-        captured.update(sources.closure_values(member))
+        local.update(sources.closure_values(member))
+    captured = with_globals(source, node, local, caller.f_globals)
     with IRBuilder() as builder:
         parser = Parser(source, captured, _OUTSIDE)
         parser.checks_functions = check_well_formed
@@ -192,11 +208,16 @@ def from_source(
     The text sees `T`, `R`, `I` and `extra_vars`. It is code, and can call whatever those lead to.
     """
     if not isinstance(program, str):
-        raise InvalidTypeError(f"expected the text of a script, not a {type(program).__name__}")
+        hint = "decode bytes, or read a file, first"
+        raise InvalidTypeError(
+            f"expected the text of a script, not a {type(program).__name__}", hint=hint
+        )
     source, result = Source("<str>", program), None
     used = (name for name in NAMESPACES if name in program)  # a kernel's text needs no Relax
     captured = {name: importlib.import_module(NAMESPACES[name]) for name in used}
-    names: dict[str, Any] = {**captured, "metadata": _NO_METADATA, **(extra_vars or {})}
+    # Python reads names in this form, so the micro sign is the letter mu.
+    extra = {normalize("NFKC", str(name)): value for name, value in (extra_vars or {}).items()}
+    names: dict[str, Any] = {**captured, "metadata": _NO_METADATA, **extra}
     for node in source.body:
         with IRBuilder() as builder:
             p = Parser(source, names, _OUTSIDE)

@@ -8,7 +8,7 @@ import functools
 import inspect
 import linecache
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
@@ -23,11 +23,11 @@ class Source:
     """A whole file, notebook cell or string, parsed."""
 
     def __init__(self, name: str, text: str) -> None:
-        self.name = name
+        self.name, text = name, text.removeprefix("\ufeff")
         self.lines = re.split(r"\r\n|\r|\n", text)
         # Indented text is parsed under a header, since dedenting would change its strings.
         first = next((line for line in self.lines if line.strip()[:1] not in ("", "#")), "")
-        self._skipped = int(first[:1].isspace())
+        self._skipped = int(first.lstrip("\f")[:1].isspace())
         try:
             tree = ast.parse("if 1:\n" * self._skipped + text)
         except SyntaxError as error:
@@ -51,6 +51,28 @@ class Source:
     def definitions(self) -> list[Definition]:
         return list(_definitions(self.body))
 
+    def lost_names(self, node: Definition, known: Container[str]) -> set[str]:
+        """What the signatures in `node` take from the functions round it, and is not `known`.
+
+        A closure does not hold a name that only annotations use. So such a name is gone once its
+        function has returned, and a global namesake must not be taken for it.
+        """
+        used = {
+            each.id
+            for func in _definitions([node])
+            if isinstance(func, ast.FunctionDef)
+            for part in filter(None, (func.args, func.returns))
+            for each in ast.walk(part)
+            if isinstance(each, ast.Name) and each.id not in known
+        }
+        outer = (
+            each
+            for each in (self.definitions if used else ())
+            if isinstance(each, ast.FunctionDef)
+            and each.lineno < node.lineno <= (each.end_lineno or 0)
+        )
+        return used & {name for func in outer for name in _local_names(func)}
+
     def class_at(self, name: str, line: int) -> ast.ClassDef | None:
         """The innermost class called `name` that holds `line`."""
         classes = [d for d in self.definitions if isinstance(d, ast.ClassDef) and d.name == name]
@@ -64,6 +86,23 @@ def _definitions(nodes: Any) -> Iterator[Definition]:
             yield node
         if not isinstance(node, ast.expr):
             yield from _definitions(ast.iter_child_nodes(node))
+
+
+@functools.lru_cache(maxsize=8)
+def _local_names(func: ast.FunctionDef) -> set[str]:
+    names, declared = set(), set()
+    pending: list[ast.AST] = [func.args, *func.body]
+    while pending:
+        match node := pending.pop():
+            case ast.arg(arg=name) | ast.Name(id=name, ctx=ast.Store()):
+                names.add(name)
+            case ast.Global() | ast.Nonlocal():
+                declared.update(node.names)
+            case ast.FunctionDef() | ast.ClassDef() | ast.Lambda() | ast.comprehension():
+                pass  # a scope of its own
+            case _:
+                pending += ast.iter_child_nodes(node)
+    return names - declared
 
 
 def _column(line: str, byte_offset: int) -> int:
@@ -132,5 +171,8 @@ def closure_values(func: Any) -> dict[str, Any]:
 
 def captured_by(func: Any) -> dict[str, Any]:
     """What `func` sees now. Only the frames have the names that its annotations alone use."""
-    local = local_values(list(enclosing_frames(func.__code__)))
-    return {**func.__globals__, **local, **closure_values(func)}
+    return {**func.__globals__, **locals_of(func)}
+
+
+def locals_of(func: Any) -> dict[str, Any]:
+    return {**local_values(list(enclosing_frames(func.__code__))), **closure_values(func)}
