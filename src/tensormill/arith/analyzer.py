@@ -19,6 +19,7 @@ class Analyzer:
 
     def __init__(self) -> None:
         self._known = analyzer.Analyzer()
+        self._known.is_size = lambda var: False
 
     def bind(self, var: Var, expr: Any, allow_override: bool = False) -> None:
         """From here on `var` lies in a `Range`, or equals an expression."""

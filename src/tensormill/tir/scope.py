@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tensormill.ir import Node
+from tensormill.base.dtype import HANDLE
+from tensormill.ir import Node, walk
 from tensormill.tir import builtin, op
 from tensormill.tir.arith import Analyzer
 from tensormill.tir.definitions import match_thread_launch
-from tensormill.tir.expr import Buffer, Call, Let, PrimExpr, Range
+from tensormill.tir.expr import Buffer, Call, Let, PrimExpr, Range, Var
 from tensormill.tir.stmt import (
     AssertStmt,
     AttrStmt,
@@ -99,7 +100,9 @@ class Scope:
         match owner:
             case For():
                 inner.bind(owner.loop_var, Range(owner.min, owner.extent))
-            case LetStmt() | Let() if owner.var.dtype.is_integer and not outer.is_pure(owner.value):
+            case LetStmt() | Let() if owner.var.dtype is not HANDLE and not outer.is_pure(
+                owner.value
+            ):
                 inner.bind_loaded(owner.var)
             case LetStmt() | Let():
                 inner.bind(owner.var, owner.value)
@@ -108,6 +111,9 @@ class Scope:
                 for var, value in owner.bindings.items():
                     inner.bind(var, value)
             case PrimFunc():
+                sizes = {var for b in owner.buffers for n in b.shape for var in walk(n, Var)}
+                numbers = set(owner.params) - sizes
+                inner.is_size = lambda var: var not in numbers
                 root = owner.body.block if isinstance(owner.body, BlockRealize) else None
                 for buffer in (*owner.buffers, *(root.alloc_buffers if root else ())):
                     for extent in buffer.shape:

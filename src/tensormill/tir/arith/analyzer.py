@@ -7,7 +7,7 @@ loaded values may wrap, so it keeps the form in which it was written.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from tensormill.base.dtype import INT32, INT64
@@ -15,6 +15,7 @@ from tensormill.ir import Node
 from tensormill.tir import builtin, op
 from tensormill.tir import expr as e
 from tensormill.tir.arith.algebra import Algebra
+from tensormill.tir.arith.headroom import has_headroom
 from tensormill.tir.arith.polynomial import Compound, Leaf, Poly
 from tensormill.tir.expr import PrimExpr
 
@@ -34,6 +35,8 @@ def is_index(expr: PrimExpr) -> bool:
 
 class Analyzer(Algebra):
     def __init__(self) -> None:
+        # Any other variable may be as great as its dtype allows; see `headroom`.
+        self.is_size: Callable[[e.Var], bool] = lambda var: True
         self._values: dict[e.Var, Poly] = {}
         self._purity: dict[Node, bool] = {}
         super().__init__()
@@ -64,7 +67,8 @@ class Analyzer(Algebra):
 
     def bind_loaded(self, var: e.Var) -> None:
         """From here on `var` holds data, and counts as the load that it came from."""
-        self._purity = {**self._purity, var: False}
+        self._purity = {node: False for node, is_pure in self._purity.items() if not is_pure}
+        self._purity[var] = False
         self._values[var] = Poly.of(Leaf.of(var, f"impure{id(var)}", is_pure=False))
         self._forget()
 
@@ -162,14 +166,23 @@ class Analyzer(Algebra):
         if simpler is None:
             if isinstance(expr, e.IntImm | e.FloatImm):
                 simpler = expr
-            elif is_index(expr) and self.is_pure(expr):
+            elif is_index(expr) and self.is_pure(expr) and self.has_headroom(expr):
                 simpler = self.poly(expr).to_expr(expr.dtype)
             else:
                 simpler = self._simplify_parts(expr)
             self._simplified[expr] = simpler
         return simpler
 
+    def has_headroom(self, expr: PrimExpr) -> bool:
+        """Whether the normal form of `expr`, written out, overflows only where `expr` does."""
+        fitting = ((self.poly(part), part.dtype) for part in _needed_whole(expr))
+        return has_headroom((self.poly(expr), expr.dtype), fitting, self, self.is_size)
+
     def _simplify_parts(self, expr: PrimExpr) -> PrimExpr:
+        if isinstance(expr, e.Let) and not self.is_pure(expr.value):
+            inner = self.fork()
+            inner.bind_loaded(expr.var)
+            return expr.replace(value=self.simplify(expr.value), body=inner.simplify(expr.body))
         if isinstance(expr, e.Call) and expr.op is builtin.IF_THEN_ELSE:
             condition = self.simplify(expr.args[0])
             a = self.assuming(condition).simplify(expr.args[1])
@@ -212,6 +225,21 @@ class Analyzer(Algebra):
 
     def can_prove_equal(self, a: Any, b: Any) -> bool:
         return a is b or self.poly(op.convert(a)) == self.poly(op.convert(b))
+
+
+def _needed_whole(expr: PrimExpr) -> Iterator[PrimExpr]:
+    """`expr`, and its parts that fit their dtypes however its sums and products were regrouped."""
+    stack, seen = [expr], {expr}
+    yield expr
+    while stack:
+        part = stack.pop()
+        for operand in part.children() if isinstance(part, e.BinaryOp | e.Cast) else ():
+            if isinstance(operand, PrimExpr) and is_index(operand):
+                if not isinstance(part, e.Add | e.Sub | e.Mul):
+                    yield operand
+                if operand not in seen:
+                    seen.add(operand)
+                    stack.append(operand)
 
 
 def _spelling(expr: Node) -> str:

@@ -65,6 +65,11 @@ class Prover:
                     self._narrow(atom, (1, math.inf))
         self._forget()
 
+    def limit(self, atom: Atom, interval: Interval) -> None:
+        """From here on `atom` lies in `interval` too."""
+        self._narrow(atom, interval)
+        self._forget()
+
     def _narrow(self, atom: Atom, interval: Interval) -> None:
         low, high = self._limits[atom] = _intersect(self._atom_interval(atom), interval)
         divisor = atom.b.constant if isinstance(atom, Compound) and atom.kind is FloorDiv else None

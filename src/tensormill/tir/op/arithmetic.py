@@ -133,7 +133,13 @@ def cast(value: Any, dtype: str) -> e.PrimExpr:
     if value.dtype is kind:
         return value
     if isinstance(value, e.IntImm):
-        return const(value.value, kind) if kind.is_float else wrapped(value.value, kind)
+        if not kind.is_float:
+            return wrapped(value.value, kind)
+        # By way of Python's float, a long integer would be rounded twice.
+        is_long = builtins.abs(value.value) > 2**53 and kind.working is FLOAT32
+        return const(
+            np.float32(value.dtype.numpy.type(value.value)) if is_long else value.value, kind
+        )
     if isinstance(value, e.FloatImm) and kind.is_float and not value.dtype.is_custom:
         return const(value.value, kind)
     return e.Cast(kind, value)
