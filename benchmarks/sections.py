@@ -21,11 +21,13 @@ from benchmarks import (
     graphs,
     kernels,
     llm,
+    memory,
     perplexity,
     profiling,
     pytorch,
     quantized,
     report,
+    sharing,
     threads,
     tuning,
 )
@@ -186,15 +188,14 @@ def thread_pool(settings: Settings) -> None:
         feeds, many = CASES[name].feeds(), 4 * settings.threads
         loaders = {
             label: partial(ENGINES[OURS], CASES[name].path(), count, shapes_of(feeds))
-            for label, count in {"a": settings.threads, "b": settings.threads, "many": many}.items()
+            for label, count in {"a": settings.threads, "many": many}.items()
         }
         with started(loaders, settings.folder / "cache") as workers:
-            at_once = partial(threads.at_once, feeds=feeds, seconds=settings.seconds)
+            steadily = threads.mean_time, feeds, settings.seconds
             trials = {
-                "a steady run": partial(at_once, [workers["a"]]),
+                "a steady run": partial(workers["a"].call, *steadily),
                 "after a pause": partial(workers["a"].call, threads.after_pauses, feeds),
-                f"{many} threads": partial(at_once, [workers["many"]]),
-                "two processes at once": partial(at_once, [workers["a"], workers["b"]]),
+                f"{many} threads": partial(workers["many"].call, *steadily),
             }
             rounds = [[trial() for trial in trials.values()] for _ in range(settings.rounds)]
         medians = list(map(statistics.median, zip(*rounds)))
@@ -316,6 +317,8 @@ SECTIONS = {
     "others": others,
     "tasks": tasks,
     "profiling": profiling.profiling,
+    "memory": memory.memory,
+    "sharing": sharing.sharing,
     "llm": llm.against_llama_cpp,
     "llm-perplexity": perplexity.rises,
     "tvm": untuned_tvm,

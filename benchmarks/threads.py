@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import statistics
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from benchmarks.engines import Feeds, Runner
-from benchmarks.worker import Worker, run_for
+from benchmarks.worker import run_for
 
 LOOPS = 10_000
 
@@ -48,8 +47,5 @@ def after_pauses(run: Runner, feeds: Feeds) -> float:
     return statistics.median(times)
 
 
-def at_once(workers: list[Worker], feeds: Feeds, seconds: float) -> float:
-    """The mean time of a run while all of `workers` are running."""
-    with ThreadPoolExecutor(len(workers)) as pool:
-        results = pool.map(lambda worker: worker.call(run_for, feeds, seconds)[0], workers)
-        return statistics.mean(each for times in results for each in times)
+def mean_time(run: Runner, feeds: Feeds, seconds: float) -> float:
+    return statistics.mean(run_for(run, feeds, seconds)[0])

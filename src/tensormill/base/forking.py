@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 
 class Lock:
@@ -20,6 +21,16 @@ class Lock:
 
     def __exit__(self, *_: object) -> None:
         self._lock.release()
+
+    @contextmanager
+    def unless_held_for(self, seconds: float) -> Iterator[None]:
+        """After so long a wait, the body runs without the lock."""
+        is_taken = self._lock.acquire(timeout=seconds)
+        try:
+            yield
+        finally:
+            if is_taken:
+                self._lock.release()
 
 
 _locks: weakref.WeakSet[Lock] = weakref.WeakSet()

@@ -70,7 +70,7 @@ def rewrite(root: N, rules: Iterable[Rule], replacements: Mapping[Any, Any] | No
     def visit(old: Node) -> Node:
         new = done.get(id(old))
         if new is None:
-            new = old.map_children(visit)
+            new = old.map_children(visit)  # noqa: F821, it is deleted only at the end
             done[id(old)] = new = apply_rules(new) if rules else new
         return new
 
@@ -84,7 +84,10 @@ def rewrite(root: N, rules: Iterable[Rule], replacements: Mapping[Any, Any] | No
                 return replacement
         return current
 
-    return typing.cast(N, visit(root))
+    try:
+        return typing.cast(N, visit(root))
+    finally:
+        del visit  # it refers to itself, and would keep old weights until the collector came
 
 
 def substitute(root: N, replacements: Mapping[Any, Any]) -> N:

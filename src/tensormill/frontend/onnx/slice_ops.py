@@ -25,13 +25,14 @@ from tensormill.relax.op.nn.padding import Pad
 from tensormill.tir import IntImm, PrimExpr, op
 from tensormill.topi.reduction import normalize_axes
 
-# Exporters write "to the end" as the limit of int32 or of int64.
-_ENDLESS = 2**31 - 1
+# Exporters write "to the end" as a limit of int64, which no axis reaches, or as one of int32.
+_ENDLESS = 2**48
+_INT32_ENDS = (2**31 - 1, -(2**31) + 1, -(2**31))
 
 
 def _slice_bound(bound: PrimExpr, extent: PrimExpr, least: int, most: PrimExpr) -> PrimExpr:
-    number = op.const_int(bound)
-    if number is not None and abs(number) >= _ENDLESS and op.const_int(extent) is None:
+    number = op.const_int(bound) or 0
+    if (abs(number) >= _ENDLESS or number in _INT32_ENDS) and op.const_int(extent) is None:
         return simplify(most if number > 0 else least)
     return simplify(op.min(op.max(op.select(bound < 0, bound + extent, bound), least), most))
 
@@ -52,9 +53,9 @@ def slice_(node: Node) -> Expr:
         raise InvalidValueError("each axis needs one start, one end, and a step other than 0")
     for axis, start, end, step in zip(axes, starts, ends, steps):
         extent, step = shape_of(result)[axis], max(-_ENDLESS, min(step, _ENDLESS))
-        if any(_ENDLESS <= abs(op.const_int(bound) or 0) < 2**62 for bound in (start, end)):
+        if any(op.const_int(bound) in _INT32_ENDS for bound in (start, end)):
             message = "an open axis of size {0} is too long for a bound that stands for its end"
-            node.require(op.any(isinstance(extent, IntImm), extent < _ENDLESS), message, extent)
+            node.require(op.any(isinstance(extent, IntImm), extent < 2**31), message, extent)
         if step > 0:
             first = _slice_bound(start, extent, 0, extent)
             distance = _slice_bound(end, extent, 0, extent) - first
