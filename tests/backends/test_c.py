@@ -1,6 +1,7 @@
 """The target "c", against the interpreter."""
 
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,9 +18,9 @@ from support.loop_ir import (
     store,
 )
 from support.onnx_graphs import Graph, check
-from support.random_schedules import check_seed
 
 import tensormill as tm
+from fuzz.schedules import FUZZER
 from tensormill import tir
 from tensormill.contrib import cc
 from tensormill.tir import builtin, op
@@ -157,10 +158,7 @@ def test_a_failed_check_stops_the_kernel_and_shows_its_values():
 @toolchain
 @pytest.mark.parametrize("seed", range(12))
 def test_random_schedules_keep_the_result(seed):
-    def compiled(func, arguments):
-        return run(tm.build(func, "c"), arguments)
-
-    check_seed(seed, [compiled])
+    FUZZER.check(replace(FUZZER.generate(seed), target="c"))
 
 
 @toolchain

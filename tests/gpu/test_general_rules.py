@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from support import gpus
 from support.general_kernels import KERNELS
-from support.random_kernels import random_kernel
 from support.written_kernels import WRITTEN, check_written
 
 import tensormill as tm
+from fuzz.schedules.kernels import random_kernel
 from tensormill import dlight, te, tir, topi
 from tensormill.ir import assert_structural_equal, walk
 from tensormill.target import Target

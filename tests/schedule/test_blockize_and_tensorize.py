@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from support.random_kernels import wavefront
-from support.random_schedules import compiled
 from support.schedule_examples import Example, chain, matmul_relu, row_sums, sums_then_stencil
 
+from fuzz.schedules.runs import compiled
+from fuzz.schedules.written import wavefront
 from tensormill import te, tir
 from tensormill.base.errors import TVMError
 from tensormill.ir import walk

@@ -1,11 +1,12 @@
 import itertools
 
 import pytest
-from support.random_kernels import Kernel, horner, partial_output, running_sum
-from support.random_schedules import assert_same_result, interpreted
 from support.schedule_examples import Example, chain, matmul_relu, row_sums
 
 import tensormill
+from fuzz.schedules.kernels import Kernel
+from fuzz.schedules.runs import assert_same_result, interpreted
+from fuzz.schedules.written import horner, partial_output, running_sum
 from tensormill import te, tir
 from tensormill.ir import walk
 from tensormill.tir import op

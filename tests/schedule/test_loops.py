@@ -1,8 +1,8 @@
 import pytest
-from support import random_kernels
-from support.random_kernels import nest
 from support.schedule_examples import Example, chain, matmul_relu, row_sums, sums_then_stencil
 
+from fuzz.schedules import written
+from fuzz.schedules.written import nest
 from tensormill import te, tir
 from tensormill.tir.stmt import make_prim_func, root_block, sequence, serial_loop
 
@@ -125,9 +125,9 @@ def test_reorder_refuses_a_loop_twice_and_separate_nests():
 @pytest.mark.parametrize(
     ("make", "name"),
     [
-        (random_kernels.wavefront, "step"),
-        (random_kernels.histogram, "H"),
-        (random_kernels.horner, "B"),
+        (written.wavefront, "step"),
+        (written.histogram, "H"),
+        (written.horner, "B"),
     ],
 )
 def test_reorder_and_parallel_respect_dependences(make, name):
@@ -159,7 +159,7 @@ def test_a_sum_that_is_computed_twice_is_not_added_twice():
 
 
 def test_only_the_loop_that_carries_a_value_must_stay_serial():
-    sch = Example(random_kernels.running_sum(4, 5))
+    sch = Example(written.running_sum(4, 5))
     i, j = sch.loops("scan")
     with sch.refuses('same element of "A"'):
         sch.vectorize(j)

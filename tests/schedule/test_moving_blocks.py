@@ -1,7 +1,7 @@
 import pytest
-from support import random_kernels
 from support.schedule_examples import Example, chain, matmul_relu, sums_then_stencil
 
+from fuzz.schedules import written
 from tensormill import te
 
 
@@ -43,7 +43,7 @@ def test_reverse_compute_at_waits_for_the_end_of_a_reduction():
 
 
 def test_reverse_compute_at_leaves_the_rest_of_an_output_alone():
-    sch = Example(random_kernels.partial_output(3, 7))
+    sch = Example(written.partial_output(3, 7))
     with sch.refuses("only a part"):
         sch.reverse_compute_inline(sch.get_block("C"))
     sch.reverse_compute_at(sch.get_block("C"), sch.loops("B")[1])
@@ -80,7 +80,7 @@ def test_nothing_is_inlined_across_a_reduction():
 
 
 def test_a_block_does_not_move_past_a_write_to_its_input():
-    sch = Example(random_kernels.overwritten_input(3, 4))
+    sch = Example(written.overwritten_input(3, 4))
     with sch.refuses("overwritten"):
         sch.compute_inline(sch.get_block("B"))
     with sch.refuses("overwritten"):
@@ -88,7 +88,7 @@ def test_a_block_does_not_move_past_a_write_to_its_input():
 
 
 def test_what_an_init_reads_is_ready_before_it():
-    sch = Example(random_kernels.sum_from_computed_start(3, 4))
+    sch = Example(written.sum_from_computed_start(3, 4))
     start, total = sch.get_block("S"), sch.get_block("T")
     i, k = sch.loops("T")
     with sch.refuses("before its reduction starts"):

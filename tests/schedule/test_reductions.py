@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from support.random_schedules import compiled, interpreted
 from support.schedule_examples import chain, matmul_relu, row_sums
 
+from fuzz.schedules.runs import compiled, interpreted
 from tensormill import te
 
 

@@ -2,9 +2,9 @@ import json
 import math
 
 import pytest
-from support import random_kernels
 from support.schedule_examples import Example, chain, matmul_relu
 
+from fuzz.schedules import written
 from tensormill import IRModule, TVMError, te, tir
 from tensormill.ir import assert_structural_equal
 from tensormill.schedule import Schedule, ScheduleError, Trace
@@ -63,13 +63,13 @@ def test_an_address_that_escapes_elsewhere_does_not_stop_a_parallel_loop():
 
 def test_steps_conditions_and_aliases_are_refused():
     m, n = op.const(5), op.const(3)
-    sch = Example(random_kernels.every_other_row(m, n))
+    sch = Example(written.every_other_row(m, n))
     with sch.refuses("it has a step"):
         sch.split(sch.loops("B")[0], [None, 2])
-    sch = Example(random_kernels.through_an_alias(m, n))
+    sch = Example(written.through_an_alias(m, n))
     with sch.refuses("alias"):
         sch.parallel(sch.loops("step")[0])
-    sch = Example(random_kernels.some_rows(m, n))
+    sch = Example(written.some_rows(m, n))
     with sch.refuses("cannot tell"):
         sch.reverse_compute_at("C", sch.loops("B")[0])
 

@@ -6,8 +6,8 @@ import random
 import numpy as np
 import pytest
 from support.loop_ir import loop, store
-from support.random_schedules import check_seed
 
+from fuzz.schedules.trial import Trial
 from tensormill import IRModule, dlight, driver, tir
 from tensormill.cli.demo_network import demo_network
 from tensormill.frontend.onnx import from_onnx
@@ -161,7 +161,7 @@ def assert_round_trip_while_lowering(mod):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_random_schedules_parse_back_at_every_stage(seed):
-    _, sch = check_seed(seed, runners=())
+    sch = Trial.of_seed(seed).schedule()
     func = sch.mod["main"].with_attr("global_symbol", "main")
     assert_round_trip_while_lowering(IRModule({"main": func}))
 

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from support.random_schedules import Trial
+from fuzz.schedules.trial import Trial
 from tensormill import te, tir
 from tensormill.ir import substitute, walk
 from tensormill.lowering.gpu.threads import axis_of, bound_loop
@@ -218,9 +218,8 @@ def check(seed, run):
 
 def random_bindings(seed):
     """A random kernel after random steps, with whichever loops bound that `bind` accepts."""
-    trial, rng = Trial(seed), random.Random(seed)
-    trial.take_steps()
-    sch, axes = trial.sch, ["threadIdx.x"] * 3 + ["threadIdx.y", "vthread.x"]
+    trial, rng = Trial.of_seed(seed), random.Random(seed)
+    sch, axes = trial.schedule(), ["threadIdx.x"] * 3 + ["threadIdx.y", "vthread.x"]
     is_one_launch = rng.random() < 0.5
     if is_one_launch:
         root = sch.func.body

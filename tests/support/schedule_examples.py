@@ -4,8 +4,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from support.random_kernels import Kernel
-from support.random_schedules import assert_same_result
+from fuzz.schedules.kernels import Kernel
+from fuzz.schedules.runs import assert_same_result
 from tensormill import te, tir
 from tensormill.schedule import Schedule, ScheduleError
 

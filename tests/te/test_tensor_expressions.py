@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from support.random_schedules import compiled, interpreted
 
+from fuzz.schedules.runs import compiled, interpreted
 from tensormill import TVMError, te, tir
 from tensormill.ir import walk
 

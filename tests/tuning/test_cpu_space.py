@@ -6,11 +6,11 @@ from random import Random
 import cloudpickle
 import numpy as np
 import pytest
-from support.random_kernels import random_kernel
-from support.random_schedules import assert_same_result, compiled
 from support.tuning_kernels import EXAMPLES, Example, product
 
 import tensormill
+from fuzz.schedules.kernels import random_kernel
+from fuzz.schedules.runs import assert_same_result, compiled
 from tensormill import tir
 from tensormill.ir import assert_structural_equal, walk
 from tensormill.meta_schedule.cpu_space import cpu_sketches

@@ -5,10 +5,10 @@ from random import Random
 import cloudpickle
 import numpy as np
 import pytest
-from support.random_schedules import compiled
 from support.tuning_kernels import EXAMPLES, Example, blur, product, total
 
 import tensormill as tm
+from fuzz.schedules.runs import compiled
 from tensormill import meta_schedule as ms
 from tensormill import te, tir
 from tensormill.base.errors import TVMError

@@ -2,43 +2,25 @@
 
 import itertools
 from contextlib import suppress
+from random import Random
+from typing import Any
 
+from fuzz.schedules.picks import Step, all_blocks, pick, some_block, some_loop
 from tensormill import tir
 from tensormill.ir import rewrite, rule, walk
-from tensormill.schedule import Schedule, ScheduleError, TensorIntrin
+from tensormill.schedule import BlockRV, LoopRV, Schedule, ScheduleError, TensorIntrin
 from tensormill.tir.arith import Analyzer
 from tensormill.tir.stmt import make_prim_func, root_block
 
 _serials = itertools.count()
 
 
-def _pick(rng, choices):
-    if not choices:
-        raise ScheduleError("nothing to choose from")
-    return rng.choice(choices)
-
-
-def _blocks(sch, parent=None):
-    """Every block but the root, nested ones too."""
-    children = sch.get_child_blocks(parent or sch.get_block("root"))
-    return [block for child in children for block in (child, *_blocks(sch, child))]
-
-
-def _block(sch, rng, wanted=lambda block: True):
-    blocks = _blocks(sch)
-    return _pick(rng, [block for block in blocks if wanted(sch.get(block))] or blocks)
-
-
-def _loop(sch, rng, block=None):
-    return _pick(rng, sch.get_loops(block or _block(sch, rng)))
-
-
-def _tile_loop(sch, rng):
+def _tile_loop(sch: Schedule, rng: Random) -> LoopRV:
     """The first inner loop of a block, whose last loops have been cut into tiles."""
-    block = _block(sch, rng)
+    block = some_block(sch, rng)
     loops = sch.get_loops(block)
     if not 0 < len(loops) < 4 or rng.random() < 0.3:
-        return _loop(sch, rng, block)
+        return some_loop(sch, rng, block)
     size = rng.choice([2, 2, 3])
     if rng.random() < 0.4:
         with suppress(ScheduleError):
@@ -48,31 +30,19 @@ def _tile_loop(sch, rng):
     return pairs[0][1]
 
 
-def _several(step):
-    """A step that takes several primitives. It stops at the first that is refused."""
-
-    def attempt(sch, rng):
-        try:
-            step(sch, rng)
-        except ScheduleError as error:
-            assert str(error)
-
-    return attempt
-
-
-def _blockize(sch, rng):
+def _blockize(sch: Schedule, rng: Random) -> None:
     outer = sch.blockize(_tile_loop(sch, rng))
     if rng.random() < 0.3:
-        sch.decompose_reduction(outer, _loop(sch, rng, outer))
+        sch.decompose_reduction(outer, some_loop(sch, rng, outer))
 
 
-def _blockize_neighbours(sch, rng):
-    blocks = _blocks(sch)
+def _blockize_neighbours(sch: Schedule, rng: Random) -> None:
+    blocks = all_blocks(sch)
     first = rng.randrange(len(blocks) or 1)
     sch.blockize(blocks[first : first + rng.choice([1, 2, 2, 3])])
 
 
-def intrinsic_like(block):
+def intrinsic_like(block: tir.Block) -> str:
     """Register the body of a block, on buffers the size of its regions, as its own intrinsic."""
     regions = {each.buffer: each.region for each in (*block.reads, *block.writes)}
     views = {
@@ -81,7 +51,7 @@ def intrinsic_like(block):
     }
 
     @rule
-    def rebase(access: tir.BufferLoad | tir.BufferStore):
+    def rebase(access: tir.BufferLoad | tir.BufferStore) -> Any:
         if access.buffer not in views or any(i.dtype.lanes > 1 for i in access.indices):
             return None
         offsets = [i - r.min for i, r in zip(access.indices, regions[access.buffer])]
@@ -97,7 +67,7 @@ def intrinsic_like(block):
     return name
 
 
-def _tensorize(sch, rng):
+def _tensorize(sch: Schedule, rng: Random) -> None:
     loop = _tile_loop(sch, rng)
     trial = Schedule(sch.func)
     name = intrinsic_like(trial.get(trial.blockize(loop)))
@@ -106,21 +76,21 @@ def _tensorize(sch, rng):
     sch.tensorize(loop, name)
 
 
-def _scratch(sch, rng):
+def _scratch(sch: Schedule, rng: Random) -> tuple[BlockRV, int]:
     """A block, and the position of a scratch buffer among those that it writes."""
-    block = _block(sch, rng, lambda b: any(w.buffer not in sch.func.buffers for w in b.writes))
+    block = some_block(sch, rng, lambda b: any(w.buffer not in sch.func.buffers for w in b.writes))
     buffers = [write.buffer for write in sch.get(block).writes]
-    return block, _pick(rng, [at for at, b in enumerate(buffers) if b not in sch.func.buffers])
+    return block, pick(rng, [at for at, b in enumerate(buffers) if b not in sch.func.buffers])
 
 
-def _transform_layout(sch, rng):
+def _transform_layout(sch: Schedule, rng: Random) -> None:
     block, position = _scratch(sch, rng)
     shape = sch.get(block).writes[position].buffer.shape
     order = rng.sample(range(len(shape)), len(shape))
     change = rng.choice(["permute", "merge", "tile", "tile", "shift", "spread", "skew", "drop"])
     width = rng.choice([2, 3, 4])
 
-    def index_map(*axes):
+    def index_map(*axes: tir.Var) -> list[Any]:
         indices = [axes[at] for at in order]
         match change, indices:
             case "merge", [outer, inner, *rest]:
@@ -140,43 +110,56 @@ def _transform_layout(sch, rng):
     sch.transform_layout(block, ("write", position), index_map, rng.choice([None, 0, 9]))
 
 
-def _pad_einsum(sch, rng):
-    block = _block(sch, rng)
+def _pad_einsum(sch: Schedule, rng: Random) -> None:
+    block = some_block(sch, rng)
     sch.pad_einsum(block, [rng.choice([1, 2, 3, 4]) for _ in sch.get(block).iter_vars])
 
 
-def _decompose_padding(sch, rng):
-    block = _block(sch, rng, lambda b: bool(list(walk(b.body, tir.Call))))
-    sch.decompose_padding(block, _loop(sch, rng, block))
+def _decompose_padding(sch: Schedule, rng: Random) -> None:
+    block = some_block(sch, rng, lambda b: bool(list(walk(b.body, tir.Call))))
+    sch.decompose_padding(block, some_loop(sch, rng, block))
 
 
-def _storage_align(sch, rng):
+def _storage_align(sch: Schedule, rng: Random) -> None:
     sch.storage_align(*_scratch(sch, rng), rng.randint(-2, 1), rng.randint(2, 5), rng.randint(0, 3))
 
 
-def _set_scope(sch, rng):
+def _set_scope(sch: Schedule, rng: Random) -> None:
     sch.set_scope(*_scratch(sch, rng), rng.choice(["local", "shared", "global"]))
 
 
-def _rolling_buffer(sch, rng):
+def _rolling_buffer(sch: Schedule, rng: Random) -> None:
     loads = walk(sch.func, tir.BufferLoad)
     windows = {x.buffer for x in loads if any(isinstance(i, tir.Add) for i in x.indices)}
-    block = _block(sch, rng, lambda b: any(w.buffer in windows for w in b.writes))
+    block = some_block(sch, rng, lambda b: any(w.buffer in windows for w in b.writes))
     if rng.random() < 0.7:
-        loops = sch.get_loops(_pick(rng, sch.get_consumers(block)))
-        loop = _pick(rng, loops[1:2])
+        loops = sch.get_loops(pick(rng, sch.get_consumers(block)))
+        loop = pick(rng, loops[1:2])
         sch.compute_at(block, sch.split(loop, [None, 2])[0] if rng.random() < 0.5 else loop)
     sch.rolling_buffer(block, 0)
 
 
-TILE_STEPS = {
-    _several(_blockize): 1.2,
+def _widen_storage(sch: Schedule, rng: Random) -> None:
+    block, position = _scratch(sch, rng)
+    dtype = sch.get(block).writes[position].buffer.dtype
+    sch.unsafe_set_dtype(block, position, f"{'float' if dtype.is_float else 'int'}64")
+
+
+def _set_axis_separator(sch: Schedule, rng: Random) -> None:
+    block, position = _scratch(sch, rng)
+    sch.set_axis_separator(block, ("write", position), rng.choice([[], [1]]))
+
+
+TILE_STEPS: dict[Step, float] = {
+    _widen_storage: 0.3,
+    _set_axis_separator: 0.1,
+    _blockize: 1.2,
     _blockize_neighbours: 0.5,
-    _several(_tensorize): 1,
+    _tensorize: 1,
     _transform_layout: 1,
     _pad_einsum: 0.7,
     _decompose_padding: 0.7,
     _storage_align: 0.4,
     _set_scope: 0.3,
-    _several(_rolling_buffer): 1,
+    _rolling_buffer: 1,
 }
