@@ -14,7 +14,7 @@ from tensormill.llm.compiled import CompiledModel
 from tensormill.runtime import Tensor, empty
 from tensormill.runtime.allocation import placed
 from tensormill.runtime.gpu.arrays import Array
-from tensormill.runtime.graph_calls import GraphFunction
+from tensormill.runtime.graph_calls import GraphFunction, GraphProgram
 
 # Tokens in one call: enough to pay for reading the weights, and few enough that the activations
 # stay small and an interrupt is soon seen.
@@ -32,9 +32,9 @@ class Decoder:
     def __init__(self, model: CompiledModel) -> None:
         self.model = model
         self.tokens: list[int] = []
-        graphs = model.module.graphs
-        self._decode, self._prefill = graphs["decode"], graphs["prefill"]
-        self._logits, self._accelerator = graphs["logits"], graphs.accelerator
+        graphs = GraphProgram(model.module)
+        self._decode, self._prefill = graphs.function("decode"), graphs.function("prefill")
+        self._logits, self._accelerator = graphs.function("logits"), graphs.accelerator
         evict_llvm()  # the code is linked now
         if graphs.accelerator is None:
             map_in(model.module.constants.ctypes.data, model.module.constants.nbytes)
