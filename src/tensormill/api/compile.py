@@ -11,6 +11,7 @@ from tensormill.api.onnx_models import FedGraph, MakeFeeds, compile_onnx, onnx_g
 from tensormill.api.options import CompileOptions
 from tensormill.api.pytorch import pytorch_graph
 from tensormill.base.files import PathLike
+from tensormill.base.memory import needing_memory
 from tensormill.driver import build_model
 from tensormill.driver.kernels import Progress
 from tensormill.driver.models import input_specs
@@ -55,6 +56,7 @@ def compile_model(
     return compile_with(model, options, progress)
 
 
+@needing_memory("compile the model")
 def compile_with(model: Any, options: CompileOptions, progress: Progress | None) -> Model:
     with options.in_force():
         graph = pytorch_graph(model, options)

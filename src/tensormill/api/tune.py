@@ -11,6 +11,7 @@ from tensormill.api.compile import imported_graph
 from tensormill.api.options import CompileOptions, database_at
 from tensormill.base.errors import InvalidValueError, UnsupportedError
 from tensormill.base.files import PathLike
+from tensormill.base.memory import needing_memory
 from tensormill.frontend.onnx.signature import Shapes
 from tensormill.meta_schedule.arg_info import Sizes
 from tensormill.meta_schedule.budget import Budget
@@ -26,6 +27,7 @@ from tensormill.target import Target
 Feeds = Mapping[str, Any]
 
 
+@needing_memory("tune the model")
 def tune_model(
     model: PathLike | onnx.ModelProto | Any,
     target: str | Target = "llvm",

@@ -21,10 +21,12 @@ from typing import Any, TypeVar
 from tensormill.base.cpu_quota import quota_in_cores
 from tensormill.base.errors import InvalidValueError, UnsupportedError
 from tensormill.base.forking import hold_over_forks
+from tensormill.base.memory import has_room, require_room
 
 MAX_THREADS = 1024
 
 _MADV_POPULATE_READ = 22
+_THREAD_BYTES, _LLVM_BYTES = 16 << 20, 192 << 20  # of address space
 _LLVM_MAPPING = rb"(?m)^(\w+)-(\w+) r-.p .*/libllvmlite[^/\n]*\n((?:[A-Z].*\n)+)"
 
 _Result = TypeVar("_Result")
@@ -43,6 +45,7 @@ def llvm() -> ModuleType:
     """llvmlite's binding, loaded on first use and with every target ready."""
     if sys.platform == "win32":
         raise UnsupportedError("tensormill does not run on Windows", hint="run it under WSL")
+    require_room(_LLVM_BYTES, "load LLVM")
     from llvmlite import binding
 
     hold_over_forks(binding.ffi.lib._lock)  # llvmlite takes it for each call
@@ -108,15 +111,23 @@ def usable_cores() -> int:
 
 
 def on_every_core(function: Callable[[Any], _Result], items: Sequence[Any]) -> list[_Result]:
-    """`function` of each item, on threads. It pays for work that is done without Python's lock."""
+    """`function` of each item, on threads. It pays for work that is done without Python's lock.
+
+    An item may be done twice.
+    """
     threads = min(len(items), usable_cores()) if len(items) > 1 else 1
-    if threads == 1:
+    if threads == 1 or not has_room(threads * _THREAD_BYTES):
         return list(map(function, items))
     from concurrent.futures import ThreadPoolExecutor
 
     numbers = itertools.count()
     with ThreadPoolExecutor(threads, initializer=_move_apart, initargs=(numbers,)) as pool:
-        return list(pool.map(function, items))
+        try:
+            results = pool.map(function, items)
+        except RuntimeError:  # the system allows no more threads
+            pool.shutdown(cancel_futures=True)
+            results = map(function, items)
+        return list(results)
 
 
 def _move_apart(numbers: Iterator[int]) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from tensormill.base.memo import forget_graphs
+from tensormill.base.memory import needing_memory
 from tensormill.driver import graphs
 from tensormill.driver.generators import generated_module, generator_for
 from tensormill.driver.linking import choose_target, link
@@ -53,6 +54,7 @@ def _is_target(rest: Sequence[object]) -> bool:
     return bool(rest) and isinstance(rest[0], str | dict | Target) and rest[0] != "default"
 
 
+@needing_memory("build the module")
 def _build(
     source: object,
     target: Any = None,

@@ -9,6 +9,7 @@ from typing import Any
 from tensormill import dlight
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.base.memo import forget_graphs
+from tensormill.base.memory import needing_memory
 from tensormill.codegen import ObjectCode, backend_for
 from tensormill.driver.generators import delegated, generator_for
 from tensormill.driver.kernels import Progress, compile_kernels, with_callees
@@ -20,6 +21,7 @@ from tensormill.driver.workers import Workers
 from tensormill.ir import GlobalVar, IRModule, rewrite, rule
 from tensormill.ir.transform import Pass, map_functions
 from tensormill.relax import Call, ExternFunc, Function, get_pipeline, transform
+from tensormill.relax.analysis.measuring import require_within_limits
 from tensormill.relax.host import HostProgram, lower_to_host, public_graphs
 from tensormill.relax.op.builtin import CALL_DPS_PACKED, CALL_TIR
 from tensormill.relax.transform.run_codegen import EXTERNAL_MODULES
@@ -36,6 +38,7 @@ _EXEC_MODES = ("bytecode", "compiled")
 _MOST_SITES_TO_OPTIMIZE = 50
 
 
+@needing_memory("build the module")
 def build(
     mod: IRModule,
     target: Any = None,
@@ -64,6 +67,7 @@ def build(
         raise InvalidValueError(f"exec_mode is {' or '.join(_EXEC_MODES)}, not {exec_mode!r}")
     if not callable(tir_pipeline) and tir_pipeline not in ("default", None):
         raise InvalidValueError(f"unknown TIR pipeline {tir_pipeline!r}", hint='use "default"')
+    require_within_limits(mod)
     chosen, pyfuncs = choose_target(target, None, mod), dict(getattr(mod, "pyfuncs", {}))
     with chosen:
         mod = _bind(with_symbols(mod), params or {})

@@ -20,6 +20,7 @@ from tensormill.base.errors import (
 from tensormill.base.extras import require_extra
 from tensormill.base.files import PathLike
 from tensormill.base.host import return_freed_memory, thread_count
+from tensormill.base.memory import needing_memory
 from tensormill.llm import hub
 from tensormill.llm.checkpoint import Checkpoint
 from tensormill.llm.compiled import CompiledModel
@@ -33,6 +34,7 @@ _QUANTIZATIONS = ("q8", "q4")
 _OTHER_MODELS = (".mill", ".onnx", ".pt2")
 
 
+@needing_memory("open the model")
 def open_model(
     model: PathLike,
     target: TargetLike | None = None,

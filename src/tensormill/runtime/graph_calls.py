@@ -19,6 +19,7 @@ from tensormill.base.errors import (
     located,
 )
 from tensormill.base.memo import cached_property
+from tensormill.base.memory import out_of_memory
 from tensormill.base.registry import PackedFunc, get_global_func, register_global_func
 from tensormill.runtime import allocation, graph_abi
 from tensormill.runtime.boxes import Boxes, Closure, as_dense_tensor
@@ -160,7 +161,10 @@ class GraphFunction(PackedFunc):
         ]
 
     def __call__(self, *args: Any) -> Any:
-        return self.call(args)
+        try:
+            return self.call(args)
+        except MemoryError as error:
+            raise out_of_memory(f"call {self._name!r}", error) from None
 
     def call(self, args: Sequence[Any], clock: Clock | None = None) -> Any:
         if (

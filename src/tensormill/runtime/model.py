@@ -17,6 +17,7 @@ from tensormill.base.errors import (
 from tensormill.base.files import PathLike
 from tensormill.base.host import evict_llvm
 from tensormill.base.memo import cached_property
+from tensormill.base.memory import needing_memory, out_of_memory
 from tensormill.base.surface import internal
 from tensormill.runtime import allocation, mill_file
 from tensormill.runtime.devices import Device
@@ -103,7 +104,10 @@ class Model:
         A model for a GPU copies NumPy's arrays in and out. Tensors that are on it stay there, in
         `feeds` and in `out`.
         """
-        return self._run(feeds, {} if out is None else out, None)
+        try:
+            return self._run(feeds, {} if out is None else out, None)
+        except MemoryError as error:
+            raise out_of_memory("run the model", error) from None
 
     def kernel_times(self, feeds: Mapping[str, Any]) -> list[int]:
         """Run once, and give the nanoseconds that each call in `kernels` has taken."""
@@ -185,6 +189,7 @@ def read_model(path: PathLike, threads: int | None) -> Model:
     return Model(module, inputs, outputs)
 
 
+@needing_memory("save the model")
 def write_module(path: PathLike, module: Module, interface: Mapping[str, Any]) -> None:
     """Write a `.mill` file, whose manifest also has the keys of `interface`."""
     code = module.code
@@ -193,6 +198,7 @@ def write_module(path: PathLike, module: Module, interface: Mapping[str, Any]) -
     mill_file.write(path, manifest, sections, is_read_whole=LANGUAGE_MODEL in interface)
 
 
+@needing_memory("load the model")
 def read_module(path: PathLike, threads: int | None) -> tuple[Module, dict[str, Any]]:
     """The code and the weights of a `.mill` file, and its manifest."""
     manifest, sections = mill_file.read(path)

@@ -13,9 +13,10 @@ import numpy as np
 from tensormill.base import toolchain
 from tensormill.base.errors import FileError, UnsupportedError
 from tensormill.base.files import PathLike, reading
+from tensormill.base.memory import needing_memory
 from tensormill.base.temporary import temporary_folder
 from tensormill.runtime import library_file, ndarray, object_archive
-from tensormill.runtime.abi import ABI_VERSION, POOL_POINTER
+from tensormill.runtime.abi import POOL_POINTER
 from tensormill.runtime.module import Module
 from tensormill.runtime.native_code import NativeCode
 
@@ -43,6 +44,7 @@ class _SharedLibrary(NativeCode):
         )
 
 
+@needing_memory("load the library")
 def load_module(path: PathLike, fmt: str = "", *, threads: int | None = None) -> Module:
     """Load a library. It is checked first, and the file may be replaced afterwards.
 
@@ -57,17 +59,8 @@ def load_module(path: PathLike, fmt: str = "", *, threads: int | None = None) ->
         manifest, sections = library_file.read(content, path)
     else:
         manifest, sections = library_file.read_description(b"".join(x for _, x in parts), path)
-    if manifest.get("abi_version") != ABI_VERSION:
-        raise FileError(
-            f"{path} was exported by tensormill {manifest.get('written_by')}, "
-            "whose calling convention differs",
-            hint="export the library again",
-        )
-    try:
-        constants, support = sections
-        code = _SharedLibrary.from_manifest(manifest, support, ())
-    except (LookupError, TypeError, ValueError) as error:
-        raise library_file.damaged(path, "its description is incomplete") from error
+    constants, support = sections
+    code = _SharedLibrary.from_manifest(manifest, support, ())
     code.require_runnable()
     library = _open(content if parts is None else _linked(parts), path)
     code.addresses.keep(library)

@@ -10,6 +10,7 @@ from typing import Any, Protocol, Self
 from tensormill.base.errors import TVMError, UnsupportedError
 from tensormill.base.forking import Lock
 from tensormill.base.host import architecture, host_cpu, llvm
+from tensormill.base.memory import require_room
 from tensormill.base.version import __version__
 from tensormill.runtime.abi import ABI_VERSION, SUPPORT_SYMBOLS
 from tensormill.runtime.gpu.device_code import DeviceCode
@@ -112,6 +113,7 @@ class NativeCode:
 
 def _link(objects: Any, imports: dict[str, int], exports: Any) -> Any:
     builder = llvm().JITLibraryBuilder().add_current_process()
+    require_room((16 << 20) + 8 * sum(map(len, objects)), "link the code")
     for image in objects:
         builder.add_object_img(image)
     for name, address in imports.items():

@@ -10,6 +10,7 @@ from string import Template
 from typing import Any
 
 from tensormill.base.host import MAX_THREADS, llvm
+from tensormill.base.memory import require_room
 from tensormill.runtime import abi
 from tensormill.target import Target
 
@@ -28,6 +29,7 @@ define i32 @tensormill_parallel_for(ptr %context, ptr %body, ptr %closure, i64 %
   ret i32 %status
 }}
 """
+_LEAST_ROOM, _ROOM_PER_CHARACTER = 32 << 20, 64  # bytes; a guess at what LLVM will ask for
 
 
 def object_code(text: str, target: Target, optimize: bool = True) -> bytes:
@@ -92,6 +94,7 @@ def _machine(target: Target, level: int) -> Any:
 @contextmanager
 def _optimized(text: str, machine: Any, level: int) -> Iterator[Any]:
     binding = llvm()
+    require_room(_LEAST_ROOM + _ROOM_PER_CHARACTER * len(text), "generate machine code")
     # A context of its own gives the module's types and constants back. The module must go first,
     # which the garbage collector would not see to once a traceback holds both in a cycle.
     with binding.create_context() as context, binding.parse_assembly(text, context) as module:

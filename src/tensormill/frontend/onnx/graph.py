@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import onnx
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from tensormill.base.memory import needing_memory
 from tensormill.frontend.common import PARAMS, SourceNames
 from tensormill.frontend.onnx import signature
 from tensormill.frontend.onnx.builder import GraphBuilder
 from tensormill.frontend.onnx.coverage import opsets_of, require_supported, used_nodes
 from tensormill.frontend.onnx.functions import local_functions
+from tensormill.frontend.onnx.measuring import require_within_limits
 from tensormill.frontend.onnx.scope import Context, Scope
 from tensormill.frontend.onnx.signature import Shapes
 from tensormill.frontend.onnx.source import OnnxSource
@@ -36,6 +38,7 @@ class Imported(NamedTuple):
     outputs: dict[str, TensorSpec]
 
 
+@needing_memory("import the model")
 def from_onnx(
     model: onnx.ModelProto | OnnxSource,
     shape_dict: Shapes | None = None,
@@ -91,6 +94,7 @@ def import_model(
     if not graph.output:
         raise InvalidValueError("the model has no outputs")
     opsets = _opsets(source.model, opset)
+    require_within_limits(source.model)
     require_supported(source.model, opsets)
     scope = Scope(Context(source, builder, local_functions(source.model), opsets), graph)
     inputs = signature.Inputs(graph, shapes, constants, dtypes or {}, sanitizes)

@@ -15,7 +15,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from tensormill.base.errors import InvalidValueError, TVMError, UnsupportedError
+from tensormill.base.errors import InvalidValueError, UnsupportedError
+from tensormill.base.memory import OutOfMemory
 
 _Buffer = TypeVar("_Buffer")
 
@@ -24,7 +25,7 @@ class NoDevice(UnsupportedError):
     """A package, a driver or the device is missing. The hint says what to install."""
 
 
-class OutOfDeviceMemory(TVMError, MemoryError):
+class OutOfDeviceMemory(OutOfMemory):
     """The device cannot give that much memory."""
 
 
