@@ -101,7 +101,7 @@ class Shelf:
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not self._is_private():
                 raise FileError(f"other users may write to {self.folder}")
-            _remove_obstacle(path)
+            _vacate(path)
             save(path)
             with (
                 suppress(FileNotFoundError),
@@ -207,12 +207,12 @@ def _chosen_capacities() -> dict[str, int]:
     return {name: size for name in names if (size := sizes.get(name, sizes.get(None))) is not None}
 
 
-def _remove_obstacle(path: Path) -> None:
-    """A link in an entry's place would lead a write out of the cache."""
+def _vacate(path: Path) -> None:
+    """Whatever has an entry's place goes. A link would lead the write out of the cache."""
     with suppress(FileNotFoundError):
-        if stat.S_ISDIR(mode := path.lstat().st_mode):
+        if stat.S_ISDIR(path.lstat().st_mode):
             path.rmdir()
-        elif not stat.S_ISREG(mode):
+        else:
             path.unlink()
 
 

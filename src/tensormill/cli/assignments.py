@@ -24,8 +24,8 @@ def parse_assignments(
             parsed = parse(value)
         except (ValueError, RecursionError) as error:
             reason, hint = "", f"write {flag} {example}"
-            if isinstance(error, TVMError) and name:
-                reason, hint = f": {error.message}", error.hint or hint
+            if isinstance(error, TVMError):
+                reason, hint = f": {error.message}", (name and error.hint) or hint
             raise UsageError(f"cannot understand {flag} {text!r}{reason}", hint=hint) from None
         if name in values:
             raise UsageError(f"{flag} is given twice for {name!r}")

@@ -48,10 +48,10 @@ def create_llvm(
 def _compiled(command: Sequence[str], source: str) -> str:
     with temporary_folder() as folder:
         written, output = Path(folder, "input.cc"), Path(folder, "output.ll")
-        written.write_text(source)
+        written.write_text(source, "utf-8")
         operand = toolchain.as_operand(source) if os.path.isfile(source) else written
         toolchain.run([*command, "-o", output, operand])
-        return output.read_text()
+        return output.read_text("utf-8")
 
 
 def _linked(texts: Sequence[str]) -> str:

@@ -42,7 +42,7 @@ def build(
     compiler = toolchain.compiler_for(target.triple, "exporting a library", cc, not is_archive)
     compiler += [f"-mcpu={target.mcpu}", f"-mfloat-abi={target.float_abi}"]
     main, weights = _with_one_block(program)
-    (folder / "api.c").write_text(_api_source(program, interface, target, weights))
+    (folder / "api.c").write_text(_api_source(program, interface, target, weights), "utf-8")
     toolchain.run([*compiler, *_FLAGS, "-o", folder / "api.o", folder / "api.c"])
     # Apart from its caller, no kernel is copied into it, and their frames do not add up.
     kernels = program.mod.clone()

@@ -99,7 +99,7 @@ def _objects(
         position = ["-fPIC", "-G0", "-mv65", "-ffunction-sections"]
     images = []
     for name, text in sources.items():
-        (folder / name).write_text(text)
+        (folder / name).write_text(text, "utf-8")
         toolchain.run([*compiler, *_FLAGS, *position, "-o", folder / "part.o", folder / name])
         images.append((folder / "part.o").read_bytes())
     return [*images, code.support, *code.objects]

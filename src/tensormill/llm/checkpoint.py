@@ -77,7 +77,7 @@ class Checkpoint:
         with reading(self.folder / name) as file:
             content = file.read()
         try:
-            return content.decode().replace("\r\n", "\n")
+            return content.decode("utf-8-sig").replace("\r\n", "\n")
         except UnicodeDecodeError as error:
             raise FileError(f"{self.folder / name} is not UTF-8: {error.reason}") from None
 

@@ -246,7 +246,7 @@ def _write(path: PathLike, kind: str, content: Any) -> None:
 
 def _read(path: PathLike, kind: str) -> Any:
     try:
-        return json.loads(Path(path).read_text())[f"{kind} cost model"]
+        return json.loads(Path(path).read_bytes())[f"{kind} cost model"]
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise FileError(f"{path} does not hold a saved {kind} cost model: {error}") from None
 

@@ -49,7 +49,7 @@ def _compile(text: str, target: Target, flags: Sequence[str], optimize: bool) ->
         features.insert(0, "-march=x86_64" if "ziglang" in command else "-march=x86-64")
     with temporary_folder() as folder:
         source, output = Path(folder, "module.c"), Path(folder, "output")
-        source.write_text(text)
+        source.write_text(text, "utf-8")
         level = f"-O{target.opt_level if optimize else 0}"
         toolchain.run([*command, level, *_FLAGS, *features, *flags, "-o", output, source])
         return output.read_bytes()

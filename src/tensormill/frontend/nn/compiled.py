@@ -21,6 +21,7 @@ from tensormill.frontend.nn.exporter import INITIALIZE_EFFECT, Exporter
 from tensormill.frontend.nn.tensor import Parameter
 from tensormill.runtime.abi import CPU
 from tensormill.runtime.boxes import as_dense_tensor
+from tensormill.runtime.feeds import from_python, is_python_data
 from tensormill.runtime.gpu.arrays import is_writable
 from tensormill.target import Target
 
@@ -120,6 +121,8 @@ class CompiledModule:
             case specs.Tensor() if hasattr(value, "__dlpack__"):
                 plain = value.detach() if hasattr(value, "detach") else value
                 return as_dense_tensor(plain, self._device.accelerator())
+            case specs.Tensor(dtype=dtype) if is_python_data(value):
+                return as_dense_tensor(from_python(value, str(dtype)), self._device.accelerator())
             case specs.Scalar() if isinstance(value, numbers.Integral):
                 return int(value)
             case specs.Int() if isinstance(value, numbers.Integral):
