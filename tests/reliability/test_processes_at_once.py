@@ -14,7 +14,9 @@ from support.workloads import KINDS, Workload
 
 import tensormill as tm
 from tensormill.base import host
+from tensormill.base.errors import FileError
 from tensormill.driver import kernels
+from tensormill.frontend.onnx.needs import Need, NeedsInputs
 from tensormill.runtime import native_code
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -104,6 +106,14 @@ def test_code_and_errors_pass_between_processes(built, method):
         np.testing.assert_equal(on_the_machine.numpy(), built[1].run(x))
         with pytest.raises(tm.TVMError, match=r"'x'.*24"):
             pool.submit(model.run, {"x": x[:, :5]}).result()
+
+
+@pytest.mark.parametrize(
+    "error", [FileError("no {x}", x=1, at="here", hint="so"), NeedsInputs("y", [Need("x", "rank")])]
+)
+def test_an_error_of_any_kind_can_be_unpickled(error):
+    again = pickle.loads(pickle.dumps(error))
+    assert (type(again), str(again), vars(again)) == (type(error), str(error), vars(error))
 
 
 def test_a_pools_worker_compiles_and_hands_the_model_back():

@@ -98,8 +98,21 @@ from support.workloads import KINDS, build_and_check
 with ThreadPoolExecutor(6) as pool:
     list(pool.map(build_and_check, KINDS * 2, range(3, 9)))
 """
+FORK_IN_AN_IMPORT = """
+import multiprocessing, sys, threading, time
+import tensormill as tm
+
+threading.Thread(target=lambda: tm.te).start()
+while "tensormill.te" not in sys.modules:
+    time.sleep(0.001)
+child = multiprocessing.get_context("fork").Process(target=lambda: tm.te.compute, daemon=True)
+child.start()
+child.join(30)
+assert child.exitcode == 0
+"""
 
 
-def test_threads_may_be_the_first_to_import_the_compiler():
+@pytest.mark.parametrize("script", [FIRST_USE, FORK_IN_AN_IMPORT], ids=["compiles", "fork"])
+def test_threads_may_be_the_first_to_import_the_compiler(script):
     tests = Path(__file__).parent.parent
-    subprocess.run([sys.executable, "-c", FIRST_USE], cwd=tests, check=True, timeout=200)
+    subprocess.run([sys.executable, "-c", script], cwd=tests, check=True, timeout=200)

@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from tensormill.base.errors import TVMError, did_you_mean
-from tensormill.base.forking import Lock
+from tensormill.base.forking import import_in_turn
 
 MODULES = {
     "_ffi": "base.registry",
@@ -234,7 +234,6 @@ NAMES: dict[str, dict[str, str]] = {
 }
 
 _ROOT = "tensormill"
-_importing = Lock()
 
 
 class MissingName(TVMError, AttributeError):
@@ -252,9 +251,9 @@ def lazy_names(package: str) -> Callable[[str], Any]:
         relative = package.removeprefix(_ROOT).lstrip(".")
         for home, names in NAMES.get(relative, {}).items():
             if name in names.split():
-                return getattr(_import_in_turn(f"{_ROOT}.{home}"), name)
+                return getattr(import_in_turn(f"{_ROOT}.{home}"), name)
         if not name.startswith("__") and name in _submodules(package):
-            return _import_in_turn(f"{package}.{name}")
+            return import_in_turn(f"{package}.{name}")
         raise MissingName(f"{package} has no {name!r}", hint=_nearest(package, name))
 
     return resolve
@@ -269,15 +268,6 @@ def alias_names(package: str) -> set[str]:
 def _aliased_modules(package: str) -> set[str]:
     paths = (f"{_ROOT}.{alias}".rpartition(".") for alias in MODULES)
     return {name for parent, _, name in paths if parent == package}
-
-
-def _import_in_turn(name: str) -> ModuleType:
-    """Python refuses one of two threads that enter a package by different modules, as a deadlock.
-
-    The wait is bounded, since the thread in front may be waiting for an import of this one's.
-    """
-    with _importing.unless_held_for(seconds=10):
-        return importlib.import_module(name)
 
 
 def _submodules(package: str) -> set[str]:

@@ -1,12 +1,16 @@
-"""Locks that a fork does not leave held by a thread that the child lacks."""
+"""Locks and imports that a fork does not leave to a thread that the child lacks."""
 
 from __future__ import annotations
 
+import importlib
 import os
 import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from types import ModuleType
+
+_SECONDS_FOR_AN_IMPORT = 10
 
 
 class Lock:
@@ -22,18 +26,9 @@ class Lock:
     def __exit__(self, *_: object) -> None:
         self._lock.release()
 
-    @contextmanager
-    def unless_held_for(self, seconds: float) -> Iterator[None]:
-        """After so long a wait, the body runs without the lock."""
-        is_taken = self._lock.acquire(timeout=seconds)
-        try:
-            yield
-        finally:
-            if is_taken:
-                self._lock.release()
-
 
 _locks: weakref.WeakSet[Lock] = weakref.WeakSet()
+_importing = Lock()
 
 
 def _free_locks() -> None:
@@ -53,5 +48,28 @@ def hold_over_forks(lock: AbstractContextManager[object]) -> None:
     os.register_at_fork(before=lock.__enter__, after_in_parent=release, after_in_child=release)
 
 
+@contextmanager
+def _turn_to_import() -> Iterator[None]:
+    """The wait is bounded, since the thread in front may be waiting for an import of this one's."""
+    is_taken = _importing._lock.acquire(timeout=_SECONDS_FOR_AN_IMPORT)
+    try:
+        yield
+    finally:
+        if is_taken:
+            _importing._lock.release()
+
+
+def import_in_turn(name: str) -> ModuleType:
+    """Python sees a deadlock in two threads that enter a package by different modules."""
+    with _turn_to_import():
+        return importlib.import_module(name)
+
+
+def _wait_for_imports() -> None:
+    """A child would wait for ever for a module that another thread had begun to import."""
+    with _turn_to_import():
+        pass
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_free_locks)
+    os.register_at_fork(before=_wait_for_imports, after_in_child=_free_locks)
