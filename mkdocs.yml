@@ -77,6 +77,7 @@ nav:
           - Models: api/models.md
           - Kernels: api/kernels.md
           - Graphs: api/graphs.md
+          - Operators: api/operators.md
           - Passes and back ends: api/compiler.md
   - Inside:
       - Architecture: architecture.md

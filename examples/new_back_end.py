@@ -37,7 +37,7 @@ def build_for_simulator(mod, target):
 
     def run(func, *args):
         arrays = (np.asarray(arg) if hasattr(arg, "shape") else arg for arg in args)
-        tir.interpreter.interpret(func, *arrays)
+        tir.interpret(func, *arrays)
 
     return {f.attrs["global_symbol"]: functools.partial(run, f) for f in mod.functions.values()}
 

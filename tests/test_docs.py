@@ -120,3 +120,7 @@ def test_the_site_builds_with_no_warning(tmp_path):
     subprocess.run(command, cwd=ROOT, check=True)
     text = re.sub(r"<[^>]*>", "", (tmp_path / "api" / "kernels.html").read_text())
     assert "split(loop, factors," in text and "Turn loop into a nest" in text
+    pages = (tmp_path / "api" / f"{name}.html" for name in ("operators", "models"))
+    operators, models = (re.sub(r"<[^>]*>", "", page.read_text()) for page in pages)
+    assert "take(x, indices, axis=None" in operators and "leakyrelu(" in operators
+    assert "winograd_conv2d" not in operators and "measure(" not in models

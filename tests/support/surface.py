@@ -50,10 +50,10 @@ PROTOCOLS = {
 
 
 class StandIns:
-    """Finds a mock for every module of PyTorch, the one extra that a public module imports."""
+    """Finds a mock for each module of the extras that a public module imports."""
 
     def find_spec(self, name, path=None, target=None):
-        if name.partition(".")[0] in ("torch", "sympy"):
+        if name.partition(".")[0] in ("jinja2", "safetensors", "sympy", "tokenizers", "torch"):
             return importlib.machinery.ModuleSpec(name, self, is_package=True)
         return None
 
@@ -95,7 +95,7 @@ def is_alias(child):
 
 
 def public_modules():
-    """Each public module, under its own name or else its shortest alias, in the order of the listing."""
+    """Each public module, under its own name or else its shortest alias, sorted."""
     paths, waiting = {}, deque((importlib.import_module(root), root) for root in ROOTS[:1])
     while waiting:
         module, path = waiting.popleft()
@@ -124,6 +124,8 @@ class Verbatim(str):
 
 
 def parameters(function, is_method=False):
+    if not inspect.isroutine(function) and not isinstance(function, functools.partial):
+        function = function.__call__  # which Python 3.11 misreads when it is static
     shown = [
         each.replace(
             annotation=each.empty,

@@ -22,6 +22,6 @@ CPU_RULES = (
 __getattr__, __dir__ = publish(
     __name__,
     modules="base gpu",
-    internal="Banded Compact Contraction ContractionChain GroupedProduct RowWise "
+    internal="Banded Compact ContractionChain GroupedProduct RowWise "
     "TransformedProduct schedule_by_rules",
 )

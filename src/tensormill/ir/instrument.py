@@ -12,7 +12,6 @@ from typing import Any
 
 from tensormill.base.errors import FileError, InvalidTypeError, InvalidValueError
 from tensormill.base.files import PathLike, writing
-from tensormill.base.surface import internal
 from tensormill.ir.module import IRModule
 from tensormill.ir.pass_context import PassContext, PassInfo
 
@@ -22,7 +21,6 @@ __all__ = [
 ]  # fmt: skip
 
 
-@internal("run_after_memory_plan run_after_schedule run_before_kernels")
 class PassInstrument:
     """The methods that an instrument may have."""
 

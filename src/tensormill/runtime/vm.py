@@ -18,7 +18,7 @@ from tensormill.runtime.profiling import Report, profiled
 from tensormill.runtime.timing import BenchmarkResult, Timer, clock_for, make_timer
 from tensormill.runtime.watching import Instrument, VMInstrumentReturnKind, checked_instrument
 
-__all__ = ["Report", "VMExecutable", "VMInstrumentReturnKind", "VirtualMachine"]
+__all__ = ["Executable", "Report", "VMExecutable", "VMInstrumentReturnKind", "VirtualMachine"]
 
 
 class VMExecutable(Executable):

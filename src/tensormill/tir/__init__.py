@@ -178,6 +178,6 @@ from tensormill.tir.verifier import verify_well_formed
 
 __getattr__, __dir__ = publish(
     __name__,
-    modules="analysis expr ir_builder op stmt stmt_functor",
+    modules="analysis expr functor ir_builder op stmt stmt_functor",
     internal="BinaryOp Comparison",
 )

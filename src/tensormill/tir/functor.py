@@ -14,6 +14,8 @@ from tensormill.tir.expr import PrimExpr
 from tensormill.tir.stmt import Stmt
 from tensormill.tir.stmt_functor import map_parts, parts, replacement_for
 
+__all__ = ["PyStmtExprMutator", "PyStmtExprVisitor", "mutator", "visitor"]
+
 C = TypeVar("C", bound=type)
 
 

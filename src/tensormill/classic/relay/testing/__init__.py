@@ -52,5 +52,6 @@ def rand(dtype: str, *shape: int) -> Tensor:
 __getattr__, __dir__ = publish(
     __name__,
     modules="init layers mlp mobilenet resnet squeezenet temp_op_attr vgg",
-    internal="absent Call Expr Function IRModule Op Pass Tensor post_order_visit require_pass tensor",
+    internal="absent Call Expr Function IRModule Op Pass Tensor post_order_visit "
+    "require_pass tensor",
 )
