@@ -6,20 +6,27 @@ Loading builds nodes of registered classes from plain values, and runs nothing f
 from __future__ import annotations
 
 import base64
+import functools
 import importlib
 import json
+import sys
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
 from enum import Enum
-from typing import Any
+from typing import Any, NotRequired, TypedDict, get_type_hints
 
 import numpy as np
 
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, TVMError
-from tensormill.ir.module import IRModule, Module
-from tensormill.ir.nodes import NODE_CLASSES, Node, node
+from tensormill.base.stored import Count, parse_json, require_type
+from tensormill.ir.module import GlobalVar, IRModule, Module
+from tensormill.ir.nodes import NODE_CLASSES, Holds, Node, node
 from tensormill.ir.op import Op
 from tensormill.ir.printer import metadata_key
-from tensormill.ir.serial import Row, Table, from_table, to_table
+from tensormill.ir.rewriting import children_first
+from tensormill.ir.serial import Row, from_table, to_table
 from tensormill.ir.span import Span
 
 FORMAT = "tensormill-ir"
@@ -35,6 +42,16 @@ class Metadata(Node):
 
     def __getitem__(self, key: str) -> list[Node]:
         return [each for each in self.nodes if metadata_key(each) == key]
+
+
+class _Row(TypedDict):
+    type: str
+    fields: dict[str, Any]
+    span: NotRequired[tuple[str, Count, Count, Count, Count, str, list[str]]]
+
+
+class _Document(TypedDict):
+    nodes: list[_Row]
 
 
 def save_json(node: Node | IRModule) -> str:
@@ -53,7 +70,7 @@ def save_json(node: Node | IRModule) -> str:
 def load_json(json_str: str) -> Any:
     """The node or module that `save_json` wrote. Nothing in the text is run."""
     try:
-        document = json.loads(json_str)
+        document = parse_json(json_str, "the saved IR")
         if not isinstance(document, dict) or document.get("format") != FORMAT:
             raise InvalidValueError("this JSON is not IR that tensormill saved")
         if document["version"] != FORMAT_VERSION:
@@ -61,8 +78,9 @@ def load_json(json_str: str) -> Any:
                 f"the IR has format version {document['version']}, and we read {FORMAT_VERSION}",
                 hint="upgrade tensormill",
             )
-        table: Table = [_read_row(row) for row in document["nodes"]]
-        root = from_table(table)
+        require_type(document, _Document, "the saved IR")
+        root = from_table(list(map(_read_row, document["nodes"])), _require_fields)
+        _try_operators(root)
         return IRModule(root.functions, root.attrs) if isinstance(root, Module) else root
     except TVMError:
         raise
@@ -86,6 +104,33 @@ def _read_row(row: dict[str, Any]) -> tuple[str, list[Any], Span | None]:
 def _span(*fields: Any) -> Span:
     span = Span(*fields)
     return span._replace(joined=tuple(span.joined))
+
+
+def _require_fields(kind: type[Node], fields: Mapping[str, Any]) -> None:
+    """Constructors trust their callers, and a file may put anything anywhere."""
+    types = _field_types(kind)
+    for field in kind.node_fields:
+        is_loose = kind._has_loose_data and field.holds is Holds.DATA
+        if (value := fields[field.name]) is not field.default and not is_loose:
+            name = f"the saved IR is damaged: {kind.type_key}.{field.name}"
+            require_type(value, types[field.name], name)
+
+
+@functools.cache
+def _field_types(kind: type[Node]) -> dict[str, Any]:
+    expr = vars(sys.modules[kind.__module__]).get("Expr")  # a function's name may stand for one
+    try:
+        return get_type_hints(kind, localns={"Expr": expr | GlobalVar} if expr else None)
+    except NameError:  # a user's class, whose annotations name something local
+        return defaultdict(lambda: Any)
+
+
+def _try_operators(root: Node) -> None:
+    """Only an operator can judge its attributes. An error of ours is left for whoever uses it."""
+    for each in children_first(root):
+        if hasattr(each, "infer_struct_info"):
+            with suppress(TVMError):
+                each.struct_info  # type: ignore[attr-defined]  # noqa: B018
 
 
 def _encode(value: Any) -> Any:

@@ -27,8 +27,8 @@ from enum import Enum, auto
 from types import UnionType
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeVar, dataclass_transform
 
-from tensormill.base.surface import internal
 from tensormill.base.limits import EXPRESSIONS
+from tensormill.base.surface import internal
 from tensormill.ir.depth import SHALLOW, allow_depth
 from tensormill.ir.printer import Printable
 from tensormill.ir.span import Span
@@ -123,6 +123,7 @@ class Node(_Spanned):
     node_fields: ClassVar[tuple[Field, ...]] = ()
     node_parameters: ClassVar[tuple[Field, ...]] = ()  # the fields, and those that are derived
     type_key: ClassVar[str]
+    _has_loose_data: ClassVar[bool] = False  # whether its data may depart from the annotations
 
     def children(self) -> Sequence[Node]:
         """The nodes directly below this one, in field order."""
@@ -329,7 +330,11 @@ def _depth_code(fields: Sequence[Field]) -> str:
     code = "    depth = 0\n"
     for field in fields:
         if hasattr(field.coercible, "_depth") and field.holds in (Holds.NODE, Holds.NODES):
-            bind = "part = self.{}\n    " if field.holds is Holds.NODE else "for part in self.{}:\n        "
+            bind = (
+                "part = self.{}\n    "
+                if field.holds is Holds.NODE
+                else "for part in self.{}:\n        "
+            )
             code += f"    {bind.format(field.name)}if part._depth > depth: depth = part._depth\n"
     check = f"    if depth > {SHALLOW}: allow_depth(EXPRESSIONS, depth + 1, span)\n"
     return f"{code}{check}    set_depth(self, depth + 1)\n"

@@ -34,13 +34,17 @@ def to_table(root: Node) -> Table:
     return table
 
 
-def from_table(table: Table) -> Any:
+def from_table(table: Table, check: Callable[[type[Node], Any], None] | None = None) -> Any:
+    """`check` sees the class and the fields of each node, before that is made."""
     nodes: list[Node] = []
     for type_key, encoded, span in table:
         values = [_convert(value, Row, lambda row: nodes[row.number]) for value in encoded]
         kind = NODE_CLASSES[type_key]
         names = (field.name for field in kind.node_fields)
-        nodes.append(kind.from_fields(**dict(zip(names, values, strict=True)), span=span))
+        fields = dict(zip(names, values, strict=True))
+        if check:
+            check(kind, fields)
+        nodes.append(kind.from_fields(**fields, span=span))
     return nodes[-1]
 
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from typing import Any, get_type_hints
 
 from tensormill.base.errors import FileError
 from tensormill.base.files import PathLike
+from tensormill.base.stored import Count, require_type
 from tensormill.runtime import mill_file
 from tensormill.runtime.model import LANGUAGE_MODEL, read_module, write_module
 from tensormill.runtime.module import Module
@@ -18,12 +20,12 @@ class CompiledModel:
 
     module: Module
     files: Mapping[str, str] = field(repr=False)  # the text of the checkpoint's, by name
-    vocab_size: int
-    context_length: int
+    vocab_size: Count
+    context_length: Count
     quantize: str | None
-    layers: int
-    key_heads: int
-    head_dim: int
+    layers: Count
+    key_heads: Count
+    head_dim: Count
 
     def save(self, path: PathLike) -> None:
         own = {each.name: getattr(self, each.name) for each in fields(self)}
@@ -38,7 +40,10 @@ class CompiledModel:
                 f"{path} is not a language model",
                 hint="run it with `tensormill run`, or open it with load_model",
             )
-        try:
-            return CompiledModel(module, **manifest[LANGUAGE_MODEL])
-        except TypeError as error:
-            raise mill_file.damaged(path, "its manifest is incomplete") from error
+        own, types = manifest[LANGUAGE_MODEL], get_type_hints(CompiledModel, include_extras=True)
+        del types["module"]
+        with mill_file.checking(path):
+            require_type(own, dict[str, Any], LANGUAGE_MODEL)
+            for name, annotation in types.items():
+                require_type(own.get(name), annotation, name)
+        return CompiledModel(module, **{name: own.get(name) for name in types})

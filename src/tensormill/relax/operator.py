@@ -77,6 +77,7 @@ class Operator(Node):
 
     __slots__ = ()
     op: ClassVar[Op]
+    _has_loose_data: ClassVar[bool] = True  # an attribute is whatever `compute` can work with
     is_foldable: ClassVar[bool] = True
     operands_in_layout: ClassVar[int | None] = None  # `permuted` is about the first few, or all
 

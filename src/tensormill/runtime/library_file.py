@@ -9,10 +9,12 @@ import json
 import struct
 import zlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypedDict
 
-from tensormill.base.errors import FileError
+from tensormill.base.errors import FileError, InvalidTypeError, InvalidValueError
 from tensormill.base.files import PathLike
+from tensormill.base.stored import Count, parse_json, require_type
+from tensormill.runtime.manifest import require_our_abi, require_sound
 
 MAGIC = b"\x89tensormill\r\n\x1a\n\0"
 FORMAT_VERSION = 1
@@ -28,6 +30,10 @@ _MACH_O = b"\xcf\xfa\xed\xfe"
 _ELF_HEADER = struct.Struct("<16xH14xQ14xHH6x")
 _SEGMENT = struct.Struct("<I4xQ16xQ")  # type, offset, size in the file
 _SHARED_OBJECT, _LOADED = 3, 1
+
+
+class _Contents(TypedDict):
+    sections: tuple[Count, Count]  # the constants, and the support library
 
 
 def description(manifest: dict[str, Any], sections: Sequence[bytes]) -> bytes:
@@ -71,13 +77,14 @@ def read_description(content: bytes, path: PathLike) -> tuple[dict[str, Any], li
         raise damaged(path, "a checksum does not match")
     text, _, rest = rest.partition(b"\0")
     try:
-        manifest, sections = json.loads(text), []
-        for size in manifest["sections"]:
-            sections.append(rest[:size])
-            rest = rest[size:]
-    except (ValueError, KeyError, TypeError) as error:
-        raise damaged(path, "its description cannot be read") from error
-    return manifest, sections
+        require_type(manifest := parse_json(text), _Contents, "manifest")
+        require_our_abi(manifest, path)
+        require_sound(manifest)
+    except (InvalidTypeError, InvalidValueError) as error:
+        raise damaged(path, f"its description cannot be read: {error.message}") from None
+    if sum(sizes := manifest["sections"]) != len(rest):
+        raise damaged(path, "its sections do not have the sizes that it states")
+    return manifest, [rest[: sizes[0]], rest[sizes[0] :]]
 
 
 def damaged(path: PathLike, reason: str) -> FileError:

@@ -6,13 +6,15 @@ import json
 import mmap
 import struct
 import zlib
-from collections.abc import Sequence
-from typing import Any, BinaryIO
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, BinaryIO, TypedDict
 
 import numpy as np
 
-from tensormill.base.errors import FileError
+from tensormill.base.errors import FileError, InvalidTypeError, InvalidValueError
 from tensormill.base.files import PathLike, reading, writing
+from tensormill.base.stored import Count, parse_json, require_type
 from tensormill.runtime import checksum
 
 MAGIC = b"\x89MILL\r\n\x1a"
@@ -24,7 +26,15 @@ _SECTION_ALIGNMENT = 64
 _PIECE = 64 << 10
 _HUGE_PAGE = 2 << 20
 _MISMATCH = "a checksum does not match"
-_UNREADABLE = "its manifest cannot be read"
+
+
+class _Section(TypedDict):
+    size: Count
+    checksum: int
+
+
+class _Contents(TypedDict):
+    sections: list[_Section]
 
 
 def write(
@@ -61,15 +71,12 @@ def read(path: PathLike) -> tuple[dict[str, Any], list[np.ndarray]]:
     with reading(path) as file:
         content, sections = _mapped(file, path), []
         manifest, position = _manifest(content, path)
-        try:
-            for entry in manifest["sections"]:
-                position += -position % _SECTION_ALIGNMENT
-                sections.append(_part(content, position, entry["size"], path))
-                if checksum.of_file(file.fileno(), position, entry["size"]) != entry["checksum"]:
-                    raise damaged(path, _MISMATCH)
-                position += entry["size"]
-        except (ValueError, KeyError, TypeError) as error:
-            raise damaged(path, _UNREADABLE) from error
+        for entry in manifest["sections"]:
+            position += -position % _SECTION_ALIGNMENT
+            sections.append(_part(content, position, entry["size"], path))
+            if checksum.of_file(file.fileno(), position, entry["size"]) != entry["checksum"]:
+                raise damaged(path, _MISMATCH)
+            position += entry["size"]
     return manifest, sections
 
 
@@ -92,16 +99,24 @@ def _manifest(content: np.ndarray, path: PathLike) -> tuple[dict[str, Any], int]
     text = _part(content, _HEADER.size, length, path).tobytes()
     if zlib.crc32(text) != crc32:
         raise damaged(path, _MISMATCH)
-    try:
-        return dict(json.loads(text)), _HEADER.size + length
-    except (ValueError, TypeError) as error:
-        raise damaged(path, _UNREADABLE) from error
+    with checking(path):
+        require_type(manifest := parse_json(text), _Contents, "manifest")
+    return manifest, _HEADER.size + length
 
 
 def _part(content: np.ndarray, start: int, size: int, path: PathLike) -> np.ndarray:
     if start + size > len(content):
         raise damaged(path, "it is cut off")
     return content[start : start + size]
+
+
+@contextmanager
+def checking(path: PathLike) -> Iterator[None]:
+    """A value that the body refuses is damage to the file."""
+    try:
+        yield
+    except (InvalidTypeError, InvalidValueError) as error:
+        raise damaged(path, f"its manifest cannot be read: {error.message}") from None
 
 
 def damaged(path: PathLike, reason: str) -> FileError:

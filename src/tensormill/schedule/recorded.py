@@ -11,12 +11,13 @@ import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
 from tensormill import tir
 from tensormill.base.errors import InvalidValueError
+from tensormill.base.stored import require_type
 from tensormill.schedule.handles import BlockRV, Handle, LoopRV, Sample, map_items
 from tensormill.tir import PrimFunc, Var, op
 from tensormill.tir.index_map import IndexMap
@@ -42,6 +43,14 @@ _OPERATIONS: dict[str, tuple[str, Callable[..., Any]]] = {
     "Cast": ("{}.astype({})", op.cast),
     "const": ("tir.const({}, {})", op.const),
     "float": ("float({})", float),
+}
+_Operand = Term | Sample | float
+_OPERANDS: dict[str, Any] = {
+    **dict.fromkeys(_OPERATIONS, tuple[_Operand, _Operand]),
+    **dict.fromkeys(("Cast", "const"), tuple[_Operand, str]),
+    **dict.fromkeys(("index", "params", "shape_vars"), tuple[int]),
+    "float": tuple[Literal["inf", "-inf", "nan"]],
+    "lambda": tuple[Annotated[int, range(65).__contains__, "a rank"], Any],
 }
 
 
@@ -192,9 +201,10 @@ def from_json(value: Any) -> Any:
             return dict(from_json(content))
         case "handle":
             return named_handle(content)
-    if kind not in (*_OPERATIONS, "lambda", "index", "params", "shape_vars"):
+    if kind not in _OPERANDS:
         raise InvalidValueError(f"{kind!r} is not a kind of value")
-    return Term(kind, tuple(from_json(content)))
+    require_type(operands := from_json(content), _OPERANDS[kind], kind)
+    return Term(kind, tuple(operands))
 
 
 def named_handle(name: str) -> Handle:

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from random import Random
-from typing import Any
+from typing import Any, SupportsFloat, SupportsInt
 
+from tensormill.base.stored import require_type
 from tensormill.schedule.error import ScheduleError
 from tensormill.schedule.handles import Location
 from tensormill.schedule.trace import Trace
@@ -43,6 +44,8 @@ def sample_categorical(
     decision: int | None = None,
 ) -> tuple[int, int]:
     """One of `candidates`, with the chances `probs`. The decision is its position."""
+    require_type(candidates, Sequence[SupportsInt], "sample_categorical: candidates")
+    require_type(probs, Sequence[SupportsFloat], "sample_categorical: probs")
     if len(candidates) != len(probs) or min(probs, default=-1) < 0 or not 0 < sum(probs) < math.inf:
         raise ScheduleError("each candidate needs a probability, and one of them must be positive")
     if decision is None:

@@ -23,7 +23,7 @@ def _tagged(tag: str) -> dict[str, Any] | None:
         return {"kind": "llvm", "device": "arm_cpu", "mcpu": "cortex-a72", "num-cores": 4}
     if found := re.fullmatch(r"qcom/hexagon-(v\d+)", tag):
         return {"kind": "hexagon", "mcpu": f"hexagon{found[1]}"}
-    found = re.fullmatch(r"aws/cpu/(\w+)\.(large|(\d*)xlarge)", tag)
+    found = re.fullmatch(r"aws/cpu/(\w+)\.(large|(\d{0,3})xlarge)", tag)
     if not found or found[1] not in _EC2_CPUS:
         return None
     threads, is_arm = 2 if found[2] == "large" else 4 * int(found[3] or 1), found[1].endswith("g")

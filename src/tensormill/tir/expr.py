@@ -23,7 +23,7 @@ _serials = itertools.count()
 class PrimExpr(Arithmetic, Node):
     """A scalar or vector value. `==` builds a node, so passes compare with `is`."""
 
-    __slots__ = ("dtype", "_depth")
+    __slots__ = ("_depth", "dtype")
     dtype: DataType
 
     @staticmethod
@@ -421,6 +421,8 @@ class IterVar(Arithmetic, Node):
             set_slot(self, "dom", Range.between(*dom))
         elif dom is not None and not isinstance(dom, Range):
             raise InvalidTypeError(f"the domain of an axis is a Range or (begin, end), not {dom!r}")
+        if self.iter_type not in range(IterVar.Opaque + 1):
+            raise InvalidValueError(f"there is no kind of axis with the number {self.iter_type!r}")
         if not isinstance(self.var, Var):
             dtype = INT32 if dom is None else self.dom.extent.dtype
             set_slot(self, "var", Var(self.var or "iter", dtype))
@@ -540,13 +542,3 @@ class ProducerLoad(PrimExpr):
 
     def result_type(self) -> DataType:
         return self.producer.dtype
-
-
-def written_length(expr: PrimExpr, enough: int) -> int:
-    """How many nodes `expr` has with what is shared written out. It stops just past `enough`."""
-    count, pending = 0, [expr]
-    while pending and count <= enough:
-        count += 1
-        parts = pending.pop().children()
-        pending += [part for part in parts if isinstance(part, PrimExpr)]
-    return count

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
+from tensormill.base.stored import parse_json
 from tensormill.classic.graph_executor.executor import GraphExecutor
 from tensormill.classic.graph_executor.graph import Graph
 from tensormill.runtime.module import Executable, Module
@@ -56,10 +57,7 @@ def executor_for(graph_json: str, libmod: Any, device: Any) -> GraphExecutor:
     """The library has its graph compiled in, so `graph_json` can only be that one."""
     if not isinstance(graph_json, str):
         raise InvalidTypeError(f"the graph must be JSON text, not a {type(graph_json).__name__}")
-    try:
-        given = json.loads(graph_json)
-    except (ValueError, RecursionError) as error:
-        raise InvalidValueError(f"the graph is not JSON: {error}") from None
+    given = parse_json(graph_json, "the graph")
     executor = GraphExecutor(libmod.jit() if isinstance(libmod, Executable) else libmod, device)
     if given != executor.graph.json:
         raise InvalidValueError(

@@ -5,12 +5,13 @@ from __future__ import annotations
 import hashlib
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
 from tensormill.base.dtype import DataType
-from tensormill.base.errors import InvalidTypeError, InvalidValueError
+from tensormill.base.errors import FileError, InvalidTypeError, InvalidValueError
+from tensormill.base.stored import Count, require_type
 from tensormill.runtime.gpu.arrays import read_only
 from tensormill.runtime.graph_abi import FACTORY
 from tensormill.runtime.module import Module
@@ -41,6 +42,33 @@ class Entry:
         return f"{self.dtype} ({', '.join('?' if n == OPEN else str(n) for n in self.shape)})"
 
 
+class _Node(TypedDict):
+    op: str
+    name: str
+    inputs: list[tuple[Count, Count, int]]
+    attrs: NotRequired[dict[str, str]]
+
+
+class _Entries(TypedDict):
+    dltype: tuple[str, list[str]]
+    shape: tuple[str, list[list[int]]]
+
+
+class _Json(TypedDict):
+    nodes: list[_Node]
+    arg_nodes: list[Count]
+    heads: list[tuple[Count, Count, int]]
+    attrs: _Entries
+    node_row_ptr: list[Count]
+
+
+class _Factory(TypedDict):
+    name: str
+    graph: _Json
+    constants: dict[str, Count]
+    folded: dict[str, tuple[str, str]]
+
+
 class Graph:
     """`inputs` are the parameters of the host function, in order. `constants` lie in the library.
 
@@ -56,17 +84,23 @@ class Graph:
                 hint="build it with relay.build, or run it with a VirtualMachine",
             )
         own = lib.code.graphs[FACTORY]
+        require_type(own, _Factory, "the library's graph")
         self.name: str = own["name"]
         self.json: dict[str, Any] = own["graph"]
         self.folded: dict[str, list[str]] = own["folded"]
         self.nodes: list[dict[str, Any]] = self.json["nodes"]
-        self.inputs: list[str] = lib.code.graphs["functions"]["main"]["names"]
-        self.arguments = {self.nodes[at]["name"]: at for at in self.json["arg_nodes"]}
-        self.outputs = [self.entries(node)[at] for node, at, _ in self.json["heads"]]
-        self.constants = {
-            name: _view(lib.constants[offset:], self.argument(name))
-            for name, offset in own["constants"].items()
-        }
+        try:
+            self.inputs: list[str] = lib.code.graphs["functions"]["main"]["names"]
+            self.arguments = {self.nodes[at]["name"]: at for at in self.json["arg_nodes"]}
+            self.outputs = [self.entries(node)[at] for node, at, _ in self.json["heads"]]
+            self.constants = {
+                name: _view(lib.constants[offset:], self.argument(name))
+                for name, offset in own["constants"].items()
+            }
+            for name in self.inputs:
+                self.argument(name)
+        except LookupError:
+            raise FileError("the library's graph is damaged: it names what it lacks") from None
 
     def entries(self, node: int) -> list[Entry]:
         rows, attrs = slice(*self.json["node_row_ptr"][node : node + 2]), self.json["attrs"]
@@ -88,5 +122,8 @@ def digest(array: np.ndarray) -> str:
 
 
 def _view(memory: np.ndarray, entry: Entry) -> Tensor:
-    data = memory[: math.prod(entry.shape) * entry.dtype.itemsize]
+    size = math.prod(entry.shape) * entry.dtype.itemsize
+    if min(entry.shape, default=0) < 0 or entry.dtype.lanes > 1 or size > len(memory):
+        raise FileError(f"the library's graph is damaged: it holds no constant of {entry}")
+    data = memory[:size]
     return Tensor(read_only(data.view(entry.dtype.numpy).reshape(entry.shape)))

@@ -8,13 +8,28 @@ import os
 import warnings
 from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, NotRequired, TypedDict
 
 from tensormill.base.errors import FileError, InvalidTypeError
 from tensormill.base.files import PathLike, writing
+from tensormill.base.stored import require_type
 from tensormill.schedule.database import MemoryDatabase, TuningRecord, TuningWarning, open_database
 from tensormill.schedule.database.json_database import journal_at, records_in_text, whole_entry
 from tensormill.target import Target
+
+_Task = Annotated[list[Any], lambda task: task and isinstance(task[0], str), "a name and arguments"]
+
+
+class _AutotvmLabel(TypedDict):
+    template: NotRequired[_Task]
+    kernel: NotRequired[_Task]
+    config: dict[str, Any]
+
+
+_LABELS = {
+    "autotvm": Annotated[_AutotvmLabel, lambda x: "template" in x or "kernel" in x, "of a task"],
+    "auto_scheduler": str,
+}
 
 
 class Log:
@@ -68,7 +83,10 @@ def records_in(given: Any) -> list[TuningRecord]:
 
 def label_of(record: TuningRecord, door: str) -> Any:
     """What that API noted of the record's task, if it made the record."""
-    return record.notes.get(door)
+    if (label := record.notes.get(door)) is not None:
+        require_type(label, _LABELS[door], f"the log is damaged: {door}")
+        require_type(record.notes.get("timestamp"), float, "the log is damaged: timestamp")
+    return label
 
 
 def trials_among(records: Sequence[TuningRecord], door: str) -> list[TuningRecord]:

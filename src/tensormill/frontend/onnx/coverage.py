@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 import onnx
 
-from tensormill.base.errors import UnsupportedError
+from tensormill.base.errors import InvalidValueError, UnsupportedError
 from tensormill.frontend.onnx.functions import has_body, key_of, local_functions, nested_nodes
 from tensormill.frontend.onnx.node import CONVERTERS
 from tensormill.frontend.onnx.validation import domain_of, schema_of
@@ -30,6 +30,9 @@ def name_of(proto: onnx.NodeProto) -> str:
 
 def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
     ordered = sorted(owner.opset_import, key=lambda each: each.version)
+    for each in ordered:
+        if not 0 <= each.version < 2**31:
+            raise InvalidValueError(f"the model is damaged: there is no opset {each.version}")
     return {domain_of(each): each.version for each in ordered}
 
 

@@ -93,7 +93,8 @@ def _with_bias(node: Node, result: Expr, position: int = 2) -> Expr:
 
 def convolution_of(node: Node) -> windows.Conv:
     size = _kernel_size(node)
-    return windows.CONVS[len(size)](*_window(node, size), node.attr("group", 1))
+    window = _window(node, size)  # it checks the rank
+    return windows.CONVS[len(size)](*window, node.attr("group", 1))
 
 
 @converts("Conv")

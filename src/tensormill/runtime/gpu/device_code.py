@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from tensormill.runtime.gpu.driver import DeviceKernel, source_of
@@ -50,6 +50,7 @@ def kernels_from_json(data: Mapping[str, Any]) -> tuple[DeviceKernel, ...]:
 
     def kernel(row: Mapping[str, Any]) -> DeviceKernel:
         texts = {key: [data["parts"][at] for at in row[key]] for key in ("parts", "shown")}
-        return DeviceKernel(**{key: frozen(value) for key, value in {**row, **texts}.items()})
+        given = {**row, **texts}
+        return DeviceKernel(*(frozen(given[field.name]) for field in fields(DeviceKernel)))
 
     return tuple(map(kernel, data["kernels"]))

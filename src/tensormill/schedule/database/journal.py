@@ -6,6 +6,7 @@ import fcntl
 import json
 import os
 import warnings
+from codecs import BOM_UTF8
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,7 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tensormill.base.errors import FileError, TVMError
+from tensormill.base.errors import FileError, InvalidValueError, TVMError
+from tensormill.base.stored import parse_json
 
 _BAD_ENTRY = (TVMError, AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
@@ -58,7 +60,7 @@ class Journal:
 
     def parse(self, content: bytes, take: Callable[[dict[str, Any]], None]) -> None:
         """Give each entry to `take`. What it or JSON refuses is skipped, with a warning."""
-        lines = content.split(b"\n")
+        lines = [line.removeprefix(BOM_UTF8) for line in content.split(b"\n")]
         written = [line for line in lines if line.strip()]
         if written and not any(self._starts_as_ours(x) or _is_of_tvm(x) for x in written):
             raise FileError(f"{self.path} is not a file of the format {self.format}")
@@ -76,8 +78,8 @@ class Journal:
 
     def _fault_of(self, line: bytes, number: int, take: Callable[[Any], None]) -> str | None:
         try:
-            entry = json.loads(line)
-        except (ValueError, RecursionError):
+            entry = parse_json(line)
+        except InvalidValueError:
             return "it is cut off or damaged"
         version = entry.get(self.format) if isinstance(entry, dict) else None
         if not isinstance(version, int):
@@ -111,8 +113,8 @@ class Journal:
 def _is_of_tvm(line: bytes) -> bool:
     """Whether it is from a log of AutoTVM or auto_scheduler, or a database of MetaSchedule."""
     try:
-        entry = json.loads(line)
-    except (ValueError, RecursionError):
+        entry = parse_json(line)
+    except InvalidValueError:
         return False
     match entry:
         case {"input": _, "config": _, "result": _} | {"i": _, "r": _, "v": _}:

@@ -14,14 +14,14 @@ from typing import Any, Literal, get_args
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.base.memo import cached_property
-from tensormill.base.stored import require_type
+from tensormill.base.stored import parse_json, require_type
 from tensormill.base.surface import internal
 from tensormill.ir import IRModule, digest, load_json, save_json, walk
 from tensormill.ir.transform import PassContext
 from tensormill.schedule.schedule import Schedule
 from tensormill.schedule.trace import Trace
 from tensormill.target import Target
-from tensormill.tir import Block, Buffer, PrimFunc
+from tensormill.tir import Block, Buffer, PrimFunc, verify_well_formed
 
 # A user gave the record; a search measured it; or the search has confirmed it as the one to use.
 Role = Literal["given", "trial", "chosen"]
@@ -86,7 +86,9 @@ class Workload:
 
     @staticmethod
     def from_json(json_obj: Any) -> Workload:
-        return Workload(load_json(json.dumps(json_obj)))
+        workload = Workload(load_json(json.dumps(json_obj)))
+        verify_well_formed(workload.func)
+        return workload
 
     @cached_property
     def packed(self) -> str:
@@ -97,7 +99,7 @@ class Workload:
     @lru_cache(maxsize=256)
     def from_packed(text: str) -> Workload:
         try:
-            return Workload.from_json(json.loads(zlib.decompress(base64.b64decode(text))))
+            return Workload.from_json(parse_json(zlib.decompress(base64.b64decode(text))))
         except zlib.error:
             raise InvalidValueError("its kernel is damaged") from None
 
