@@ -170,18 +170,27 @@ def interpret(case: Case, values: Values) -> str:
 
 
 def compile(case: Case, values: Values) -> str:
-    """A kernel that takes every variable as a parameter, and tests what is known of them."""
-    result, keys = tir.decl_buffer([1], case.expr.dtype, "result"), list(values[0][0])
-    body: tir.Stmt = tir.BufferStore(result, case.expr, [0])
-    known = [(op.all(d.min <= var, var < d.min + d.extent), True) for var, d in case.loops.items()]
-    for condition, holds in reversed(known + case.facts):
+    """A kernel that takes the variables as parameters, and tests what is known of them.
+
+    But the last loop, if its extent is constant, gives the lanes of a vector.
+    """
+    loops, lane, lanes = dict(case.loops), Var("lane"), tir.Range.of(op.const(1))
+    if loops and isinstance(list(loops.values())[-1].extent, tir.IntImm):
+        lane, lanes = loops.popitem()
+    result = tir.decl_buffer([8], case.expr.dtype, "result")
+    body: tir.Stmt = tir.BufferStore(result, case.expr, [lane - lanes.min])
+    for condition, holds in reversed(case.facts):
         body = tir.IfThenElse(condition if holds else tir.Not(condition), body)
+    body = tir.For(lane, lanes.min, lanes.extent, tir.ForKind.VECTORIZED, body)
+    for var, domain in reversed(loops.items()):
+        body = tir.IfThenElse(op.all(domain.min <= var, var < domain.min + domain.extent), body)
+    keys = [key for key in values[0][0] if key is not lane]
     kernel = tensormill.build(tir.PrimFunc([*keys, result], body))
     for point, expected in values:
-        got = _array(expected == 0, result.dtype)
-        given = [point[k] if isinstance(k, Var) else _array(point[k], k.dtype) for k in keys]
-        kernel(*given, got)
-        _require_same("compiled wrongly", got.item(), expected, point)
+        got = _array(expected == 0, result.dtype).repeat(8)
+        kernel(*(point[k] if isinstance(k, Var) else _array(point[k], k.dtype) for k in keys), got)
+        at = point.get(lane, 0) - value(lanes.min, point)
+        _require_same("compiled wrongly", got[at].item(), expected, point)
     return "compiled"
 
 

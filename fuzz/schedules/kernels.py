@@ -8,6 +8,7 @@ import numpy as np
 
 from fuzz.schedules.chain import Chain
 from fuzz.schedules.rare_stages import RARE_STAGES
+from fuzz.schedules.scripts import SCRIPTS
 from fuzz.schedules.stages import STAGES, broadcast
 from fuzz.schedules.written import WRITTEN
 from tensormill import te, tir
@@ -41,8 +42,10 @@ def random_kernel(
     A `varied` one may have the rare stages, and types and lengths that not every GPU takes.
     """
     chain = Chain(rng, varied, extents)
-    if rng.random() < (0.12 if varied else 0.2):
-        func = rng.choice(WRITTEN)(chain.extent(), chain.extent())
+    if rng.random() < (0.3 if varied else 0.2):
+        func = rng.choice(WRITTEN + SCRIPTS * 2 if varied else WRITTEN)(
+            chain.extent(), chain.extent()
+        )
         return Kernel(func, chain.sizes, chain.extents)
     shape = chain.extent(), chain.extent()
     chain.dtype = rng.choice(_ALL_DTYPES if varied else _COMMON_DTYPES)

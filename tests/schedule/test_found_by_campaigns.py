@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import tensormill as tm
+from fuzz.schedules.written import nest
 from tensormill import te, tir
+from tensormill.tir.stmt import make_prim_func, root_block
 
 
 def test_reorder_keeps_a_guarded_init_ahead_of_the_other_steps():
@@ -66,3 +68,50 @@ def test_an_aligned_buffer_of_no_elements_builds():
     counted = np.zeros((1, 5), "int32")
     tm.build(sch.mod)(np.zeros((1, 3), "int32"), counted, np.zeros((0, 5), "int32"))
     assert counted.tolist() == [[0, 1, 2, 3, 4]]
+
+
+def test_an_init_that_reads_the_old_result_is_not_given_a_fresh_cache():
+    a, c = tir.decl_buffer((2, 3), "int32", "A"), tir.decl_buffer((2,), "int32", "C")
+    total = nest("C", (2, 3), lambda i, k: (c[i], c[i] + a[i, k]), lambda i, k: (c[i], c[i] * 2), 1)
+    sch = tir.Schedule(make_prim_func([a, c], root_block(total)))
+    with pytest.raises(tir.ScheduleError, match="old contents may be read"):
+        sch.cache_write("C", 0, "local")
+    sch.cache_inplace("C", c, "local")
+    tm.build(sch.mod)(np.ones((2, 3), "int32"), result := np.array([5, 7], "int32"))
+    assert list(result) == [13, 17]
+
+
+def test_wider_indices_keep_prefetches_and_the_wrapping_of_data():
+    a, keys = te.placeholder((2, 7), "int32", "A"), te.placeholder((7,), "int32", "K")
+    b = te.compute((2, 7), lambda i, j: a[i, keys[j] * 2**30 % 7] + a[i, j], "B")
+    sch = tir.Schedule(te.create_prim_func([a, keys, b]))
+    sch.prefetch_rows("B", *sch.get_loops("B"))
+    sch.widen_indices()
+    x, k = np.arange(14, dtype="int32").reshape(2, 7), np.arange(7, dtype="int32")
+    tm.build(sch.mod)(x, k, result := np.zeros_like(x))
+    np.testing.assert_array_equal(result, x[:, k * 2**30 % 7] + x)
+
+
+def count_of_steps(*extents):
+    """Its first argument only has a shape."""
+    axes = [te.reduce_axis((0, extent), "k") for extent in extents]
+    count = te.compute((), lambda: te.sum(tir.const(1, "int64"), axes), "count")
+    return tir.Schedule(te.create_prim_func([te.placeholder((*extents, 0), "int8"), count]))
+
+
+@pytest.mark.parametrize("shape", [(65_536, 65_537), (2**31 - 2, 1)])
+def test_open_32_bit_loops_are_fused_and_split_past_their_limit(shape):
+    sch = count_of_steps(te.var("m"), te.var("n"))
+    sch.decompose_reduction("count", sch.get_loops("count")[0])
+    sch.split(sch.fuse(*sch.get_loops("count_update")), [None, 1000], tail="peel")
+    tm.build(sch.mod)(np.zeros((*shape, 0), "int8"), count := np.zeros((), "int64"))
+    assert count == shape[0] * shape[1]
+
+
+def test_a_last_tile_that_overflows_is_refused():
+    sch = count_of_steps(2**31 - 2)
+    with pytest.raises(tir.ScheduleError, match="may overflow int32"):
+        sch.split(*sch.get_loops("count"), [None, 1000])
+    sch.widen_indices()
+    tiles, _ = sch.split(*sch.get_loops("count"), [None, 1000])
+    assert sch.get(tiles).extent.value == 2_147_484

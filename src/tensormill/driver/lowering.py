@@ -16,6 +16,7 @@ from tensormill.tir import PrimFunc, verify_well_formed
 _FOR_A_BACK_END = (
     "tir.PlanScratch", "tir.MakePackedAPI", "tir.LowerCustomDatatypes", "tir.LowerHalfFloats",
     "tir.LowerIntrin", "tir.SplitHostDevice", "tir.NarrowDeviceIndices", "tir.LowerDeviceCalls",
+    "tir.WidenOpenLoops",
 )  # fmt: skip
 
 

@@ -60,6 +60,7 @@ from tensormill.lowering.transpose_tiles import TransposeTiles
 from tensormill.lowering.unroll import UnrollLoop
 from tensormill.lowering.user_passes import AddedPasses, PrimFuncPass, prim_func_pass
 from tensormill.lowering.vectorize import UnpackVectorBuffers, VectorizeLoop
+from tensormill.lowering.widen import WidenOpenLoops
 from tensormill.target import Target
 from tensormill.tir import ForKind
 
@@ -80,6 +81,7 @@ def default_lowering() -> Sequential:
         return passes if target is not None and target.is_small else ()
 
     reuse_storage = [] if is_set("tir.disable_storage_rewrite") else [StorageRewrite]
+    widen = [WidenOpenLoops] if target is None or target.pointer_bits == 64 else []
     passes = [
         AddedPasses(0),
         *for_a_gpu(InlineDeviceCalls),
@@ -111,6 +113,7 @@ def default_lowering() -> Sequential:
         Simplify(),
         AddedPasses(1),
         *for_a_cpu(InjectPrefetch),
+        *for_a_cpu(*widen),
         *if_small(SerializeLoops(ForKind.VECTORIZED, ForKind.PARALLEL), UnrollLoop(), Simplify()),
         *if_small(NarrowDataType(32), ShareOperands()),
         VectorizeLoop(not is_set("tir.disable_vectorize")),
@@ -136,5 +139,5 @@ __getattr__, __dir__ = publish(
     "LimitOpenThreads LowerDeviceCalls LowerDeviceChecks LowerHalfFloats "
     "LowerTensorCores NarrowDeviceIndices Pass PassContext PeelTails PlaceInKernels "
     "PlanScratch Sequential SerializeLoops ShareOperands SkipIdleSteps "
-    "SplitOffLoneRows Target TransposeTiles UnpackVectorBuffers",
+    "SplitOffLoneRows Target TransposeTiles UnpackVectorBuffers WidenOpenLoops",
 )

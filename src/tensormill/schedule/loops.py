@@ -76,6 +76,12 @@ def split(
         )  # fmt: skip
     if len(given) == len(factors) and not analyzer.can_prove(loop.extent > 0):
         raise ScheduleError("cannot split {loop}: it may be empty, so infer one factor", loop=loop)
+    length, tile = op.const_int(loop.extent), op.const_int(covered)
+    if length is not None and tile is not None and length + tile - 1 > dtype.limits[1]:
+        raise ScheduleError(
+            "cannot split {loop}: its last tile may overflow {to}",
+            hint="use widen_indices first", loop=loop, to=dtype,
+        )  # fmt: skip
     inferred = analyzer.simplify(op.ceildiv(loop.extent, covered))
     extents = [inferred if factor is None else op.cast(factor, dtype) for factor in factors]
     variables = [Var(f"{loop.loop_var.name}_{at}", dtype) for at in range(len(factors))]

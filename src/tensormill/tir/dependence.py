@@ -46,6 +46,8 @@ def is_written_first(accesses: Sequence[Access]) -> bool:
         opening = next((access for access in own if _is_init(access, realize)), opening)
         if not _is_init(opening, realize) or any(a.indices != opening.indices for a in own):
             return False
+        if any(not a.is_write and a.statement is opening.statement for a in own):
+            return False  # the init starts from what was there
     scope = next(inner for inner in opening.scope.outward() if inner.owner is realize)
     if opening.is_by_address:  # its loops are made up, and it has a guard unless it is sure
         scope = opening.scope

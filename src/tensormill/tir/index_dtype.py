@@ -6,11 +6,13 @@ import functools
 from typing import Any
 
 from tensormill import tir
-from tensormill.base.dtype import DataType
+from tensormill.base.dtype import INT64, DataType
 from tensormill.base.errors import InvalidTypeError
 from tensormill.ir import Node, walk
 from tensormill.ir.nodes import Holds
 from tensormill.tir import PrimFunc, op
+from tensormill.tir.arith.analyzer import is_index
+from tensormill.tir.expr import Comparison
 
 _INDEX_FIELDS: dict[type, tuple[str, ...]] = {
     tir.Buffer: ("shape",),
@@ -33,11 +35,26 @@ def with_index_dtype(func: PrimFunc, dtype: DataType, keeps_signature: bool = Fa
     old += [axis.var for axis in walk(func, tir.IterVar)]
     new = {var: var.replace(dtype=dtype) for var in old}
 
+    counted = {*old, *func.params, *func.shape_vars}
+
+    @functools.cache
+    def is_counted(expr: Any) -> bool:
+        """Whether it is index arithmetic. What is done with data may wrap, and keeps its width."""
+        is_arithmetic = isinstance(expr, tir.BinaryOp | tir.Cast | tir.IntImm) or expr in counted
+        return is_arithmetic and is_index(expr) and all(map(is_counted, expr.children()))
+
     def index(expr: Any) -> Any:
-        if isinstance(expr, tir.BinaryOp) and expr.dtype in ("int32", "int64"):
-            return type(expr)(index(expr.a), index(expr.b))
-        if isinstance(expr, tir.IntImm):
-            return op.const(expr.value, dtype)
+        match expr:
+            case _ if expr.dtype.lanes > 1:
+                return visit(expr)
+            case tir.IntImm():
+                return op.const(expr.value, dtype)
+            case tir.Cast() if expr.dtype is INT64 and is_counted(expr):
+                return index(expr.value)
+            case tir.Add() | tir.Sub() | tir.Mul() if is_index(expr):
+                return type(expr)(index(expr.a), index(expr.b))
+            case tir.BinaryOp() if is_counted(expr):
+                return type(expr)(index(expr.a), index(expr.b))
         return new[expr] if expr in new else op.cast(visit(expr), dtype)
 
     @functools.cache
@@ -46,6 +63,11 @@ def with_index_dtype(func: PrimFunc, dtype: DataType, keeps_signature: bool = Fa
             return part
         if isinstance(part, tir.Var):
             return op.cast(new.get(part, part), part.dtype)
+        if dtype is INT64 and isinstance(part, Comparison | tir.Cast):
+            if isinstance(part, Comparison) and is_counted(part.a) and is_counted(part.b):
+                return type(part)(index(part.a), index(part.b))
+            if part.dtype is INT64 and is_counted(part):
+                return index(part)
         if type(part) not in _INDEX_FIELDS:
             return part.map_children(visit)
         changes: dict[str, Any] = {}
@@ -54,6 +76,11 @@ def with_index_dtype(func: PrimFunc, dtype: DataType, keeps_signature: bool = Fa
             change = index if field.name in _INDEX_FIELDS[type(part)] else visit
             if field.holds is Holds.NODES:
                 changes[field.name] = tuple(map(change, held))
+            elif field.holds is Holds.MAPPING:
+                changes[field.name] = {
+                    key: visit(note) if isinstance(note, Node) else note
+                    for key, note in held.items()
+                }
             elif isinstance(held, Node):
                 changes[field.name] = change(held)
         return part.replace(**changes)

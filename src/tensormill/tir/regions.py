@@ -6,7 +6,7 @@ from typing import Any
 
 from tensormill.ir import walk
 from tensormill.tir.access import by_buffer, find_accesses, touched_range
-from tensormill.tir.expr import Range
+from tensormill.tir.expr import BufferLoad, Range
 from tensormill.tir.scope import Scope
 from tensormill.tir.stmt import Allocate, Block, BufferRegion
 
@@ -14,16 +14,22 @@ from tensormill.tir.stmt import Allocate, Block, BufferRegion
 def block_regions(block: Any, written: bool) -> list[BufferRegion]:
     """One region for each buffer from outside the block, in the order of first use.
 
-    As in TVM, a reduction with an init does not count as reading its own result.
+    As in TVM, a reduction with an init does not count as reading its own result, unless its
+    init does.
     """
     scope = Scope(block)
     own = {buffer.data for inner in walk(block, Block) for buffer in inner.alloc_buffers}
     own.update(inner.buffer_var for inner in walk(block, Allocate))
+    started_from = {load.buffer for load in walk(block.init, BufferLoad)} if block.init else ()
     regions = []
     for buffer, accesses in by_buffer(find_accesses(block, scope)).items():
         chosen = [access for access in accesses if access.is_write == written]
         is_result = block.init is not None and any(access.is_write for access in accesses)
-        if not chosen or buffer.data in own or (is_result and not written):
+        if (
+            not chosen
+            or buffer.data in own
+            or (is_result and not written and buffer not in started_from)
+        ):
             continue
         ranges = []
         for axis, extent in enumerate(buffer.shape):
