@@ -326,7 +326,7 @@ def _generate_methods(cls: Any) -> None:
 
 
 def _depth_code(fields: Sequence[Field]) -> str:
-    """A class with a slot `_depth` counts its nesting as it is built, so no pass meets a surprise."""
+    """A class with a slot `_depth` counts its nesting as it is built, before any pass meets it."""
     code = "    depth = 0\n"
     for field in fields:
         if hasattr(field.coercible, "_depth") and field.holds in (Holds.NODE, Holds.NODES):

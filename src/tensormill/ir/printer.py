@@ -17,8 +17,10 @@ from typing import Any
 
 import numpy as np
 
+from tensormill.base import limits
 from tensormill.base.errors import InvalidValueError, UnsupportedError, did_you_mean
 from tensormill.ir import notebook
+from tensormill.ir.depth import written_length
 
 _RESERVED = frozenset({"T", "R", "I", "Module", "metadata", "range", "float", *keyword.kwlist})
 _PREFIXES = {"tir_prefix": "T", "ir_prefix": "I", "relax_prefix": "R"}
@@ -115,6 +117,7 @@ class Printer:
     ) -> None:
         self.own_name = own_name  # what the user calls the function or module
         self.uses_sugar = uses_sugar
+        self._is_measured = False  # whether it is inside an expression
         self.shows_derived = True  # what an analysis finds, and the parser would find again
         self.is_in_function = False  # if not, the text is a fragment, and declares nothing
         self.lines: list[str] = []
@@ -173,8 +176,16 @@ class Printer:
         number, _ = kind.setdefault(id(node), (len(kind), node))
         return f"metadata[{self.text(key)}][{number}]"
 
-    def text(self, value: object) -> str:
-        return expression(value, self)
+    def text(self, value: Any) -> str:
+        if self._is_measured or not hasattr(value, "_depth"):
+            return expression(value, self)
+        # What an expression shares is written out, which may double it at each level.
+        limits.PRINTED.require(written_length(value, limits.PRINTED.most), value.span)
+        self._is_measured = True
+        try:
+            return expression(value, self)
+        finally:
+            self._is_measured = False
 
     def listing(self, values: Iterable[object]) -> str:
         return ", ".join(self.text(value) for value in values)

@@ -12,6 +12,8 @@ from tensormill.ir.nodes import Node
 
 N = TypeVar("N", bound=Node)
 
+_MOST_COPIED = 32  # a longer table of replacements, used on many small trees, would be quadratic
+
 
 def walk(root: Node, kind: type[N] | tuple[type[N], ...]) -> Iterator[N]:
     """Each distinct node of class `kind` at or below `root`, parents first, left to right."""
@@ -65,11 +67,15 @@ def rewrite(root: N, rules: Iterable[Rule], replacements: Mapping[Any, Any] | No
     """
     rules = tuple(rules)
     rules_by_class: dict[type, list[Rule]] = {}
-    done = {id(old): new for old, new in (replacements or {}).items()}
+    given = replacements or {}
+    is_long = len(given) > _MOST_COPIED
+    done = {} if is_long else {id(old): new for old, new in given.items()}
 
     def visit(old: Node) -> Node:
         new = done.get(id(old))
         if new is None:
+            if is_long and old in given:
+                return given[old]
             new = old.map_children(visit)  # noqa: F821, it is deleted only at the end
             done[id(old)] = new = apply_rules(new) if rules else new
         return new

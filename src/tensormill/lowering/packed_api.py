@@ -124,6 +124,7 @@ def _wrapper(func: PrimFunc, callee: str, written: Set[int]) -> PrimFunc:
     values: dict[Var, PrimExpr] = dict.fromkeys(func.params[len(params) :], result)
     tensors: dict[int, TensorArgument] = {}
     pointers = _raw_pointers(func)
+    extents = {extent for buffer in func.buffers for extent in buffer.shape}
     for position, param in enumerate(params):
         if param in func.buffer_map:
             tensor = TensorArgument(
@@ -136,7 +137,7 @@ def _wrapper(func: PrimFunc, callee: str, written: Set[int]) -> PrimFunc:
                 *tensor.check_type(Placement.of(func)),
             ]
         else:
-            values[param], own = _scalar(func, args, position, pointers)
+            values[param], own = _scalar(param, args, position, pointers, extents)
             checks += own
     checks += _bind_sizes(func, tensors, values)
     checks += _check_writes(func, args, tensors, written)
@@ -147,11 +148,9 @@ def _wrapper(func: PrimFunc, callee: str, written: Set[int]) -> PrimFunc:
 
 
 def _scalar(
-    func: PrimFunc, args: Var, position: int, pointers: Mapping[Var, Kind]
+    param: Var, args: Var, position: int, pointers: Mapping[Var, Kind], extents: Set[PrimExpr]
 ) -> tuple[PrimExpr, list[AssertStmt]]:
-    param = func.params[position]
-    extents = (extent for buffer in func.buffers for extent in buffer.shape)
-    is_size = isinstance(param, SizeVar) or any(extent is param for extent in extents)
+    is_size = isinstance(param, SizeVar) or param in extents
     value, checks = read_argument(args, position, param.dtype, quoted(param.name), is_size)
     if param in pointers:
         message = f"{quoted(param.name)} is a raw pointer, so it must be a ctypes.c_void_p"

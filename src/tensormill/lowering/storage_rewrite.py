@@ -89,8 +89,18 @@ def _share(stretch: Stmt, pinned: set[Var]) -> Stmt:
 
 def _assign_slots(stretch: Stmt, pinned: set[Var]) -> list[_Slot]:
     allocations, steps, bound = _linearize(stretch)
+    if len(allocations) < 2:
+        return []
+    kinds: tuple[type[BufferLoad | BufferStore], ...] = (BufferLoad, BufferStore)
+    by_vectors = {
+        access.buffer.data
+        for access in walk(stretch, kinds)
+        if any(index.dtype.lanes > 1 for index in access.indices)
+    }
     candidates = {
-        a.buffer_var: a for a in allocations if a.buffer_var not in pinned and _can_share(a, bound)
+        a.buffer_var: a
+        for a in allocations
+        if a.buffer_var not in pinned and _can_share(a, bound, by_vectors)
     }
     if len(candidates) < 2:
         return []
@@ -139,7 +149,7 @@ def _linearize(stretch: Stmt) -> tuple[list[Allocate], list[Node], set[Var]]:
     return allocations, steps, bound
 
 
-def _can_share(allocation: Allocate, bound: set[Var]) -> bool:
+def _can_share(allocation: Allocate, bound: set[Var], by_vectors: set[Var]) -> bool:
     if allocation.annotations or not op.is_const(allocation.condition, 1):
         return False
     size = allocated_bytes(allocation)
@@ -148,11 +158,8 @@ def _can_share(allocation: Allocate, bound: set[Var]) -> bool:
         return Analyzer().is_pure(extents) and bound.isdisjoint(walk(extents, Var))
     if not _SCALAR_BYTES < constant <= _VECTOR_BYTES:
         return constant > _VECTOR_BYTES
-    if allocation.storage_scope == "shared":  # on a GPU that would cost a barrier
-        return False
-    kinds: tuple[type[BufferLoad | BufferStore], ...] = (BufferLoad, BufferStore)
-    own = (a for a in walk(allocation.body, kinds) if a.buffer.data is allocation.buffer_var)
-    return all(index.dtype.lanes == 1 for access in own for index in access.indices)
+    # On a GPU, sharing a "shared" buffer would cost a barrier.
+    return allocation.storage_scope != "shared" and allocation.buffer_var not in by_vectors
 
 
 def _is_alike(a: Allocate, b: Allocate) -> bool:

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from tensormill.base import limits
 from tensormill.base.errors import InvalidTypeError
 from tensormill.ir import Node, substitute
 from tensormill.ir.transform import Pass
@@ -43,7 +44,6 @@ _PRAGMAS = {
     "pragma_auto_unroll_max_step": "auto_max_step",
     "pragma_unroll_explicit": "explicit_unroll",
 }
-_MOST_STATEMENTS = 1 << 14  # a longer loop is left to the back end, or compiling would take hours
 
 
 def UnrollLoop() -> Pass:
@@ -92,7 +92,9 @@ class _Unroller:
         self.steps += count * inner.steps
         self.depth = max(self.depth, inner.depth + 1)
         self.has_rolled_part |= inner.has_rolled_part
-        if not options["explicit_unroll"] or count * max(inner.steps, 1) > _MOST_STATEMENTS:
+        if count > 1 and count * max(inner.steps, 1) > limits.UNROLLED.most:
+            return loop.replace(kind=ForKind.SERIAL)
+        if not options["explicit_unroll"]:
             return loop.replace(kind=ForKind.UNROLLED)
         copies = (substitute(loop.body, {loop.loop_var: loop.min + at}) for at in offsets)
         return sequence(map(fresh_copy, copies))

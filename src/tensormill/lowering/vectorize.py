@@ -15,6 +15,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tensormill import tir
+from tensormill.base import limits
 from tensormill.base.dtype import HANDLE, INT32, INT64
 from tensormill.ir import Node, substitute, walk
 from tensormill.ir.transform import Pass
@@ -38,9 +39,11 @@ from tensormill.tir.arith.analyzer import is_index
 from tensormill.tir.arith.polynomial import Leaf
 from tensormill.tir.definitions import fresh_copy
 from tensormill.tir.scope import Scope, rewrite_in_scope
+from tensormill.tir.stmt import serial_loop
 from tensormill.tir.vector_buffers import unpack_vector_buffers
 
 _GPU_LANES = (2, 3, 4, 8, 16)
+_STRIP_LANES = 64
 _LETS: tuple[type[tir.Let | tir.LetStmt], ...] = (tir.Let, tir.LetStmt)
 
 
@@ -73,6 +76,8 @@ def _lower(_: Node, loop: Node, scope: Scope) -> Stmt | None:
         return None
     if (op.const_int(loop.extent) or 0) < 2 or loop.step is not None:
         return loop.replace(kind=ForKind.SERIAL)
+    if (op.const_int(loop.extent) or 0) > limits.LANES.most:
+        return _in_strips(loop, scope)
     if any(map(is_bound, scope.loops)):
         loop = _with_whole_guards(loop, scope)
     all_lanes = _holds_for_all_lanes(loop, scope)
@@ -83,6 +88,18 @@ def _lower(_: Node, loop: Node, scope: Scope) -> Stmt | None:
     return IfThenElse(
         all_lanes, _vectorize(loop.replace(body=body), inside), _vectorize(loop, scope)
     )
+
+
+def _in_strips(loop: For, scope: Scope) -> Stmt:
+    """A serial loop over vectors of a moderate width."""
+    lane, count = loop.loop_var, op.const_int(loop.extent) or 0
+    strip, width = tir.Var("strip", lane.dtype), op.const(_STRIP_LANES, lane.dtype)
+    body = substitute(loop.body, {lane: loop.min + strip * width + lane})
+    if count % _STRIP_LANES:
+        body = IfThenElse(strip * width + lane < loop.extent, body)
+    inner = loop.replace(min=op.const(0, lane.dtype), extent=width, body=body)
+    strips = serial_loop(strip, op.const(-(-count // _STRIP_LANES), lane.dtype), inner)
+    return strips.replace(body=_lower(inner, inner, Scope(strips, scope)))
 
 
 def _with_whole_guards(loop: For, scope: Scope) -> For:
@@ -281,6 +298,8 @@ class _Vectorizer:
         poly, lane = self.analyzer.poly(expr), self.loop.loop_var
         step = self._step(poly)
         if step is None or step == 0 or (self.mask is not None and not poly.is_pure):
+            return None
+        if not self.analyzer.has_headroom(expr):
             return None
         base = poly + step * (self.analyzer.poly(self.loop.min) - Poly.of(lane))
         return Ramp(base.to_expr(expr.dtype), step.to_expr(expr.dtype), self.lanes)

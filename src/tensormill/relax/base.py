@@ -7,8 +7,9 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
+from tensormill.base.surface import internal
 from tensormill.ir import Node
-from tensormill.ir.node import set_slot
+from tensormill.ir.nodes import set_slot
 
 
 @functools.cache
@@ -20,7 +21,7 @@ def later_module(name: str) -> Any:
 class StructInfo(Node):
     """What is known of a value before the program runs. `==` compares structure."""
 
-    __slots__ = ()
+    __slots__ = ("_canonical",)
 
     @staticmethod
     def coerce(value: Any) -> StructInfo:
@@ -45,10 +46,11 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
     return method
 
 
+@internal("infer_struct_info")
 class Expr(Node):
     """A value of a graph. Arithmetic builds calls of operators, and `==` is identity."""
 
-    __slots__ = ("_struct_info",)
+    __slots__ = ("_operands", "_struct_info")
     __array_ufunc__ = None  # a NumPy array on the left defers to us
 
     __add__, __radd__ = _operator("add"), _operator("add", True)

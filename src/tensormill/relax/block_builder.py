@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, located
+from tensormill.base.surface import internal
 from tensormill.ir import BaseFunc, GlobalVar, IRModule, Span, digest
 from tensormill.ir.printer import unused_name
 from tensormill.relax.base import StructInfo
@@ -45,12 +46,19 @@ class _OpenFunction:
     is_finished: bool = False
 
 
+@internal(
+    "constants_met given_elements "
+    "append_block bind_new dimensions finish_sequence forget_values is_visible leaf "
+    "notes_source_lines once span with_named_dimensions"
+)
 class BlockBuilder(Normalizer):
     """Builds graph functions binding by binding, into a copy of `mod` or a new module."""
 
     def __init__(self, mod: IRModule | None = None) -> None:
         super().__init__(IRModule() if mod is None else mod.clone())
         self.notes_source_lines = True  # a call with no span gets the line that emits it
+        self.constants_met: dict[int, Any] = {}  # by `relax.folding`: the arrays, by identity
+        self.given_elements = 0  # of those among them that it did not make
         self._added: dict[str, str] = {}
         self._digests: dict[BaseFunc, str] = {}
         self._functions: list[_OpenFunction] = []
@@ -81,8 +89,10 @@ class BlockBuilder(Normalizer):
             self._digests[func] = digest(func)
         key = self._digests[func]
         if key not in self._added:
-            taken = {*self.mod, *(each.name for each in self._functions)}
-            self._added[key] = name = unused_name(func_name or symbol or "func", taken)
+            stem, unfinished = func_name or symbol or "func", [x.name for x in self._functions]
+            if (name := unused_name(stem, self.mod)) in unfinished:
+                name = unused_name(stem, {*self.mod, *unfinished})
+            self._added[key] = name
             self.mod[name] = func.with_attr("global_symbol", name) if symbol else func
         return self.mod.get_global_var(self._added[key])
 

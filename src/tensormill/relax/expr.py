@@ -25,7 +25,6 @@ from tensormill.ir import (
     Op,
     Variable,
     node,
-    walk,
 )
 from tensormill.ir.nodes import AnyNode, set_slot
 from tensormill.relax.base import Expr, StructInfo, later_module
@@ -205,7 +204,7 @@ def field_of(value: Expr, index: int) -> TupleGetItem:
 class Call(Expr):
     """A call of an operator, whose attributes are `attrs`, or of a function."""
 
-    __slots__ = ("_instance", "_operands")  # every pass asks for these
+    __slots__ = ("_instance",)
     op: AnyNode | Any  # an Op, or else what gives a function
     args: tuple[Expr, ...]
     attrs: Node | None = None
@@ -422,21 +421,14 @@ def is_leaf(value: Node) -> bool:
 
 def operands(value: Node) -> list[Expr]:
     """The variables and constants that a bound value uses, in order."""
-    if isinstance(value, Call):
-        if not hasattr(value, "_operands"):
-            set_slot(value, "_operands", _operands_of_parts(value))
-        return list(value._operands)  # type: ignore[attr-defined]
     if isinstance(value, (Var, Constant)):
         return [value]
-    if isinstance(value, If | While | SeqExpr | Function):
-        inner = (part for part in walk(value, Node) if not isinstance(part, Var))
-        used = (child for part in inner for child in part.children())
-        return [leaf for leaf in used if isinstance(leaf, Var | Constant)]
-    return _operands_of_parts(value)
-
-
-def _operands_of_parts(value: Node) -> list[Expr]:
-    return [leaf for part in value.children() if isinstance(part, Expr) for leaf in operands(part)]
+    if (known := getattr(value, "_operands", None)) is None:  # every pass asks
+        parts = (x for x in value.children() if isinstance(x, (Expr, BindingBlock, Binding)))
+        known = [leaf for part in parts for leaf in operands(part)]
+        if isinstance(value, (Call, If, While)):
+            set_slot(value, "_operands", known)
+    return list(known)
 
 
 def is_pure(value: Node) -> bool:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tensormill import te, tir
+from tensormill.base import limits
 from tensormill.ir import Node, substitute, walk
 from tensormill.relax.block_builder import BlockBuilder
 from tensormill.relax.evaluation import evaluate_call
@@ -19,12 +20,14 @@ from tensormill.relax.instance import has_instance, instantiate, tensor_operands
 from tensormill.relax.matching import leaves_of
 from tensormill.relax.op.create import TensorOf
 from tensormill.relax.operator import operator_of
-from tensormill.te.tensor import ComputeOp
+from tensormill.te.tensor import ComputeOp, PlaceholderOp, producers_first
 from tensormill.tir import PrimExpr, builtin, op
 from tensormill.tir.arith import Analyzer
+from tensormill.tir.arith.sizes import is_long
 
-# A result with more elements than this and than its operands is cheaper to compute than to store.
-_SMALL_CONSTANT = 1 << 16
+# A step on the way to a constant, such as padding, may be this many times as large as it may be.
+_ROOM_FOR_STEPS = 16
+_MOST_REUSE = 4  # how often the same weights may appear in one folded constant
 # The most elements that a tensor of shape arithmetic has.
 _SMALL_SYMBOLIC = 64
 
@@ -46,15 +49,18 @@ def fold(call: Call, builder: BlockBuilder) -> Expr | None:
     arrays = [tensor.array for tensor in tensors if isinstance(tensor, Constant)]
     parts = (operator, *(arg.struct_info for arg in call.args))
     if len(arrays) == len(tensors) and not any(True for x in parts for _ in walk(x, tir.Var)):
-        if not is_worth_storing(shapes, arrays):
+        if not is_worth_folding(instance.outputs, arrays, builder):
             return None
         result = evaluate_call(call, arrays, {})
-        return Tuple(tuple(map(Constant, result))) if instance.is_tuple else Constant(result)
+        constants = [folded(x, builder) for x in (result if instance.is_tuple else [result])]
+        return Tuple(tuple(constants)) if instance.is_tuple else constants[0]
     if instance.is_tuple:
         return None
     (shape,), (output,) = shapes, instance.outputs
+    if math.prod(shape) > _SMALL_SYMBOLIC or isinstance(operator, TensorOf):
+        return None
     known = [symbolic_elements(tensor, builder) for tensor in tensors]
-    if math.prod(shape) > _SMALL_SYMBOLIC or None in known or isinstance(operator, TensorOf):
+    if None in known or not _is_quick([output], _SMALL_SYMBOLIC * _ROOM_FOR_STEPS):
         return None
     expander = _Expander(
         {x: values for x, values in zip(instance.inputs, known) if values is not None}
@@ -63,12 +69,52 @@ def fold(call: Call, builder: BlockBuilder) -> Expr | None:
         values = [expander.element(output, index) for index in np.ndindex(shape)]
     except _NotKnown:
         return None
+    if any(map(is_long, values)):
+        return None
     builder.require(expander.checks)
     return tensor_of(values, shape, output.dtype)
 
 
-def is_worth_storing(shapes: Sequence[Sequence[int]], operands: Sequence[np.ndarray]) -> bool:
-    return sum(map(math.prod, shapes)) <= max(_SMALL_CONSTANT, sum(x.size for x in operands))
+def is_worth_folding(
+    results: Sequence[te.Tensor], operands: Sequence[np.ndarray], builder: BlockBuilder
+) -> bool:
+    """A large result is cheaper to compute than to store, unless its operands are as large.
+
+    Nor may it outgrow all the constants that the model came with, as one that doubles would.
+    """
+    for owner in map(_owner, operands):
+        if id(owner) not in builder.constants_met:
+            builder.constants_met[id(owner)] = owner
+            builder.given_elements += owner.size
+    own = sum(x.size for x in operands)
+    most = max(limits.FOLDED.most, min(own, _MOST_REUSE * builder.given_elements))
+    is_small = sum(_count(x.shape) for x in results) <= most
+    return is_small and _is_quick(results, max(limits.FOLDED.most, own))
+
+
+def folded(array: np.ndarray, builder: BlockBuilder) -> Constant:
+    builder.constants_met.setdefault(id(owner := _owner(array)), owner)
+    return Constant(array)
+
+
+def _owner(array: np.ndarray) -> np.ndarray:
+    return array.base if isinstance(array.base, np.ndarray) else array
+
+
+def _count(extents: Iterable[PrimExpr]) -> int:
+    return math.prod(1 if (n := op.const_int(extent)) is None else n for extent in extents)
+
+
+def _is_quick(results: Sequence[te.Tensor], elements: int) -> bool:
+    """Whether it takes little more memory and time than a product of matrices of `elements`."""
+    for step in producers_first(results):
+        if isinstance(step, PlaceholderOp):
+            continue
+        size = max(_count(x.shape) for x in step.outputs)
+        terms = _count(k.dom.extent for k in getattr(step, "reduce_axis", ()))
+        if size > _ROOM_FOR_STEPS * elements or size * terms > _ROOM_FOR_STEPS * elements**1.5:
+            return False
+    return True
 
 
 def tensor_of(values: Sequence[PrimExpr], shape: tuple[int, ...], dtype: str) -> Expr:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,10 +9,13 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from tensormill import te, tir
-from tensormill.base.errors import InvalidTypeError, InvalidValueError, TVMError, UnsupportedError
+from tensormill.base import limits
+from tensormill.base.errors import InvalidTypeError, TVMError, UnsupportedError
+from tensormill.base.memo import cached_property, until_built
 from tensormill.ir import walk
+from tensormill.ir.nodes import set_slot
 from tensormill.relax.base import StructInfo
-from tensormill.relax.expr import Call, Constant, Expr, Tuple, TupleGetItem
+from tensormill.relax.expr import Call, Constant, Expr, Tuple, TupleGetItem, Var
 from tensormill.relax.kernel_call import Kernel
 from tensormill.relax.matching import (
     canonical,
@@ -55,12 +57,12 @@ class Instance:
     is_tuple: bool
     requirements: list[AssertStmt]  # what could not be proved of the open dimensions
 
-    @functools.cached_property
+    @cached_property
     def struct_info(self) -> Any:
         infos = tuple(TensorStructInfo(output.shape, output.dtype) for output in self.outputs)
         return TupleStructInfo(infos) if self.is_tuple else infos[0]
 
-    @functools.cached_property
+    @cached_property
     def kernels(self) -> list[Kernel]:
         """One for each output if they share no work, so that each is fused or dropped alone."""
         stages = [
@@ -91,6 +93,8 @@ def fields_of(value: Expr) -> Sequence[Expr]:
 
 def is_known(info: StructInfo) -> bool:
     """Whether every shape, dtype and scalar in `info` has an expression."""
+    if isinstance(info, TensorStructInfo):
+        return info.is_known
     return all(extents_of(x) is not None and getattr(x, "dtype", True) for x in leaves_of(info))
 
 
@@ -106,15 +110,18 @@ def infer_struct_info(call: Call) -> StructInfo:
         named = list(map(with_named_dimensions, infos))
         if not all(map(is_known, named)):
             return operator.vague_struct_info(*infos)
-        result = _instance(operator, named, tensor_operands(call)).struct_info
+        instance = _instance(operator, named, tensor_operands(call))
     if all(new is old for new, old in zip(named, infos)):
-        return result
+        set_slot(call, "_instance", instance)
+        return instance.struct_info
     known = {var for info in infos for var in walk(info, tir.Var)}
-    return forget(result, (set(dimensions_defined_by(*named)) - known).__contains__)
+    return forget(instance.struct_info, (set(dimensions_defined_by(*named)) - known).__contains__)
 
 
 def instantiate(call: Call) -> Instance:
     """Run the operator's `compute` on placeholders. Layers repeat, so instances are shared."""
+    if (known := getattr(call, "_instance", None)) is not None:
+        return known
     operator, infos = _checked_operands(call)
     with _naming(operator, infos):
         if not has_instance(call):
@@ -122,13 +129,15 @@ def instantiate(call: Call) -> Instance:
                 "a kernel needs the rank and the dtype of each operand",
                 hint="state them in the annotation, or with R.match_cast",
             )
-        return _instance(operator, infos, tensor_operands(call))
+        set_slot(call, "_instance", instance := _instance(operator, infos, tensor_operands(call)))
+    return instance
 
 
 def legalize(builder: BlockBuilder, call: Call) -> Expr:
     """The kernel calls that compute `call`. Its requirements are emitted into `builder`."""
     operator, _ = _checked_operands(call)
-    call = call.replace(args=[builder.with_named_dimensions(arg) for arg in call.args])
+    if not all(isinstance(x, (Var, Constant)) and _is_known_tensor(x) for x in call.args):
+        call = call.replace(args=[builder.with_named_dimensions(arg) for arg in call.args])
     if (expanded := operator.expand(builder, *call.args)) is not None:
         return expanded
     instance = instantiate(call)
@@ -139,9 +148,14 @@ def legalize(builder: BlockBuilder, call: Call) -> Expr:
     return calls[0] if is_one_call else Tuple(tuple(calls))
 
 
+def _is_known_tensor(value: Expr) -> bool:
+    return isinstance(info := value.struct_info, TensorStructInfo) and info.is_known
+
+
 def _checked_operands(call: Call) -> tuple[Operator, list[StructInfo]]:
     operator, infos = call.attrs, [arg.struct_info for arg in call.args]
-    assert isinstance(operator, Operator)
+    if not isinstance(operator, Operator) or operator.op is not call.op:
+        raise InvalidTypeError(f"the attributes of this call are not those of {call.op.name}")
     for position, (info, kind) in enumerate(zip(infos, operand_kinds(type(operator), len(infos)))):
         whole, part, name = _KINDS[kind]
         fields = getattr(info, "fields", ())
@@ -184,7 +198,7 @@ def _instance(operator: Operator, infos: Sequence[StructInfo], tensors: Sequence
     return _compute(_Signature(canonical((operator, *infos, scalars)), operator, infos, scalars))
 
 
-@functools.lru_cache(maxsize=4096)
+@until_built(maxsize=4096)
 def _compute(signature: _Signature) -> Instance:
     inputs: list[te.Tensor] = []
 
@@ -193,6 +207,7 @@ def _compute(signature: _Signature) -> Instance:
             return tuple(map(operand, info.fields))
         if not isinstance(info, TensorStructInfo):
             return info.value if isinstance(info, PrimStructInfo) else info.values
+        require_possible(info.shape)
         value, name = signature.scalars[len(inputs)], f"x{len(inputs)}"
         inputs.append(
             te.scalar(value, info.shape)
@@ -206,18 +221,23 @@ def _compute(signature: _Signature) -> Instance:
         result = signature.operator.compute(*operands)
     outputs = as_outputs(result, inputs)
     for output in outputs:
-        # Sizes are multiplied in 64 bits, where a larger one would wrap round to a small one.
-        if math.prod(op.const_int(n) or 1 for n in output.shape) * output.dtype.itemsize >= 2**63:
-            raise InvalidValueError(f"a tensor of shape {shape_text(output.shape)} is too large")
+        require_possible(output.shape)
     return Instance(inputs, outputs, not isinstance(result, te.Tensor), requirements)
+
+
+def require_possible(shape: Sequence[PrimExpr]) -> None:
+    """An empty tensor counts as if its zeros were ones, since its strides must fit too."""
+    limits.ELEMENTS.require(math.prod(op.const_int(n) or 1 for n in shape))
 
 
 def as_outputs(result: object, inputs: Sequence[te.Tensor]) -> list[te.Tensor]:
     """What a computation gave, with a copy in place of an input or of a repeated output."""
     outputs: list[te.Tensor] = []
+    taken = set(inputs)
     for tensor in result if isinstance(result, list | tuple) else [result]:
         if not isinstance(tensor, te.Tensor):
             raise InvalidTypeError(f"a computation must give tensors, not {tensor!r}")
-        is_taken = tensor in inputs or tensor in outputs
+        is_taken = tensor in taken
         outputs.append(te.compute(tensor.shape, tensor.__call__, "copy") if is_taken else tensor)
+        taken.add(tensor)
     return outputs

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tensormill import te, tir
 from tensormill.base.dtype import HANDLE
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
+from tensormill.base.memo import cached_property
 from tensormill.ir import GlobalVar, substitute, walk
 from tensormill.relax.expr import Call, Expr, PrimValue, StringImm, Tuple
 from tensormill.relax.matching import canonical, leaves_of
@@ -165,12 +166,15 @@ class Kernel:
             func = plain.replace(params=(*given, *scalars, *made, *tir_vars))
         return Kernel(func, taken, list(outputs), tir_vars, scalars)
 
-    def call(self, builder: BlockBuilder, name: str, values: Mapping[te.Tensor, Expr]) -> Call:
+    @cached_property
+    def _result(self) -> Any:
         infos = tuple(TensorStructInfo(output.shape, output.dtype) for output in self.outputs)
-        result = infos[0] if len(infos) == 1 else TupleStructInfo(infos)
+        return infos[0] if len(infos) == 1 else TupleStructInfo(infos)
+
+    def call(self, builder: BlockBuilder, name: str, values: Mapping[te.Tensor, Expr]) -> Call:
         callee = builder.add_func(self.func, name).name_hint
         args = [*(values[x] for x in self.inputs), *map(PrimValue, self.scalars)]
-        return KernelCall(callee, args, result, self.tir_vars).to_call()
+        return KernelCall(callee, args, self._result, self.tir_vars).to_call()
 
 
 def with_symbolic_params(kernel: PrimFunc) -> tuple[PrimFunc, list[tir.Var]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from enum import IntEnum
 from typing import Any
@@ -10,7 +9,9 @@ from typing import Any
 from tensormill import tir
 from tensormill.base.dtype import INT64
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
+from tensormill.base.memo import until_built
 from tensormill.ir import Node, substitute, walk
+from tensormill.ir.nodes import set_slot
 from tensormill.relax.base import StructInfo
 from tensormill.relax.struct_info import (
     UNKNOWN_DTYPE,
@@ -36,16 +37,21 @@ class Fit(IntEnum):
 
 def canonical(value: object) -> Hashable:
     """A key that is equal for two nodes whose fields are, however their arithmetic is written."""
-    if isinstance(value, tir.IntImm | tir.FloatImm):
+    if (known := getattr(value, "_canonical", None)) is not None:
+        return known
+    if isinstance(value, (tir.IntImm, tir.FloatImm)):
         return value.dtype, repr(value.value)
     if isinstance(value, PrimExpr):
         return value.dtype, _polynomial(value)
     if isinstance(value, Node):
-        return type(value), *(canonical(getattr(value, each.name)) for each in value.node_fields)
+        key = type(value), *[canonical(getattr(value, each.name)) for each in value.node_fields]
+        if isinstance(value, TensorStructInfo):
+            set_slot(value, "_canonical", key)
+        return key
     return tuple(map(canonical, value)) if isinstance(value, tuple) else repr(value)
 
 
-@functools.lru_cache(maxsize=1024)  # the layers of a model share their extents
+@until_built(maxsize=1024)  # the layers of a model share their extents
 def _polynomial(value: PrimExpr) -> Hashable:
     return Analyzer().poly(value)
 
@@ -61,8 +67,8 @@ def is_base_of(base: StructInfo, derived: StructInfo) -> bool:
 def extents_of(info: StructInfo) -> Sequence[PrimExpr] | None:
     """The expressions that a tensor, a shape or a scalar is described by, if they are known."""
     match info:
-        case TensorStructInfo(shape=shape) if shape is not None:
-            return shape.values
+        case TensorStructInfo():
+            return None if info.shape is None else info.shape.values
         case ShapeStructInfo():
             return info.values
         case PrimStructInfo(value=value) if value is not None:
@@ -99,6 +105,8 @@ def fit(wanted: StructInfo, given: StructInfo) -> Fit:
         return Fit.MAYBE
     if type(wanted) is not type(given):
         return Fit.NEVER
+    if type(given) is TensorStructInfo and canonical(wanted) == canonical(given):
+        return Fit.ALWAYS
     return min(_fits_of_parts(wanted, given), default=Fit.ALWAYS)
 
 

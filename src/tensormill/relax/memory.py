@@ -6,6 +6,8 @@ polynomial share a zone, in which offsets are plain integers times that unit.
 
 from __future__ import annotations
 
+import bisect
+import heapq
 import math
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
@@ -31,20 +33,31 @@ class Zone:
     height: int = 0  # in units
     offsets: dict[Hashable, int] = field(default_factory=dict)
     tensors: list[Lifetime] = field(default_factory=list)
-    _occupied: list[tuple[int, int, int]] = field(default_factory=list)  # start, end, last step
+    _alive: list[tuple[int, int, int]] = field(
+        default_factory=list
+    )  # a heap: last step, start, end
+    _gaps: list[tuple[int, float]] = field(default_factory=lambda: [(0, math.inf)])  # in order
 
     def place(self, tensor: Lifetime, units: int) -> None:
         """Take the lowest gap. Tensors must come in the order in which they are written."""
-        self._occupied = sorted(each for each in self._occupied if each[2] >= tensor.first)
-        start = 0
-        for other_start, other_end, _ in self._occupied:
-            if other_start - start >= units:
-                break
-            start = other_end
-        self._occupied.append((start, start + units, tensor.last))
+        while self._alive and self._alive[0][0] < tensor.first:
+            self._free(*heapq.heappop(self._alive)[1:])
+        at = next(at for at, (start, end) in enumerate(self._gaps) if end - start >= units)
+        start, end = self._gaps[at]
+        if units:
+            self._gaps[at : at + 1] = [(start + units, end)] if start + units < end else []
+            heapq.heappush(self._alive, (tensor.last, start, start + units))
         self.offsets[tensor.owner] = start
         self.tensors.append(tensor)
         self.height = max(self.height, start + units)
+
+    def _free(self, start: int, end: float) -> None:
+        first = last = bisect.bisect(self._gaps, (start, end))
+        if self._gaps[last][0] == end:
+            end, last = self._gaps[last][1], last + 1
+        if first and self._gaps[first - 1][1] == start:
+            start, first = self._gaps[first - 1][0], first - 1
+        self._gaps[first:last] = [(start, end)]
 
 
 def plan_arena(tensors: Iterable[Lifetime]) -> list[Zone]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection
-from functools import cached_property
 
-from tensormill.ir import IRModule, rewrite, rule, walk
+from tensormill.base.memo import cached_property
+from tensormill.ir import GlobalVar, IRModule, Op, rewrite, rule, walk
 from tensormill.ir.transform import Pass
 from tensormill.relax.analysis.calls import (
     may_overwrite,
@@ -56,7 +56,10 @@ class Mutator(PyExprMutator):
     def __init__(self, builder: BlockBuilder, func: Function) -> None:
         self.builder = self.builder_ = builder
         self.func = func
-        self.uses = use_counts(func)
+
+    @cached_property
+    def uses(self) -> Counter[Expr]:
+        return use_counts(self.func)
 
     @cached_property
     def written(self) -> set[Var]:
@@ -81,13 +84,33 @@ class Mutator(PyExprMutator):
     def visit_var_binding_(self, binding: VarBinding) -> None:
         if may_overwrite(binding.value, self.overwriting):
             self.builder.forget_values()
-        value = self.visit_expr(binding.value)
+        value = binding.value if self._is_settled(binding.value) else self.visit_expr(binding.value)
         if isinstance(value, Call) and (new := self.visit_call(binding.var, value)) is not None:
             value = self.builder.normalize(new)
         if isinstance(binding.var, DataflowVar) and is_leaf(value):
             self.set_var_remap(binding.var, value)
         else:
             self.rebind(binding, value)
+
+    def _is_settled(self, value: Expr) -> bool:
+        """Whether a visit would give `value` back, as it does for most calls in most passes."""
+        if not (isinstance(value, Call) and isinstance(value.op, Op) and value.span is not None):
+            return False
+        is_inferred = hasattr(value, "_struct_info")
+        return is_inferred and all(map(self._stays, value.args))
+
+    def _stays(self, arg: Expr) -> bool:
+        if isinstance(arg, Var):
+            return not self.replaces(arg)
+        if isinstance(arg, Tuple):
+            return all(map(self._stays, arg.fields))
+        if isinstance(arg, GlobalVar):
+            return arg.struct_info is None and self.builder.normalize(arg).struct_info is None
+        return is_leaf(arg)
+
+    def replaces(self, var: Var) -> bool:
+        """Whether `visit_var_` gives something else for `var`."""
+        return var in self._remap
 
 
 def mutator_pass(
@@ -122,7 +145,7 @@ def all_bindings(func: Function) -> list[Binding]:
 
 
 def _has_scopes(binding: Binding) -> bool:
-    return isinstance(binding.value, If | While | Function)
+    return isinstance(binding.value, (If, While, Function))
 
 
 def use_counts(func: Function) -> Counter[Expr]:
@@ -131,7 +154,7 @@ def use_counts(func: Function) -> Counter[Expr]:
 
 
 def _uses(value: Expr) -> list[Expr]:
-    if not isinstance(value, If | While | Function):
+    if not isinstance(value, (If, While, Function)):
         return operands(value)
     bodies = [part for part in value.children() if isinstance(part, SeqExpr)]
     given = [value.cond] if isinstance(value, If) else getattr(value, "initial", ())

@@ -9,9 +9,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tensormill import tir
+from tensormill.base import limits
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, located
 from tensormill.ir import GlobalVar, IRModule, Span
+from tensormill.ir.depth import allow_scopes
 from tensormill.ir.nodes import set_slot
+from tensormill.ir.rewriting import children_first
 from tensormill.relax.expr import (
     Binding,
     BindingBlock,
@@ -35,6 +38,9 @@ from tensormill.relax.expr import (
 from tensormill.relax.matching import Fit, dimensions_defined_by, fit, forget
 from tensormill.relax.struct_info import ObjectStructInfo, PrimStructInfo, TensorStructInfo
 
+_COMPOUND = (Call, Tuple, TupleGetItem, If, While, SeqExpr, Function)
+_SCOPES_PER_LEVEL = 2  # a mutator opens one for a function, and another for its body
+
 
 @dataclass
 class _OpenBlock:
@@ -48,6 +54,7 @@ class _OpenBlock:
 class _Scope:
     dimensions: set[tir.Var]  # all that are defined here, or outside
     blocks: list[BindingBlock] = field(default_factory=list)
+    finished: set[SeqExpr] = field(default_factory=set)  # the branches and bodies built within it
 
 
 class Normalizer:
@@ -81,6 +88,7 @@ class Normalizer:
 
     def begin_scope(self, params: Sequence[Any] | None = None) -> None:
         """`params` are variables, of the graph or symbolic, that have a value in the scope."""
+        allow_scopes(len(self._scopes) // _SCOPES_PER_LEVEL, self.span)
         infos = (each.struct_info for each in params or () if isinstance(each, Var))
         symbols = (each for each in params or () if isinstance(each, tir.Var))
         self._scopes.append(_Scope({*self.dimensions, *symbols, *dimensions_defined_by(*infos)}))
@@ -136,6 +144,8 @@ class Normalizer:
         outer = self._scopes[-2].dimensions if len(self._scopes) > 1 else set()
         inner = set(sequence.matched_dimensions()) - outer
         set_slot(sequence, "_struct_info", forget(struct_info_of(result), inner.__contains__))
+        if len(self._scopes) > 1:
+            self._scopes[-2].finished.add(sequence)
         return sequence
 
     def sequence(self, build: Callable[[], Expr], params: Sequence[Var] = ()) -> SeqExpr:
@@ -185,6 +195,8 @@ class Normalizer:
         match expr := as_expr(expr):
             case GlobalVar(name):
                 return self.mod.get_global_var(name) if name in self.mod else expr
+            case Tuple() | Call() | TupleGetItem() if self._blocks and _is_nested(expr):
+                return self._normalize_nested(expr)
             case Tuple():
                 return expr.map_children(self.leaf)
             case Call() | TupleGetItem():
@@ -200,6 +212,26 @@ class Normalizer:
             case Function():
                 return expr.replace(body=self._body(expr.body, expr.params))
         return expr
+
+    def _normalize_nested(self, root: Expr) -> Expr:
+        """From the inside out, however deep. What is shared is bound once."""
+        done: dict[int, Any] = {}
+        tuples: dict[int, tuple[int, int]] = {}  # the depth of each, and the count of its leaves
+        for part in children_first(root, _parts):
+            new = part.map_children(lambda x: done.get(id(x), x)) if _parts(part) else part
+            if isinstance(part, Tuple):
+                depths, counts = zip((0, 0), *(tuples.get(id(x), (0, 1)) for x in part.fields))
+                tuples[id(part)] = 1 + max(depths), sum(counts)
+                limits.TUPLES.require(1 + max(depths), self.span)
+                limits.NODES.require(sum(counts), self.span)
+                new = new.map_children(lambda x: x if isinstance(x, Tuple) else self.leaf(x))
+            elif isinstance(new, (Call, TupleGetItem)):
+                new = self._normalize_operation(new)
+            else:
+                new = self.normalize(new)
+            stays = part is root or isinstance(new, Tuple) or is_leaf(new)
+            done[id(part)] = new if stays else self.bind_new(new)
+        return done[id(root)]
 
     def _normalize_operation(self, expr: Call | TupleGetItem) -> Expr:
         if expr.span is None and self.span is not None:
@@ -235,6 +267,9 @@ class Normalizer:
         return While(loop.carried, initial, cond, body, span=span)
 
     def _body(self, body: SeqExpr, params: Sequence[Var] = ()) -> SeqExpr:
+        if not params and self._scopes and body in self._scopes[-1].finished:
+            return body  # or else each level of nesting would go through all those within it
+
         def build() -> Expr:
             for block in body.blocks:
                 self._blocks.append(_OpenBlock(type(block)))
@@ -259,6 +294,17 @@ class Normalizer:
             self.emit_normalized(
                 binding if value is binding.value else binding.replace(value=value)
             )
+
+
+def _parts(expr: Any) -> list[Any]:
+    """The operands of an operation or the fields of a tuple, other than the simplest leaves."""
+    if not isinstance(expr, (Call, Tuple, TupleGetItem)):
+        return []
+    return [x for x in expr.children() if isinstance(x, _COMPOUND)]
+
+
+def _is_nested(expr: Expr) -> bool:
+    return any(not isinstance(part, Tuple) or _parts(part) for part in _parts(expr))
 
 
 def _require_condition(cond: Expr, span: Span | None) -> Expr:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tensormill.base import limits
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidValueError, UnsupportedError
 from tensormill.runtime import allocation, dlpack
@@ -23,7 +24,6 @@ from tensormill.runtime.ndarray import Tensor, memory_of
 
 _HEADER = ctypes.sizeof(Box)
 _LAYOUT = "QiiiIQQQ8q"  # the fields of a `Box`
-_MOST_LEVELS = 100  # of tuples in tuples
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +91,7 @@ class Boxes:
             return self._new(value, Holds.NOTHING)
         if isinstance(value, ShapeTuple):
             return self._new(value, Holds.SHAPE, items=value)
-        if isinstance(value, tuple | list) and len(within) < _MOST_LEVELS:
+        if isinstance(value, tuple | list) and len(within) < limits.TUPLES.most:
             if id(value) not in within:
                 fields = [self.box(field, (*within, id(value))) for field in value]
                 return self._new(value, Holds.TUPLE, items=fields)

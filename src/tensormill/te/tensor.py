@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
+from tensormill.base import limits
 from tensormill.base.aliases import lazy_names
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
@@ -228,6 +229,7 @@ def as_shape(shape: Any, name: str) -> Shape:
     if not isinstance(given, Iterable):
         raise InvalidTypeError(f"the shape of {name!r} must be a list, not {shape!r}")
     given = [int(n) if type(n) is float and n.is_integer() else n for n in given]  # from `N / 32`
+    limits.RANK.require(len(given))
     extents = tuple(analyzer.simplify(op.convert(extent)) for extent in given)
     for extent in extents:
         if not extent.dtype.is_integer or (op.const_int(extent) or 0) < 0:

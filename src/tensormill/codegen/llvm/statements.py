@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tensormill import tir
+from tensormill.base import limits
 from tensormill.base.dtype import INT32, INT64
 from tensormill.base.errors import UnsupportedError
 from tensormill.codegen.llvm.expressions import ExpressionWriter
@@ -12,8 +13,6 @@ from tensormill.lowering.cpu_statements import require_cpu_statement
 from tensormill.lowering.plan_scratch import ON_HEAP, allocated_bytes
 from tensormill.tir import For, Stmt, op
 from tensormill.tir.arith import Analyzer
-
-_MOST_COPIES = 1024  # LLVM takes half a minute to write out a million iterations
 
 
 class StatementWriter(ExpressionWriter):
@@ -136,7 +135,7 @@ class StatementWriter(ExpressionWriter):
 
     def _loop_hints(self, loop: For) -> str:
         count = op.const_int(loop.extent)
-        if loop.kind is not tir.ForKind.UNROLLED or count is None or count > _MOST_COPIES:
+        if loop.kind is not tir.ForKind.UNROLLED or count is None or count > limits.UNROLLED.most:
             return ""
         name = f"!{len(self.module.definitions)}"
         hint = '!{!"llvm.loop.unroll.enable"}'

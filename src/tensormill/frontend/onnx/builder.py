@@ -17,7 +17,7 @@ from tensormill.frontend.onnx.needs import Need, NeedsInputs
 from tensormill.frontend.onnx.sizes import Sizes
 from tensormill.ir import Node, rewrite, rule, walk
 from tensormill.relax import BlockBuilder, Call, Constant, Expr, MatchCast, ShapeStructInfo, Var
-from tensormill.relax.expr import Binding, is_pure, operands
+from tensormill.relax.expr import Binding, Tuple, is_pure, operands
 from tensormill.relax.folding import fold, symbolic_elements, tensor_of
 from tensormill.relax.instance import has_instance, instantiate, is_known, tensor_operands
 from tensormill.relax.matching import canonical, dimensions_defined_by, extents_of, leaves_of
@@ -28,6 +28,7 @@ from tensormill.relax.struct_info import ShapeExpr, TensorStructInfo
 from tensormill.relax.transform.common_subexpr import value_key
 from tensormill.tir import AssertStmt, FloatImm, IntImm, PrimExpr, op
 from tensormill.tir.arith import Analyzer
+from tensormill.tir.arith.sizes import is_long
 from tensormill.topi.checks import collecting_requirements, require
 
 # Far more than a rank, since Split lists one size for each of its outputs.
@@ -63,6 +64,8 @@ class GraphBuilder(BlockBuilder):
         self._origins: dict[Node, Expr] = {}  # of each variable and each matched dimension
         self._read: dict[Expr, Sequence[PrimExpr]] = {}
         self.sizes = Sizes()
+        self.converted = 0  # nodes
+        self.loop: Any = None  # what `loops.repeat` has learnt of the loop that it is converting
         self.source_names: SourceNames | None = None  # kept only for the debugger
 
     @contextmanager
@@ -118,9 +121,19 @@ class GraphBuilder(BlockBuilder):
             requirements = instantiate(call).requirements
             self.require([each for each in requirements if self.sizes.is_news(each.condition)])
         if is_known(call.struct_info) or not is_pure(call):
-            return self.with_named_dimensions(self.leaf(call))
+            return self._with_short_sizes(self.with_named_dimensions(self.leaf(call)))
         # Exporters repeat a NonZero for each use, and its results must be seen to have one size.
         return self.once(value_key(call), lambda: self.with_named_dimensions(self.leaf(call)))
+
+    def _with_short_sizes(self, value: Expr) -> Expr:
+        """A size that grew with every layer would slow each layer down more than the last."""
+        if isinstance(value, Tuple):
+            return value.map_children(self._with_short_sizes)
+        info = value.struct_info
+        if not (isinstance(info, TensorStructInfo) and any(map(is_long, info.shape or ()))):
+            return value
+        shape = [self.named(size) if is_long(size) else size for size in info.shape]
+        return self.match_cast(value, TensorStructInfo(shape, info.dtype))
 
     def reshape(self, tensor: Expr, shape: Sequence[Any]) -> Expr:
         return self.apply(Reshape(), tensor, tuple(map(simplify, shape)))

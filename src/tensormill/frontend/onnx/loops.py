@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,18 +50,47 @@ def repeat(
 
     The body is converted again, for a more general state, until it gives what it takes.
     """
-    forms = [form_of(builder, value) for value in first.state]
+    forms, outer = [form_of(builder, value) for value in first.state], builder.loop
+    known = _Findings() if outer is None else outer.of_next_loop(builder.span)
+    if len(known.forms) == len(forms):
+        forms = list(map(_as_open_as, forms, known.forms))
     while True:
         try:
+            builder.loop, known.forms, known.loops_met = known, forms, 0
             loop = _Loop(builder, forms, body)
         except UnknownRank:
             if any(isinstance(form, TensorForm) and form.dims is None for form in forms):
                 raise ChangingRank("a tensor that the loop carries changes its rank") from None
             raise
+        finally:
+            builder.loop = outer
         following = [join(a, form_of(builder, b)) for a, b in zip(forms, loop.round.state)]
         if following == forms:
             return loop.finish(count, first, as_sequences)
         forms = following
+
+
+@dataclass
+class _Findings:
+    """An inner loop starts from the state that it had come to when the body round it was last
+    converted. Otherwise each level of nesting would double the work."""
+
+    forms: Sequence[Form] = ()
+    loops_met: int = 0
+    inner: dict[object, _Findings] = field(default_factory=dict)
+
+    def of_next_loop(self, place: object) -> _Findings:
+        self.loops_met += 1
+        return self.inner.setdefault((self.loops_met, place), _Findings())
+
+
+def _as_open_as(form: Form, earlier: Form) -> Form:
+    if not (isinstance(form, TensorForm) and isinstance(earlier, TensorForm)):
+        return form
+    if form.dims is None or earlier.dims is None or len(form.dims) != len(earlier.dims):
+        return form
+    dims = tuple(None if old is None else new for new, old in zip(form.dims, earlier.dims))
+    return TensorForm(form.dtype, dims)
 
 
 class _Loop:

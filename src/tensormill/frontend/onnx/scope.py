@@ -9,6 +9,7 @@ from typing import Any
 
 import onnx
 
+from tensormill.base import limits
 from tensormill.base.errors import InvalidTypeError, UnsupportedError, located
 from tensormill.frontend.common import SourceTensor
 from tensormill.frontend.onnx import functions
@@ -31,7 +32,6 @@ from tensormill.relax.expr import Tuple
 
 # These take an optional as it is, and a tensor whose rank depends on a branch.
 _PASS_ON = ("Identity", "Loop", "Optional", "OptionalGetElement", "OptionalHasElement")
-_DEEPEST_CALLS = 100
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,8 @@ class Scope:
                 if self.context.names_nodes:
                     builder.span = Span(_describe(proto, self.context.calls))
                 with located(builder.span):
+                    builder.converted += 1  # a body that is an attribute may be used many times
+                    limits.NODES.require(builder.converted)
                     self._define(proto, self._results(proto))
                 if functions.key_of(proto) not in self.context.functions:
                     self._makers.update(dict.fromkeys(proto.output, proto))
@@ -161,8 +163,7 @@ class Scope:
         context, key = self.context, functions.key_of(caller)
         if key in context.calls and key in context.functions:
             raise MalformedModel(f"the function {function.name!r} calls itself")
-        if len(context.calls) > _DEEPEST_CALLS:
-            raise UnsupportedError(f"functions are nested more than {_DEEPEST_CALLS} deep")
+        limits.SCOPES.require(len(context.calls))
         if any(caller.input[len(function.input) :]) or any(caller.output[len(function.output) :]):
             raise MalformedModel(
                 f"the function {function.name!r} has {len(function.input)} inputs "

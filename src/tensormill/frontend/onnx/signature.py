@@ -25,6 +25,7 @@ from tensormill.frontend.onnx.source import element_type
 from tensormill.frontend.onnx.values import Listed, Maybe, Ragged, Value, as_ragged
 from tensormill.ir.printer import unused_name
 from tensormill.relax import Constant, Expr, TensorStructInfo, Var
+from tensormill.relax.instance import require_possible
 from tensormill.runtime.feeds import as_array
 from tensormill.runtime.tensor_spec import ANY_RANK, SHAPE_COLUMN, TensorSpec
 from tensormill.tir import PrimExpr, SizeVar, op
@@ -160,6 +161,7 @@ class Inputs:
             return SizeVar(f"{name}_dim{axis}", INT64) if dimension is None else op.int64(dimension)
 
         info = TensorStructInfo(tuple(map(extent, shape, range(len(shape)))), dtype)
+        require_possible(info.shape)
         if self._sanitizes:  # as in TVM, "a.b" is `a_b`, and "0" is `input_0`
             name = name.replace(".", "_")
             name = unused_name(name if name[:1].isidentifier() else f"input_{name}", self._names)

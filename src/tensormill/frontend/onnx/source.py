@@ -15,6 +15,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError, EncodeError
 
+from tensormill.base import limits
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import FileError, InvalidValueError, UnsupportedError, located
 from tensormill.base.files import reading
@@ -97,6 +98,7 @@ class OnnxSource:
             return _dense(self.array(tensor.values), self.array(tensor.indices), tensor)
         with located(f"tensor {tensor.name!r}"):
             dtype = element_type(tensor.data_type)
+            limits.RANK.require(len(tensor.dims))
         if min(tensor.dims, default=0) < 0:
             raise InvalidValueError(f"tensor {tensor.name!r} has the shape {tuple(tensor.dims)}")
         try:
@@ -138,6 +140,7 @@ class OnnxSource:
 
 def _dense(values: np.ndarray, indices: np.ndarray, tensor: onnx.SparseTensorProto) -> np.ndarray:
     """An index is a place in row-major order, or else a row of coordinates."""
+    limits.SPARSE_ELEMENTS.require(math.prod(tensor.dims), f"tensor {tensor.values.name!r}")
     try:
         dense = np.zeros(tuple(tensor.dims), values.dtype)
         if indices.ndim == 2:

@@ -129,6 +129,11 @@ def may_overwrite(value: Expr, overwriting: Collection[str] = ()) -> bool:
 
 def possibly_overwritten(func: Function, overwriting: Collection[str] = ()) -> set[Var]:
     """The operands and results of writes, and all that may share memory with them."""
+    values = (binding.value for binding in func.bindings())
+    if not any(
+        isinstance(value, Function) or may_overwrite(value, overwriting) for value in values
+    ):
+        return set()
     bindings = list(parts_of(func, Binding))
     writes = [binding for binding in bindings if may_overwrite(binding.value, overwriting)]
     sharing: dict[Var, list[Var]] = defaultdict(list)

@@ -237,9 +237,9 @@ class Frame:
             if not analyzer.can_prove(extent >= 0)
         ]
         for size, shape in limits.items():
-            if size.constant is None or size.constant >= routines.MOST_ELEMENTS:
+            if size.constant is None or size.constant > routines.MOST_ELEMENTS:
                 count = functools.reduce(op.multiply, (n.astype("float64") for n in shape))
-                checks.append(AssertStmt(count < routines.MOST_ELEMENTS, routines.TOO_LARGE))
+                checks.append(AssertStmt(count <= routines.MOST_ELEMENTS, routines.TOO_LARGE))
         return checks
 
     def lifetimes(self) -> list[Lifetime]:

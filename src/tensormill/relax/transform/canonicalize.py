@@ -25,6 +25,7 @@ from tensormill.relax.expr import (
     struct_info_of,
 )
 from tensormill.relax.matching import bind_dimensions, dimensions_defined_by
+from tensormill.tir.arith.sizes import is_long
 
 
 def CanonicalizeBindings() -> Pass:
@@ -78,6 +79,8 @@ class _Canonicalizer(Rearranger):
         new = set(dimensions_defined_by(wanted)) - self.dimensions
         values = {var: n for var, n in bind_dimensions([wanted], [given]).items() if var in new}
         if len(values) < len(new) or not substitute(wanted, values).is_base_of(given):
+            return False
+        if any(map(is_long, values.values())):
             return False
         self.symbols.update(values)
         return True

@@ -11,7 +11,7 @@ from tensormill.ir.transform import Pass
 from tensormill.lowering.custom_datatypes import has_custom_types
 from tensormill.relax.block_builder import BlockBuilder
 from tensormill.relax.expr import Call, Constant, Expr, Function, Var
-from tensormill.relax.folding import fold, is_worth_storing
+from tensormill.relax.folding import fold, folded, is_worth_folding
 from tensormill.relax.instance import has_instance
 from tensormill.relax.kernel_call import KernelCall
 from tensormill.relax.mutator import Mutator, all_bindings, mutator_pass
@@ -83,12 +83,14 @@ class _Folder(Mutator):
             return None
         shape, values = call.result.static_shape, call.symbolic_values(kernel)
         is_open = shape is None or any(True for x in values.values() for _ in walk(x, tir.Var))
-        if is_open or has_custom_types(kernel) or not is_worth_storing([shape], arrays):
+        if is_open or has_custom_types(kernel):
             return None
         call.requirements(kernel)  # refuses operands that do not fit
         inputs = [te.placeholder(arg.struct_info.shape, arg.struct_info.dtype) for arg in call.args]
         (result,) = kernel_results(kernel, inputs, values)
-        return Constant(te.evaluate(result, dict(zip(inputs, arrays))))
+        if not is_worth_folding([result], arrays, self.builder):
+            return None
+        return folded(te.evaluate(result, dict(zip(inputs, arrays))), self.builder)
 
 
 def _widened_matrix(value: Expr | None) -> Constant | None:

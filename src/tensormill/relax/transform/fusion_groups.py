@@ -12,6 +12,7 @@ A microcontroller has no cache either.
 
 from __future__ import annotations
 
+import bisect
 import heapq
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
@@ -157,7 +158,10 @@ class _Grouper:
                 self.users.get(operand, set()).add(at)
         # A group runs where its last member stood, so it must not reach across a write in place.
         for at, binding in enumerate(bindings if writes else ()):
-            if any(at < write < user for write in writes for user in self.users[binding.var]):
+            following = bisect.bisect(writes, at)
+            if following < len(writes) and writes[following] < max(
+                self.users[binding.var], default=0
+            ):
                 self.users[binding.var].add(beyond)
 
     def _users_of(self, position: int) -> set[int]:

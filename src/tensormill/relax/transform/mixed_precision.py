@@ -70,6 +70,9 @@ class _Narrower(Mutator):
             return var
         return var.replace(struct_info=var.struct_info.replace(dtype=_HALF))
 
+    def replaces(self, var: Var) -> bool:
+        return var in self._inputs or super().replaces(var)
+
     def visit_var_(self, op: Var) -> Expr:
         new = super().visit_var_(op)
         if op not in self._inputs:

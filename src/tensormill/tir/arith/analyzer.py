@@ -6,18 +6,23 @@ loaded values may wrap, so it keeps the form in which it was written.
 
 from __future__ import annotations
 
+import hashlib
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from tensormill.base.dtype import INT32, INT64
 from tensormill.ir import Node
+from tensormill.ir.depth import written_length
 from tensormill.tir import builtin, op
 from tensormill.tir import expr as e
 from tensormill.tir.arith.algebra import Algebra
 from tensormill.tir.arith.headroom import has_headroom
 from tensormill.tir.arith.polynomial import Compound, Leaf, Poly
 from tensormill.tir.expr import PrimExpr
+
+# A normal form writes out what its expression shares, and so could double with each operation.
+_LONGEST_FORM, _MOST_SPELLED = 8192, 1024  # characters, and nodes
 
 _OPPOSITE: dict[type, type[e.Comparison]] = {
     e.LT: e.GE, e.LE: e.GT, e.GT: e.LE, e.GE: e.LT, e.EQ: e.NE, e.NE: e.EQ,
@@ -126,7 +131,8 @@ class Analyzer(Algebra):
             case e.BinaryOp() if is_index(expr):
                 poly = self._normalize_binary(expr, self.poly(expr.a), self.poly(expr.b))
                 if poly is not None:
-                    return poly
+                    is_sum = isinstance(expr, (e.Add, e.Sub))
+                    return poly if is_sum or not _is_sprawling(poly) else _folded(expr, poly.key)
             case e.Cast() if is_index(expr) and is_index(expr.value) and self.is_pure(expr):
                 poly = self.poly(expr.value)
                 if expr.dtype is INT64 or self._fits_in_int32(poly):
@@ -136,6 +142,8 @@ class Analyzer(Algebra):
         simpler = self._simplify_parts(expr)
         if type(simpler) is not type(expr):
             return self.poly(simpler)
+        if written_length(simpler, _MOST_SPELLED) > _MOST_SPELLED:
+            return _folded(simpler, str(id(simpler)))
         return Poly.of(Leaf.of(simpler, _spelling(simpler)))
 
     def _fits_in_int32(self, poly: Poly) -> bool:
@@ -240,6 +248,16 @@ def _needed_whole(expr: PrimExpr) -> Iterator[PrimExpr]:
                 if operand not in seen:
                     seen.add(operand)
                     stack.append(operand)
+
+
+def _is_sprawling(poly: Poly) -> bool:
+    length = sum([len(atom) for monomial in poly.terms for atom in monomial])
+    return length > _LONGEST_FORM and poly.is_pure
+
+
+def _folded(expr: PrimExpr, identity: str) -> Poly:
+    """An atom that stands for `expr`, which keeps what it shares, and is not looked into."""
+    return Poly.of(Leaf.of(expr, f"long{hashlib.sha256(identity.encode()).hexdigest()[:32]}"))
 
 
 def _spelling(expr: Node) -> str:

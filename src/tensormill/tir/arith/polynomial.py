@@ -11,6 +11,7 @@ import math
 from collections.abc import Iterable
 
 from tensormill.base.dtype import INT32, INT64, DataType
+from tensormill.base.memo import cached_property
 from tensormill.ir import walk
 from tensormill.tir import op
 from tensormill.tir.expr import BinaryOp, IntImm, PrimExpr, Var
@@ -80,7 +81,7 @@ class Compound(Atom):
         exact = INT64 if dtype is INT32 and self.is_wide else dtype
         return op.cast(self.kind(self.a.to_expr(exact), self.b.to_expr(exact)), dtype)
 
-    @property
+    @cached_property
     def is_wide(self) -> bool:
         coefficients = (*self.a.terms.values(), *self.b.terms.values())
         return any(abs(c) >= 2**31 for c in coefficients) or any(

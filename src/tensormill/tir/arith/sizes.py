@@ -5,9 +5,16 @@
 
 from __future__ import annotations
 
+from tensormill.base import limits
+from tensormill.ir.depth import written_length
 from tensormill.tir.arith.analyzer import Analyzer
 from tensormill.tir.arith.polynomial import Compound, Poly
 from tensormill.tir.expr import FloorDiv, Max, PrimExpr
+
+
+def is_long(size: PrimExpr) -> bool:
+    """Whether `size` is past the limit, and so should be worked out at run time and named."""
+    return written_length(size, limits.SIZE_FORMULA.most) > limits.SIZE_FORMULA.most
 
 
 def flattened(size: PrimExpr) -> PrimExpr:
