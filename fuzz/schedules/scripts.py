@@ -1,4 +1,4 @@
-"""Kernels as users write them in TVMScript, with every kind of statement. Each takes two extents."""
+"""Kernels as users write them, with every kind of statement. Each takes two extents."""
 
 from typing import Any
 

@@ -36,7 +36,7 @@ def _peel_tails(func: PrimFunc) -> PrimFunc:
     for stmt, scope in scoped_nodes(func.body, Scope(func)):
         for guard in op.conjuncts(stmt.condition) if isinstance(stmt, IfThenElse) else ():
             for slack in scope.analyzer.slacks(guard) or ():
-                if found := _whole_tile(slack, scope):
+                if (found := _whole_tile(slack, scope)) and scope.analyzer.fits_in_int64(found[1]):
                     slacks.setdefault(found[0], {})[found[1]] = None
 
     def peel(old: Node, loop: Node, _: Scope) -> For | None:

@@ -119,7 +119,7 @@ def _holds_for_all_lanes(loop: For, scope: Scope) -> PrimExpr:
     analyzer, lane = Scope(loop, scope).analyzer, loop.loop_var
     inner_vars = {inner.loop_var for inner in walk(loop.body, For)}
     inner_vars |= {let.var for let in walk(loop.body, _LETS)}
-    worst_cases: dict[Poly, None] = {}
+    worst_cases: dict[Poly, PrimExpr] = {}
     choices = (call.args for call in walk(loop.body, Call) if call.op is builtin.IF_THEN_ELSE)
     paddings = {test for test, value, _ in choices if isinstance(value, tir.IntImm | tir.FloatImm)}
     for test in walk(loop.body, (tir.Comparison, tir.Min)):
@@ -139,9 +139,17 @@ def _holds_for_all_lanes(loop: For, scope: Scope) -> PrimExpr:
             step = _step(slack, lane)
             if step is not None and step.constant and inner_vars.isdisjoint(slack.variables):
                 extremes = analyzer.extremes(slack, {lane})
-                if extremes and not scope.analyzer.is_nonnegative(-extremes[0] - 1):
-                    worst_cases[extremes[0]] = None
-    return op.all(*(slack.to_expr(INT64) >= 0 for slack in worst_cases))
+                if not extremes or scope.analyzer.is_nonnegative(-extremes[0] - 1):
+                    continue
+                if analyzer.fits_in_int64(extremes[0]):
+                    worst_cases[extremes[0]] = extremes[0].to_expr(INT64) >= 0
+                elif inner_vars.isdisjoint(walk(claim, tir.Var)):
+                    worst = loop.min if step.constant > 0 else loop.min + (loop.extent - 1)
+                    wanted = tir.Not(claim) if test in paddings else claim
+                    worst_cases[extremes[0]] = scope.analyzer.simplify(
+                        substitute(wanted, {lane: worst})
+                    )
+    return op.all(*worst_cases.values())
 
 
 def _step(poly: Poly, lane: tir.Var) -> Poly | None:
@@ -270,7 +278,8 @@ class _Vectorizer:
             case tir.Var() if expr in self._widened:
                 return self._widened[expr]
             case tir.Let():
-                return self._let(expr, _Vectorizer.value)
+                bound = self._let(expr, _Vectorizer.value)
+                return self._wide(bound) if self.value(expr.value).dtype.lanes > 1 else bound
             case tir.BufferLoad() | tir.Shuffle():
                 raise _NoVectorForm
             case Call() if expr.op.get_attr("effect"):
@@ -310,6 +319,8 @@ class _Vectorizer:
         if len(slacks) != 1 or self._step(slacks[0]) != -1:
             return None
         count = slacks[0] + Poly.of(lane) + 1 - self.analyzer.poly(self.loop.min)
+        if not self.analyzer.fits_in_int64(count):
+            return None
         active = op.min(op.max(count.to_expr(INT64), 0), self.lanes)
         return Ramp(op.const(0), op.const(1), self.lanes) < op.cast(active, INT32)
 

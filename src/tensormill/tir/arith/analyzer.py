@@ -17,7 +17,7 @@ from tensormill.ir.depth import written_length
 from tensormill.tir import builtin, op
 from tensormill.tir import expr as e
 from tensormill.tir.arith.algebra import Algebra
-from tensormill.tir.arith.headroom import has_headroom
+from tensormill.tir.arith.headroom import fits, has_headroom
 from tensormill.tir.arith.polynomial import Compound, Leaf, Poly
 from tensormill.tir.expr import PrimExpr
 
@@ -185,6 +185,10 @@ class Analyzer(Algebra):
         """Whether the normal form of `expr`, written out, overflows only where `expr` does."""
         fitting = ((self.poly(part), part.dtype) for part in _needed_whole(expr))
         return has_headroom((self.poly(expr), expr.dtype), fitting, self, self.is_size)
+
+    def fits_in_int64(self, poly: Poly) -> bool:
+        """Whether `poly`, which need not be the value of any expression, can be written out."""
+        return fits((poly, INT64), self, self.is_size)
 
     def _simplify_parts(self, expr: PrimExpr) -> PrimExpr:
         if isinstance(expr, e.Let) and not self.is_pure(expr.value):

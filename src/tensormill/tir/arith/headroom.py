@@ -22,10 +22,26 @@ def has_headroom(
     result: Typed, fitting: Iterable[Typed], prover: Prover, is_size: Callable[[Var], bool]
 ) -> bool:
     """`fitting` are known to fit their dtypes. Sizes are taken to lie far from the limits."""
-    operands = list(_operands(*result))
-    if not all(_has_true_constants(*each) for each in (result, *operands)):
-        return False
-    doubtful = [each for each in operands if not _plainly_fits(*each, prover, is_size)]
+    return _has_true_constants(*result) and _all_fit(_operands(*result), fitting, prover, is_size)
+
+
+def fits(value: Typed, prover: Prover, is_size: Callable[[Var], bool]) -> bool:
+    """The same for a value that no expression had, such as the difference of two."""
+    return _all_fit([value, *_operands(*value)], (), prover, is_size)
+
+
+def _all_fit(
+    values: Iterable[Typed],
+    fitting: Iterable[Typed],
+    prover: Prover,
+    is_size: Callable[[Var], bool],
+) -> bool:
+    doubtful = []
+    for each in values:
+        if not _has_true_constants(*each):
+            return False
+        if not _plainly_fits(*each, prover, is_size):
+            doubtful.append(each)
     if not doubtful:
         return True
     known, prover = [(Poly.of(0), (0, 0)), *((p, d.limits) for p, d in fitting)], prover.fork()
