@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from support.looping_model import looping_feeds, looping_model
-from support.onnx_graphs import Fed, assert_same, onnxruntime_outputs
+from support.onnx_graphs import Fed, Graph, assert_same, onnxruntime_outputs
 from support.planted_faults import faulty_graph, faulty_kernel
 
 import tensormill as tm
@@ -23,6 +23,12 @@ def assert_every_tensor_is_right(run, proto, feeds):
 @pytest.fixture(scope="module")
 def run(network):
     return tm.debug_model(*network())
+
+
+def test_sizes_set_the_made_up_inputs():
+    g = Graph()
+    run = tm.debug_model(g.model(g.Relu(g.input("x", ["n", "m"]))), sizes={"n": 3})
+    assert run["x"].shape == (3, 1) and run in [run] and run != {}
 
 
 def test_each_tensor_has_the_models_layout_whether_or_not_it_was_stored(run, network):

@@ -191,6 +191,8 @@ def test_a_compiled_file_has_its_times(tmp_path):
     ("options", "kind", "words"),
     [
         ({"seconds": -1}, InvalidValueError, "seconds must be"),
+        ({"inputs": {}}, InvalidTypeError, "no option 'inputs'\nhint: give the arrays as `feeds`"),
+        ({"quantise": "q8"}, InvalidTypeError, "did you mean 'quantize'"),
         ({"feeds": [1]}, InvalidTypeError, "feeds must be a dict"),
         ({"feeds": {}, "sizes": {"n": 1}}, InvalidValueError, "either sizes or feeds"),
         ({"shapes": {"x": [4]}}, InvalidTypeError, "has its shapes and constants already"),

@@ -74,6 +74,22 @@ def test_a_graph_without_kernels_has_an_empty_profile():
     assert "all kernels" in str(model.profile(seconds=0))
 
 
+@pytest.mark.parametrize("seconds", [-1, float("inf"), float("nan"), "1", None])
+def test_seconds_that_are_no_duration_are_refused(model, seconds):
+    with pytest.raises(tm.TVMError, match="seconds must be a number"):
+        model.profile(seconds=seconds)
+
+
+def test_sizes_set_the_made_up_inputs_and_names_stay_text():
+    g = Graph()
+    model = tm.compile_model(g.model(g.Relu(g.input("x", ["n\x1b[2J"]))))
+    (kernel,) = model.profile(seconds=0, sizes={"n\x1b[2J": 5}).kernels
+    assert kernel.bytes == 2 * 5 * 4
+    with pytest.raises(tm.TVMError) as caught:
+        model.profile(sizes={"batch": 5})
+    assert all(r"n\x1b[2J" in text for text in (str(caught.value), repr(model)))
+
+
 def test_a_loaded_model_is_profiled_without_the_compiler(model, tmp_path):
     model.save(tmp_path / "m.mill")
     program = (

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from tensormill.base.errors import FileError, InvalidTypeError
+from tensormill.base.errors import FileError, InvalidTypeError, did_you_mean
 from tensormill.base.files import PathLike
 from tensormill.base.host import thread_count
 from tensormill.base.shapes import read_shapes
@@ -35,7 +36,12 @@ class CompileOptions:
         exact: bool = False,
         quantize: str | None = None,
         tuning: PathLike | Database | None = None,
+        **unknown: Any,
     ) -> None:
+        for name in unknown:
+            known = [*inspect.getfullargspec(CompileOptions).kwonlyargs, "feeds", "sizes"]
+            hint = "give the arrays as `feeds`" if name == "inputs" else did_you_mean(name, known)
+            raise InvalidTypeError(f"there is no option {name!r}", hint=hint)
         self.target, self.threads = Target(target), thread_count(threads)
         self.shapes = read_shapes(_by_input("shapes", shapes, "shape"))
         self.constants = _by_input("constants", constants, "array")

@@ -13,7 +13,7 @@ from tensormill.base.files import PathLike
 from tensormill.base.forking import Lock
 from tensormill.frontend.onnx.needs import Need, NeedsInputs, how_to_fix
 from tensormill.runtime.devices import Device
-from tensormill.runtime.feeds import as_array, made_up_inputs, require_inputs
+from tensormill.runtime.feeds import as_array, require_inputs
 from tensormill.runtime.model import Model
 from tensormill.runtime.model_profile import Profile
 from tensormill.runtime.tensor_spec import ANY_RANK, TensorSpec
@@ -65,8 +65,14 @@ class SpecializingModel(Model):
         variant, rest = self._variant(feeds)
         return variant.kernel_times(rest)
 
-    def profile(self, feeds: Mapping[str, Any] | None = None, seconds: float = 1.0) -> Profile:
-        variant, rest = self._variant(made_up_inputs(self.inputs, {}) if feeds is None else feeds)
+    def profile(
+        self,
+        feeds: Mapping[str, Any] | None = None,
+        seconds: float = 1.0,
+        *,
+        sizes: Mapping[str, int] | None = None,
+    ) -> Profile:
+        variant, rest = self._variant(self._given_or_made_up(feeds, sizes))
         return variant.profile(rest, seconds)
 
     def set_instrument(self, instrument: object) -> None:

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from tensormill.base.text import printable
+
 __all__ = [
     "Diagnostic", "DiagnosticError", "ExecutionError", "FileError", "InvalidTypeError",
     "InvalidValueError", "TVMError", "UnsupportedError",
@@ -63,7 +65,7 @@ class TVMError(RuntimeError):
             lines.append(self.at.excerpt() if hasattr(self.at, "excerpt") else f"  at {self.at}")
         if self.hint:
             lines.append(f"hint: {self.filled(self.hint)}")
-        return "\n".join(lines)
+        return printable("\n".join(lines), kept="\n\t")
 
 
 def _blank(kind: type[TVMError]) -> TVMError:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable
+from functools import partial
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -26,9 +27,9 @@ def publish(
 ) -> tuple[Find, Callable[[], list[str]]]:
     """The `__getattr__` and the `__dir__` of a package, which also give it an `__all__`.
 
-    That has what the package defines or imports, and its aliases, but
-    for the `internal` names. It has a submodule only if `modules` names it. `made` finds and lists
-    the names that are made on demand, such as operators.
+    That has what the package defines or imports, and its aliases, but for the `internal` names.
+    It has a submodule only if `modules` names it. `made` finds and lists the names that are made
+    on demand, such as operators.
     """
     find, made_names = made or (lazy_names(package), tuple)
 
@@ -47,7 +48,8 @@ def _is_ours(value: object) -> bool:
     """Not a module, nor a tool of `base` or of another library that a package needs for itself."""
     if isinstance(value, ModuleType | bool):  # the bool is TYPE_CHECKING
         return False
-    home = getattr(value, "__module__", "tensormill")  # a constant has none
+    made_from = value.func if isinstance(value, partial) else value
+    home = getattr(made_from, "__module__", "tensormill")  # a constant has none
     return home.startswith("tensormill") and not home.startswith("tensormill.base.")
 
 

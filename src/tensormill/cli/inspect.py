@@ -9,7 +9,7 @@ import click
 from tensormill.base.errors import TVMError
 from tensormill.cli import options
 from tensormill.cli.describing import signature_lines, signature_record
-from tensormill.cli.failures import fail
+from tensormill.cli.failures import UsageError, fail
 from tensormill.cli.output import counted, report, say
 from tensormill.cli.request import ModelRequest
 
@@ -25,6 +25,8 @@ def inspect(request: ModelRequest, graph: Path | None, as_json: bool) -> None:
     """
     if graph:
         request.require_source("draw")
+        if graph.suffix.lower() not in (".svg", ".dot"):
+            raise UsageError(f"--graph writes an .svg or a .dot file, not {graph}")
     is_onnx = not (request.is_compiled or request.name.lower().endswith(".pt2"))
     found = _look_into_onnx(request, as_json) if is_onnx else {}
     try:
@@ -39,7 +41,8 @@ def inspect(request: ModelRequest, graph: Path | None, as_json: bool) -> None:
         lines.append(f"it is compiled as it runs, since its code depends on {dependence}")
         lines.append("give those with --constant and --shape to see whether all of it compiles")
     else:
-        lines.append(f"it compiles: {counted(len(model.kernels), 'kernel call')}")
+        state = "it is compiled" if request.is_compiled else "it compiles"
+        lines.append(f"{state}: {counted(len(model.kernels), 'kernel call')}")
     verdict = {"kernel_calls": None if dependence else len(model.kernels), "depends_on": dependence}
     report(as_json, {**found, **signature_record(model), **verdict}, lines)
 

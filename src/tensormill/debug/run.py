@@ -52,6 +52,8 @@ class DebugRun(Mapping[str, Any]):
             self._names = Names(source, inputs, self._follower)
             self.departure = first_departure(self._runs, self.outputs, self._follower, self._names)
 
+    __eq__, __hash__ = object.__eq__, object.__hash__  # a mapping's would compare arrays
+
     def __getitem__(self, name: str) -> Any:
         """In the source's layout and dtype. In a loop it is the last round's."""
         value = self._value(name)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tensormill.base.errors import InvalidValueError, TVMError, UnsupportedError
+from tensormill.base.errors import TVMError, UnsupportedError
 from tensormill.runtime.feeds import made_up_inputs, require_sizes_or_feeds
 from tensormill.runtime.model import Model
-from tensormill.runtime.model_profile import Profile
+from tensormill.runtime.model_profile import Profile, require_seconds
 from tensormill.runtime.tensor_spec import TensorSpec
 
 Feeds = Mapping[str, Any] | Callable[[Sequence[TensorSpec]], Mapping[str, Any]]
@@ -20,8 +20,8 @@ class Trial:
     def __init__(
         self, feeds: Feeds | None, sizes: Mapping[str, int] | None, seconds: float | None
     ) -> None:
-        if seconds is not None and not (isinstance(seconds, int | float) and 0 <= seconds < 1e9):
-            raise InvalidValueError(f"seconds must be None, or a number from 0 up, not {seconds!r}")
+        if seconds is not None:
+            require_seconds(seconds)
         require_sizes_or_feeds(sizes, feeds)
         self._given, self._sizes, self._seconds = feeds, sizes, seconds
         self.feeds: Mapping[str, Any] = {}

@@ -19,14 +19,21 @@ from tensormill.base.host import evict_llvm
 from tensormill.base.memo import cached_property
 from tensormill.base.memory import needing_memory, out_of_memory
 from tensormill.base.surface import internal
+from tensormill.base.text import printable
 from tensormill.runtime import allocation, mill_file
 from tensormill.runtime.devices import Device
-from tensormill.runtime.feeds import as_input, made_up_inputs, require_inputs, require_known
+from tensormill.runtime.feeds import (
+    as_input,
+    made_up_inputs,
+    require_inputs,
+    require_known,
+    require_sizes_or_feeds,
+)
 from tensormill.runtime.graph_abi import Tally
 from tensormill.runtime.graph_calls import GraphFunction, GraphProgram
 from tensormill.runtime.manifest import model_interface, require_our_abi, require_sound
 from tensormill.runtime.model_outputs import filled, run_on_cpu, run_on_gpu
-from tensormill.runtime.model_profile import Profile
+from tensormill.runtime.model_profile import Profile, require_seconds
 from tensormill.runtime.module import Module
 from tensormill.runtime.native_code import NativeCode
 from tensormill.runtime.peaks import measure_peaks
@@ -119,14 +126,30 @@ class Model:
         """Watch each call of a kernel, as `VirtualMachine.set_instrument` does."""
         self._program.instrument = checked_instrument(instrument)
 
-    def profile(self, feeds: Mapping[str, Any] | None = None, seconds: float = 1.0) -> Profile:
-        """Run for about `seconds`, and time each kernel. Without `feeds`, inputs are made up."""
+    def profile(
+        self,
+        feeds: Mapping[str, Any] | None = None,
+        seconds: float = 1.0,
+        *,
+        sizes: Mapping[str, int] | None = None,
+    ) -> Profile:
+        """Run for about `seconds`, and time each kernel.
+
+        Without `feeds`, inputs are made up, whose open dimensions are 1 or as in `sizes`.
+        """
+        require_seconds(seconds)
         code = self._module.code
         code.require_runnable()
-        run = partial(self._run, made_up_inputs(self.inputs, {}) if feeds is None else feeds, {})
+        run = partial(self._run, self._given_or_made_up(feeds, sizes), {})
         peaks = None if code.device else measure_peaks(code.support, self.threads)
         origins = code.graphs["origins"]
         return Profile.measure(run, self.kernels, origins, seconds, self.threads, peaks)
+
+    def _given_or_made_up(
+        self, feeds: Mapping[str, Any] | None, sizes: Mapping[str, int] | None
+    ) -> Mapping[str, Any]:
+        require_sizes_or_feeds(sizes, feeds)
+        return made_up_inputs(self.inputs, {}, sizes) if feeds is None else feeds
 
     def _run(
         self, feeds: Mapping[str, Any], out: Mapping[str, np.ndarray], clock: Clock | None
@@ -164,7 +187,7 @@ class Model:
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
-        return f"<Model ({inputs}) -> ({outputs})>"
+        return printable(f"<Model ({inputs}) -> ({outputs})>")
 
 
 def load_model(path: PathLike, threads: int | None = None) -> Model:

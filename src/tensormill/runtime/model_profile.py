@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from numbers import Real
 
 import numpy as np
 
+from tensormill.base.errors import InvalidValueError
 from tensormill.base.surface import internal
 from tensormill.runtime.chrome_trace import chrome_trace
 from tensormill.runtime.graph_abi import Tally
@@ -119,6 +121,11 @@ class Profile:
 
     def __str__(self) -> str:
         return self.table()
+
+
+def require_seconds(seconds: object) -> None:
+    if not (isinstance(seconds, Real) and 0 <= float(seconds) < 1e9):
+        raise InvalidValueError(f"seconds must be a number from 0 up, not {seconds!r}")
 
 
 def _figures(kernel: KernelProfile) -> dict[str, object]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tensormill.base.surface import publish
 from tensormill.script.ir_builder.relax import values
 from tensormill.script.ir_builder.relax.frames import (
@@ -23,6 +25,9 @@ from tensormill.script.ir_builder.relax.frames import (
 
 call_te = emit_te
 
-__getattr__, __dir__ = publish(
-    __name__, made=(lambda name: values.find(name, also=__dir__()), values.names)
-)
+
+def _find(name: str) -> Any:
+    return values.find(name, also=__dir__())
+
+
+__getattr__, __dir__ = publish(__name__, made=(_find, values.names))
