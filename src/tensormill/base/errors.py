@@ -39,10 +39,6 @@ class TVMError(RuntimeError):
         self.hint = hint
         self.subjects = subjects
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Without `__init__`, whose parameters differ among subclasses."""
-        return _blank, (type(self),), {**vars(self), "args": self.args}
-
     def describe(self, subject: object) -> str:
         return str(subject)
 
@@ -66,10 +62,6 @@ class TVMError(RuntimeError):
         if self.hint:
             lines.append(f"hint: {self.filled(self.hint)}")
         return printable("\n".join(lines), kept="\n\t")
-
-
-def _blank(kind: type[TVMError]) -> TVMError:
-    return kind.__new__(kind)
 
 
 class DiagnosticError(TVMError):

@@ -26,6 +26,10 @@ class NeedsInputs(UnsupportedError):
         self.needs = sorted(needs, key=str)
         listed = " and ".join(map(str, self.needs))
         super().__init__(f"{what} depends on {listed}", hint=how_to_fix(self.needs))
+        self._what = what
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return NeedsInputs, (self._what, self.needs), vars(self)
 
 
 def how_to_fix(needs: Sequence[Need]) -> str:
