@@ -1,10 +1,12 @@
 """Nodes are immutable, and rewriting keeps what it does not change."""
 
+import sys
+
 import pytest
 
 from tensormill import IRModule, TVMError, tir
 from tensormill.ir import GlobalVar, Span, rewrite, rule, substitute, walk
-from tensormill.tir import Var, op
+from tensormill.tir import Var
 from tensormill.tir.stmt import NO_OP
 
 x, y = Var("x"), Var("y")
@@ -80,10 +82,10 @@ def test_walk_goes_parents_first_and_does_not_recurse():
     assert [type(each) for each in walk(x * y + 1, tir.PrimExpr)] == [
         tir.Add, tir.Mul, Var, Var, tir.IntImm,
     ]  # fmt: skip
-    deep = x
-    for _ in range(5000):
-        deep = tir.Add(deep, op.const(1))
-    assert len(list(walk(deep, tir.Add))) == 5000
+    deep = NO_OP
+    for _ in range(sys.getrecursionlimit() + 1):
+        deep = tir.IfThenElse(x < y, deep)
+    assert len(list(walk(deep, tir.IfThenElse))) == sys.getrecursionlimit() + 1
 
 
 def test_a_module_finds_functions_by_name_and_suggests_a_near_one():

@@ -7,10 +7,6 @@ from dataclasses import dataclass
 from tensormill.base.errors import UnsupportedError
 
 
-class LimitError(UnsupportedError):
-    """The input is past one of the limits."""
-
-
 @dataclass(frozen=True)
 class Limit:
     what: str
@@ -20,7 +16,7 @@ class Limit:
         if count > self.most:
             message = f"too large: the limit on {self.what} is {self.most:,}, and this has"
             shown = f"{count:,}" if self.most + 1 < count < 10**30 else "more"
-            raise LimitError(f"{message} {shown}", at=at, hint=hint)
+            raise UnsupportedError(f"{message} {shown}", at=at, hint=hint)
 
 
 # Past these, the input is refused.
@@ -40,3 +36,4 @@ LANES = Limit("the lanes of a vector", 2048)  # LLVM takes quadratic time, and a
 UNROLLED = Limit("the statements of an unrolled loop", 1024)  # LLVM's time is quadratic in them
 FOLDED = Limit("the elements of a folded constant that is larger than its sources", 2**16)
 SIZE_FORMULA = Limit("the nodes of a formula for a size", 200)
+SIZE_VARIABLES = Limit("the open dimensions in a formula for a size", 16)

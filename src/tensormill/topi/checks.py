@@ -31,7 +31,8 @@ _collected: ContextVar[list[AssertStmt] | None] = ContextVar("requirements", def
 def collecting_requirements(operands: Iterable[Tensor] = ()) -> Iterator[list[AssertStmt]]:
     """The sizes of `operands` are known not to be negative."""
     collected: list[AssertStmt] = []
-    given = _given_extents.set(tuple(extent for tensor in operands for extent in tensor.shape))
+    extents = (n for tensor in operands for n in tensor.shape if op.const_int(n) is None)
+    given = _given_extents.set(tuple(dict.fromkeys(extents)))
     token = _collected.set(collected)
     try:
         yield collected
@@ -78,8 +79,7 @@ def _analyzer() -> Analyzer:
     """It knows that the operands' sizes are not negative, even those that are a plain `te.var`."""
     analyzer = Analyzer()
     for extent in _given_extents.get():
-        if op.const_int(extent) is None:
-            analyzer.assume_nonnegative(analyzer.poly(extent))
+        analyzer.assume_nonnegative(analyzer.poly(extent))
     return analyzer
 
 

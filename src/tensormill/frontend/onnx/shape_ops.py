@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensormill import tir
+from tensormill.base import limits
 from tensormill.base.errors import InvalidValueError
 from tensormill.frontend.onnx.node import Node, converts, rank_of, shape_of, simplify
 from tensormill.frontend.onnx.sizes import is_read
@@ -134,7 +135,12 @@ def transpose(node: Node) -> Expr:
 
 @converts("Concat")
 def concat(node: Node) -> Expr:
-    return node.emit(Concat(node.axis(0, rank_of(node[0]))), node.inputs)
+    """Very many open dimensions are added up in steps, each of whose sums gets a name."""
+    join, parts = Concat(node.axis(0, rank_of(node[0]))), list(node.inputs)
+    run = 2 * limits.SIZE_VARIABLES.most
+    while min(len(parts), len({n for x in parts for n in walk(x.struct_info, tir.Var)})) > run:
+        parts = [node.emit(join, parts[at : at + run]) for at in range(0, len(parts), run)]
+    return node.emit(join, parts)
 
 
 @converts("Tile")

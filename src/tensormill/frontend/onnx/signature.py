@@ -138,7 +138,9 @@ class Inputs:
                 types.append(dtypes.get(each.name) or element_type(each.element))
         if unranked := [Need(each.name, "rank") for each in inputs if each.shape is None]:
             raise NeedsInputs("the model leaves a rank open, so its code", unranked)
-        self.values.update((x.name, self._value(x, dtype)) for x, dtype in zip(inputs, types))
+        for each, dtype in zip(inputs, types):
+            with located(f"input {each.name!r}"):
+                self.values[each.name] = self._value(each, dtype)
 
     def _value(self, declared: Declared, dtype: str) -> Value:
         name, shape = declared.name, declared.shape or ()

@@ -134,7 +134,9 @@ class Prover:
         low, high = self.interval(poly)
         if low >= 0 or high < 0 or steps == 0:
             return low >= 0
-        if any(self.interval(poly - fact)[0] >= 0 for fact in self._facts):
+        terms = poly.terms.keys()  # a fact helps only by cancelling one of them
+        related = (fact for fact in self._facts if any(x and x in terms for x in fact.terms))
+        if any(self.interval(poly - fact)[0] >= 0 for fact in related):
             return True
         atom = max(poly.atoms, key=self._innermost_first)
         scale, rest = poly.split(atom)

@@ -6,15 +6,19 @@
 from __future__ import annotations
 
 from tensormill.base import limits
+from tensormill.ir import walk
 from tensormill.ir.depth import written_length
 from tensormill.tir.arith.analyzer import Analyzer
 from tensormill.tir.arith.polynomial import Compound, Poly
-from tensormill.tir.expr import FloorDiv, Max, PrimExpr
+from tensormill.tir.expr import FloorDiv, Max, PrimExpr, Var
 
 
 def is_long(size: PrimExpr) -> bool:
-    """Whether `size` is past the limit, and so should be worked out at run time and named."""
-    return written_length(size, limits.SIZE_FORMULA.most) > limits.SIZE_FORMULA.most
+    """Whether `size` is past the limits, and so should be worked out at run time and named."""
+    most, most_variables = limits.SIZE_FORMULA.most, limits.SIZE_VARIABLES.most
+    if (length := written_length(size, most)) <= most_variables:
+        return False
+    return length > most or len(list(walk(size, Var))) > most_variables
 
 
 def flattened(size: PrimExpr) -> PrimExpr:
