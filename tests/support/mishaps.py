@@ -9,6 +9,7 @@ import sys
 import traceback
 import warnings
 from itertools import count
+from types import ModuleType
 
 from tensormill import TVMError
 
@@ -71,9 +72,12 @@ def at_step(number, strike):
 
 def _changes_the_disk(frame, called):
     if called.__name__ in _METHODS:
-        return isinstance(called.__self__, io.IOBase)
-    is_import = frame.f_code.co_filename.startswith("<frozen importlib")
-    return called.__name__ in _CALLS and not is_import
+        file = called.__self__
+        return isinstance(file, io.IOBase) and not file.closed and file.writable()
+    if called.__name__ not in _CALLS or not isinstance(called.__self__, ModuleType):
+        return False
+    only_reads = called is open and frame.f_locals.get("mode") in ("r", "rb")
+    return not only_reads and not frame.f_code.co_filename.startswith("<frozen importlib")
 
 
 def at_every_step(job, strike):

@@ -111,7 +111,12 @@ class Artifact:
 def _folder_of(process: int) -> Path:
     """The temporary folder of this process. A fork of it has its own."""
     stack = ExitStack()
-    atexit.register(lambda: os.getpid() == process and stack.close())
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == process:
+            stack.close()
+
     return stack.enter_context(temporary_folder())
 
 
