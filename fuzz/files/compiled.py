@@ -56,15 +56,13 @@ def _libraries() -> list[bytes]:
     return [_written(each.export_library, "library.so") for each in built]
 
 
-def _use_library(path: Path) -> None:
-    module = load_module(path)
-    repr(module), module.stats()
-    for name in ("main", "default"):
-        module.implements_function(name) and module[name]
+def _use_library(content: bytes, original: int, folder: Path) -> None:
+    module = load_module(_as_file(content, folder / "library.so"))
+    repr(module), module.stats(), module["main"]
     relax.VirtualMachine(module, tm.cpu())
-    if module.implements_function("default"):
+    if original:
         executor = module["default"](tm.cpu())
-        executor["get_num_outputs"]()
+        executor["get_input_info"](), executor["get_output_info"]()
 
 
 class MillFiles(Format):
@@ -130,7 +128,7 @@ class Libraries(Format):
         return content[:start] + edit_bytes(content[start:], random)
 
     def use(self, content: bytes, original: int, folder: Path) -> None:
-        _use_library(_as_file(content, folder / "library.so"))
+        _use_library(content, original, folder)
 
 
 class Descriptions(Format):
@@ -150,4 +148,4 @@ class Descriptions(Format):
         rest = b"".join([content, b"\0", *library_file.read(file, "")[1]])
         head = self._HEADER.pack(magic, library_file.FORMAT_VERSION, 0, zlib.crc32(rest), len(rest))
         whole = file.replace(magic, bytes(len(magic))) + head + rest
-        _use_library(_as_file(whole, folder / "library.so"))
+        _use_library(whole, original, folder)

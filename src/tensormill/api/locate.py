@@ -43,9 +43,15 @@ def _beside(model: Path, name: str) -> Path:
     The latter is how the Hugging Face cache keeps its files.
     """
     path = model.parent / name
-    target, folder, own = (Path(os.path.realpath(each)) for each in (path, model.parent, model))
+    try:  # unless it is strict, it guesses at a link that lies too deep for it to read
+        target = Path(os.path.realpath(path, strict=True))
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror}") from error
+    folder, own = (Path(os.path.realpath(each)) for each in (model.parent, model))
     if not (target.is_relative_to(folder) or target.parent == own.parent):
         raise FileError(f"{path} is a link to {target}, outside the model's folder")
+    if not target.is_file():  # opening a pipe would wait for ever
+        raise FileError(f"{path} is not a regular file")
     return path
 
 

@@ -17,7 +17,7 @@ from tensormill.base.errors import InvalidTypeError, InvalidValueError
 
 MOST_JSON_DEPTH = 200  # so that whoever reads a value may recurse into it
 
-Count = Annotated[int, lambda number: 0 <= number < 2**63, "a count"]
+Count = Annotated[int, lambda number: type(number) is int and 0 <= number < 2**63, "a count"]
 
 
 def parse_json(text: str | bytes, name: str = "it") -> Any:

@@ -184,7 +184,10 @@ class IRModule(Printable):
 
 
 def _name(key: str | GlobalVar) -> str:
-    return key if isinstance(key, str) else key.name_hint
+    name = getattr(key, "name_hint", key)
+    if not isinstance(name, str):
+        raise InvalidTypeError(f"the name of a function is a string or a GlobalVar, not {key!r}")
+    return name
 
 
 @expression.register

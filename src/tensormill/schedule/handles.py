@@ -6,9 +6,10 @@ import inspect
 from collections.abc import Callable, Sequence
 from enum import IntEnum
 from types import UnionType
-from typing import Any, get_args, get_origin
+from typing import Any, SupportsIndex, get_args, get_origin
 
 from tensormill.base.errors import InvalidTypeError
+from tensormill.base.stored import require_type
 from tensormill.base.surface import internal
 from tensormill.schedule.error import ScheduleError
 from tensormill.schedule.queries import get_block
@@ -17,6 +18,7 @@ from tensormill.tir import (
     Block,
     BlockRealize,
     For,
+    PrimExpr,
 )
 
 
@@ -87,6 +89,10 @@ def node_of(handle: Handle, tree: Tree) -> Any:
 _HANDLE_FOR = {BlockRealize: (BlockRV, "a block"), For: (LoopRV, "a loop")}
 
 
+# What a parameter with such an annotation takes. A sampled number is an expression.
+_PLAIN_TYPES: dict[object, Any] = {int: int | PrimExpr | SupportsIndex, str: str}
+
+
 class StepParameter:
     """A parameter of a primitive. Its type says which handles it takes, alone or in a list."""
 
@@ -95,10 +101,12 @@ class StepParameter:
         self._is_variadic = parameter.kind is parameter.VAR_POSITIONAL
         choices = get_args(annotation) if get_origin(annotation) is UnionType else (annotation,)
         self._alone = set(choices)
+        self._plain = _PLAIN_TYPES.get(annotation, Any)
         self._listed = {get_args(each)[0] for each in choices if get_origin(each) is Sequence}
 
     def nodes_for(self, value: Any, tree: Tree) -> Any:
         """`value`, with nodes in place of handles and of the names of blocks."""
+        require_type(value, self._plain, f"{self._step}: {self._name}")
         if self._is_variadic:
             return tuple(self._node_for(item, self._alone, tree) for item in value)
         is_list = isinstance(value, list | tuple)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, SupportsIndex
 
+from tensormill.base.stored import require_type
 from tensormill.ir import substitute, walk
 from tensormill.schedule.cache import new_buffer
 from tensormill.schedule.error import ScheduleError
@@ -109,6 +110,8 @@ def reindex(
     for direction, elements in operands.items():
         for at, each in enumerate(elements):
             choices.update(dict.fromkeys([(direction, at), each.buffer, each.buffer.name], each))
+    if isinstance(buffer, list | tuple | dict):
+        require_type(buffer, tuple[str, SupportsIndex], "reindex: buffer")
     element = choices.get(tuple(buffer) if isinstance(buffer, list) else buffer)
     if element is None:
         raise ScheduleError("block {block} has no operand {which}", block=block, which=buffer)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from random import Random
-from typing import Any, SupportsFloat, SupportsInt
+from typing import Any, SupportsFloat, SupportsIndex
 
 from tensormill.base.stored import require_type
 from tensormill.schedule.error import ScheduleError
@@ -44,7 +44,7 @@ def sample_categorical(
     decision: int | None = None,
 ) -> tuple[int, int]:
     """One of `candidates`, with the chances `probs`. The decision is its position."""
-    require_type(candidates, Sequence[SupportsInt], "sample_categorical: candidates")
+    require_type(candidates, Sequence[SupportsIndex], "sample_categorical: candidates")
     require_type(probs, Sequence[SupportsFloat], "sample_categorical: probs")
     if len(candidates) != len(probs) or min(probs, default=-1) < 0 or not 0 < sum(probs) < math.inf:
         raise ScheduleError("each candidate needs a probability, and one of them must be positive")

@@ -188,7 +188,7 @@ class Schedule:
 
     def _require_function(self, name: str) -> str:
         names = self._mod.functions_of(PrimFunc)
-        if name not in names:
+        if not isinstance(name, str) or name not in names:
             hint = did_you_mean(str(name), names)
             raise InvalidValueError(f"the module has no PrimFunc {name!r}", hint=hint)
         return name
@@ -261,7 +261,7 @@ class Schedule:
     def _tree_of(self, name: str) -> Tree:
         if not name:
             raise ScheduleError("the module has several functions", hint="pick one with work_on")
-        if name not in self._trees:
+        if not isinstance(name, str) or name not in self._trees:
             self._trees[name] = Tree(self._mod[self._require_function(name)])
         return self._trees[name]
 

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensormill.base.errors import InvalidValueError, TVMError, did_you_mean
+from tensormill.base.stored import require_type
 from tensormill.base.surface import internal
 from tensormill.schedule import recorded
 from tensormill.schedule.handles import Handle, Sample
 from tensormill.schedule.recorded import handles_in
 
 _POSTPROC = "enter_postproc"
+_PLAIN_STEPS = {"work_on": tuple[str], _POSTPROC: tuple[()]}  # primitives check their own arguments
 
 
 class InstructionKind(str):
@@ -188,6 +190,9 @@ class Trace:
                 )
                 for name, args, options, result in steps
             ]
+            for inst in (each for each in insts if each.kind in _PLAIN_STEPS):
+                given = [*inst.args, *inst.options.items()]
+                require_type(given, _PLAIN_STEPS[inst.kind], inst.kind)
             return Trace(insts, {insts[at]: decision for at, decision in decisions})
         except (TVMError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise InvalidValueError(f"this is not the JSON of a trace: {error}") from None

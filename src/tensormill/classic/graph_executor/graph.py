@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 from dataclasses import dataclass
-from typing import Any, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 import numpy as np
 
@@ -51,7 +51,7 @@ class _Node(TypedDict):
 
 class _Entries(TypedDict):
     dltype: tuple[str, list[str]]
-    shape: tuple[str, list[list[int]]]
+    shape: tuple[str, list[list[Count | Literal[-1]]]]
 
 
 class _Json(TypedDict):

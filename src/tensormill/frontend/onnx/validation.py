@@ -16,6 +16,15 @@ _OLDEST_OPSET = 7
 # ONNX Runtime's optimiser writes these into older models, with the meaning that they later got.
 _AHEAD_OF_THEIR_TIME = {"LayerNormalization": 17}
 
+# ONNX's checker sees these in place of tensors and graphs, whose files it would seek in the working
+# folder. They are checked as they are read.
+_TENSOR = onnx.TensorProto(name="stub", data_type=onnx.TensorProto.FLOAT, dims=[0])
+_SPARSE, _GRAPH = onnx.SparseTensorProto(values=_TENSOR, dims=[1]), onnx.GraphProto(name="stub")
+_STUBS: dict[str, Any] = {
+    "t": _TENSOR, "sparse_tensor": _SPARSE, "g": _GRAPH,
+    "tensors": [_TENSOR], "sparse_tensors": [_SPARSE], "graphs": [_GRAPH],
+}  # fmt: skip
+
 
 class MalformedModel(InvalidValueError):
     """The model breaks ONNX's rules, whatever its inputs are."""
@@ -81,13 +90,9 @@ def _require_valid_node(proto: onnx.NodeProto, opset: int) -> None:
     for attribute in proto.attribute:
         if attribute.ref_attr_name:
             raise MalformedModel(f"the attribute {attribute.name!r} has no value of its own")
-        # Tensors are checked when read; the checker would seek their files in the wrong folder.
-        if attribute.HasField("t"):
-            empty = onnx.TensorProto(data_type=onnx.TensorProto.FLOAT, dims=[0])
-            attribute = onnx.AttributeProto(name=attribute.name, type=attribute.type, t=empty)
-        elif attribute.HasField("g"):  # its nodes are checked as they are converted
-            stub = onnx.GraphProto(name="stub")
-            attribute = onnx.AttributeProto(name=attribute.name, type=attribute.type, g=stub)
+        held = (field.name for field, _ in attribute.ListFields())
+        if stubs := {name: _STUBS[name] for name in held if name in _STUBS}:
+            attribute = onnx.AttributeProto(name=attribute.name, type=attribute.type, **stubs)
         bare.attribute.append(attribute)
     context = onnx.checker.C.CheckerContext()
     context.ir_version = onnx.IR_VERSION
