@@ -84,8 +84,8 @@ class Node:
 
     def attr(self, name: str, default: Any = None) -> Any:
         """An attribute. One that no converter reads is an error, so that none is ignored."""
-        if name not in self.unread:
-            return default
+        if name not in self.unread:  # a float is a float32, whether it is stated or not
+            return float(np.float32(default)) if isinstance(default, float) else default
         value = onnx.helper.get_attribute_value(self.unread.pop(name))
         if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
             return self._source.array(value)

@@ -199,8 +199,11 @@ def local_response_norm(node: Node) -> Expr:
     if rank_of(x) < 2 or size < 1:
         raise InvalidValueError("it needs an axis of channels, and a positive size")
     batch, channels, *others = shape_of(x)
-    squares = node.reshape(power(node, x, 2), [batch, 1, channels, op.product(others)])
-    pool = patches.SUM_POOLS[2]((size, 1), padding=((size - 1) // 2, 0, size // 2, 0))
+    if op.is_const(channels, 0):
+        return node[0]
+    # The window slides along the channels, and the pixels stand where a pool has its channels.
+    squares = node.reshape(power(node, x, 2), [batch, channels, op.product(others)])
+    pool = patches.SUM_POOLS[1]((size,), padding=((size - 1) // 2, size // 2), layout="NWC")
     totals = node.reshape(node.emit(pool, squares), shape_of(x))
     alpha, bias = node.attr("alpha", 1e-4) / size, node.attr("bias", 1.0)
     base = bound(node, totals * node.scalar(alpha, x) + node.scalar(bias, x))

@@ -87,8 +87,17 @@ def _kernel_size(node: Node) -> Sequence[PrimExpr]:
 
 
 def _with_bias(node: Node, result: Expr, position: int = 2) -> Expr:
-    bias = node.optional(position)
-    return result if bias is None else node.emit(ew.Add(), result, per_channel(node, bias, result))
+    if (bias := node.optional(position)) is not None:
+        bias = as_type(node, per_channel(node, bias, result), dtype_of(result))
+        result = node.emit(ew.Add(), result, bias)
+    return as_type(node, result, dtype_of(node[0]))
+
+
+def _convolved(node: Node, operator: windows.Convolution, x: Expr) -> Expr:
+    """A sum of 16-bit floats is not rounded before it has its bias."""
+    if dtype_of(x).is_half and node.optional(2) is not None:
+        operator = operator.replace(out_dtype="float32")
+    return node.emit(operator, x, node[1])
 
 
 def convolution_of(node: Node) -> windows.Conv:
@@ -99,7 +108,7 @@ def convolution_of(node: Node) -> windows.Conv:
 
 @converts("Conv")
 def conv(node: Node) -> Expr:
-    return _with_bias(node, node.emit(convolution_of(node), node[0], node[1]))
+    return _with_bias(node, _convolved(node, convolution_of(node), node[0]))
 
 
 @converts("ConvTranspose")
@@ -119,7 +128,7 @@ def conv_transpose(node: Node) -> Expr:
         ]
         padding, missing = _halved(totals, mode), [simplify(op.max(-n, 0)) for n in totals]
     settings = strides, tuple(map(simplify, padding)), extra, dilation, node.attr("group", 1)
-    result = node.emit(windows.TRANSPOSED_CONVS[rank](*settings), node[0], node[1])
+    result = _convolved(node, windows.TRANSPOSED_CONVS[rank](*settings), node[0])
     if not all(op.is_const(count, 0) for count in missing):
         widths = [each for count in (0, 0, *missing) for each in (0, count)]
         result = node.emit(Pad(tuple(map(simplify, widths))), result)
@@ -140,7 +149,7 @@ def deform_conv(node: Node) -> Expr:
     weights = node.reshape(widened(node, node[1]), [groups, filters // groups, share * taps])
     columns = node.reshape(columns, [batch, groups, share * taps, op.product(extents)])
     result = node.reshape(node.emit(Matmul(), weights, columns), [batch, filters, *extents])
-    return _with_bias(node, as_type(node, result, dtype_of(node[0])), 3)
+    return _with_bias(node, result, 3)
 
 
 @converts("CausalConvWithState")
@@ -158,7 +167,7 @@ def causal_conv(node: Node) -> list[Expr]:
     if op.is_const(length, 0):
         return [x, state]
     conv = windows.CONVS[1](dilation=dilation, groups=node.fixed(channels, "the groups"))
-    result = _with_bias(node, node.emit(conv, whole, node[1]))
+    result = _with_bias(node, _convolved(node, conv, whole))
     return [node.emit(Silu(), result) if is_gated else result, state]
 
 

@@ -1,0 +1,24 @@
+"""The smallest case of each fault that random graphs have shown."""
+
+import numpy as np
+import pytest
+from support.onnx_checks import compiled, on_inputs
+
+
+@pytest.mark.parametrize("kind", ["Conv", "ConvTranspose"])
+def test_a_float16_convolution_is_rounded_after_its_bias(kind):
+    x, weights = np.float16([[[2048], [1]]]), np.ones((1, 2, 1), "float16")
+    weights = weights if kind == "Conv" else weights.swapaxes(0, 1)
+    model = on_inputs(lambda g, x: [getattr(g, kind)(x, weights, np.float16([-2048]))], x)
+    assert compiled(*model)[0].tolist() == [[[1]]]
+
+
+@pytest.mark.parametrize("shape", [(1, 5, 0, 3), (2, 0, 3, 3)])
+def test_lrn_of_an_empty_image(shape):
+    model = on_inputs(lambda g, x: [g.LRN(x, size=3)], np.zeros(shape, "float32"))
+    assert compiled(*model)[0].shape == shape
+
+
+def test_a_float_attribute_that_is_left_out_is_still_a_float32():
+    model = on_inputs(lambda g, x: [g.LeakyRelu(x)], np.float64([-1]))
+    assert compiled(*model)[0].tolist() == [-float(np.float32(0.01))]
