@@ -15,9 +15,11 @@ from fuzz.graphs.steps import OPERATORS, PATTERNS
 _NARROW = "llvm -mcpu=nehalem" if platform.machine() == "x86_64" else "llvm -mcpu=generic"
 TARGETS = ("llvm", _NARROW, "llvm", "c", "llvm", "opencl", "llvm", _NARROW)
 _DTYPES = {
-    "float32": 60, "float16": 6, "float64": 6, "bfloat16": 2, "int32": 6, "int64": 6, "uint8": 3,
+    "float32": 40, "float16": 6, "float64": 6, "bfloat16": 2, "int32": 6, "int64": 6, "uint8": 3,
     "int8": 3, "bool": 2, "int16": 1, "uint16": 1, "uint32": 1, "uint64": 1,
 }  # fmt: skip
+# Compiling takes nearly all of a case's time, and these most of that. Two are enough to meet.
+_DEAR = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Attention", "RNN", "GRU", "LSTM", "Unique"}
 _OLDEST_OPSET, _MOST_FIRST_ELEMENTS, _MOST_TRIES = 7, 3000, 200
 
 
@@ -34,10 +36,10 @@ def _first_input(g: Builder) -> Tensor:
 
 def _grow(g: Builder, steps: int) -> None:
     g.values.append(last := _first_input(g))
-    pattern_at = g.r.randrange(min(steps, 2)) if g.chance(0.45) else None
+    pattern_at = g.r.randrange(min(steps, 2)) if g.chance(0.3) else None
     done = 0
     for tries in range(_MOST_TRIES):
-        if done == steps:
+        if done == steps or sum(node.kind in _DEAR for node in g.graph.nodes) >= 2:
             return
         with g.attempt():
             step = g.r.choice(PATTERNS if done == pattern_at and tries < 20 else OPERATORS)
@@ -67,7 +69,7 @@ def random_graph(seed: int) -> Graph:
     opset = r.randint(r.choice([_OLDEST_OPSET, 11, 17]), newest)
     g = Builder(Graph(opset, r.choice([1, 1, 2, 3]), TARGETS[seed % len(TARGETS)]), r)
     with np.errstate(all="ignore"):
-        _grow(g, r.randint(1, 5))
+        _grow(g, r.choice([1, 2, 2, 3, 3, 4, 6]))
         g.graph.outputs = _outputs(g)
         graph = pruned(g.graph)
         # Winograd's method and folded scales may spread a NaN, as docs/models.md says.

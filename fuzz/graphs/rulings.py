@@ -1,5 +1,6 @@
 """What the specification says where the two oracles part. Each ruling's docstring is its reason."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -165,9 +166,9 @@ def _nan_is_no_padding(q: Question) -> Answer:
     return q.runtime()
 
 
-@_rules("Resize Upsample GridSample RoiAlign DFT STFT Det", _is_not_finite)
-def _weight_of_zero(q: Question) -> Answer:
-    """Nothing says whether an element with a weight of 0 is multiplied or skipped."""
+@_rules("Resize Upsample GridSample RoiAlign DFT STFT Det Einsum", _is_not_finite)
+def _order_of_the_algebra(q: Question) -> Answer:
+    """Nothing says whether a weight of 0 is skipped, or a common factor is taken out of a sum."""
     raise Unspecified
 
 
@@ -233,10 +234,27 @@ def _may_overflow(q: Question) -> bool:
     return not is_float(q.x.dtype) and (q.node.kind == "ReduceProd" or (abs(q.x / 2**15) > 1).any())
 
 
-@_rules("ReduceSum ReduceProd ReduceL1 ReduceSumSquare ReduceMean", _may_overflow)
+@_rules("ReduceSum ReduceProd ReduceL1 ReduceSumSquare ReduceMean Einsum", _may_overflow)
 def _integers_overflow(q: Question) -> Answer:
     """The reference wraps round and ONNX Runtime saturates, and the specification says neither."""
     reference, runtime = q.reference(), q.runtime()
     if not (reference and runtime and np.array_equal(reference[0], runtime[0])):
         raise Unspecified
     return reference
+
+
+@_rules("Erf Gelu GeGLU", lambda q: q.x.dtype == "float64" and not q.attribute("approximate"))
+def _erf_of_a_double(q: Question) -> Answer:
+    """Both oracles work it out in float32."""
+    erf = np.vectorize(math.erf, otypes=["float64"])
+    if q.node.kind == "Erf":
+        return [erf(q.x)]
+    return [math.prod([q.x * (1 + erf(q.x / math.sqrt(2))) / 2, *q.operands[1:]])]
+
+
+@_rules("LogSoftmax", _is_not_finite)
+def _row_with_an_infinity(q: Question) -> Answer:
+    """The operator's body makes all of it NaN. The reference leaves its maximum out of the sum."""
+    axis = q.attribute("axis", -1)
+    shifted = q.x - q.x.max(axis, keepdims=True)
+    return [shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))]

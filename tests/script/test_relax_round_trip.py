@@ -6,10 +6,10 @@ import ast
 
 import numpy as np
 import pytest
-from support.random_graphs import RandomGraph
 from tensormill.relax.frontend.onnx import from_onnx
 
 import tensormill as tm
+from fuzz.graphs.generation import random_graph
 from tensormill import relax, te, tir
 from tensormill.base.errors import DiagnosticError
 from tensormill.driver.pipeline import graph_pipeline
@@ -41,7 +41,9 @@ def function_of(build, *params, name="main", **options):
 @pytest.mark.parametrize("seed", range(10))
 @pytest.mark.thinned
 def test_every_stage_of_a_random_graph(seed):
-    mod = from_onnx(RandomGraph(seed, most_steps=7).proto)
+    graph = random_graph(seed)
+    settings = {name: x for name, x in graph.feeds(0).items() if x.size <= 8}  # as axes are
+    mod = from_onnx(graph.proto(), constants=settings)
     assert "check_well_formed" not in assert_round_trip(mod)
     for each in graph_pipeline(tm.target.Target("llvm")).passes:
         before, mod = mod, each(mod)

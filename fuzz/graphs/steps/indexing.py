@@ -77,10 +77,11 @@ def find(g: Builder, x: Tensor) -> Tensor:
     """The sizes of these results depend on data."""
     axis = g.axis(x.rank)
     require(x.size < 500)
+    along = g.usually(axis, None) if all(array.size for array in x.arrays) else axis
     return g.one_of(
         lambda: g.NonZero(x),
         lambda: g.GatherND(x, g.Transpose(g.NonZero(x))),
-        lambda: g.Compress(x, g.weights([x.shape[axis]], "bool"), axis=g.usually(axis, None)),
+        lambda: g.Compress(x, g.weights([x.shape[axis]], "bool"), axis=along),
         lambda: g.Unique(x, axis=g.maybe(axis), sorted=g.maybe(0), results=4)[0],
     )()
 

@@ -120,7 +120,7 @@ def repeat(g: Builder, x: Tensor) -> Tensor:
 
 
 def move_blocks(g: Builder, x: Tensor) -> Tensor:
-    require(x.rank == 4)
+    require(x.rank == 4 and all(array.size for array in x.arrays))
     kind, size = g.one_of("DepthToSpace", "SpaceToDepth"), g.one_of(1, 2, 2, 3)
     repeats = [1, size * size, 1, 1] if kind == "DepthToSpace" else [1, 1, size, size]
     x = g.Tile(x, repeats) if g.chance(0.3) else x
