@@ -59,7 +59,7 @@ def _readings(step: Callable[[int], object], count: int) -> list[Reading]:
 
 
 def _network(number: int) -> onnx.ModelProto:
-    """Attention between two layers. Each number gives other sizes and names, so other kernels."""
+    """Two layers round a softmax. Each number gives other sizes and names, so other kernels."""
     import onnx
 
     width, activation = 16 + number, _ACTIVATIONS[number % len(_ACTIVATIONS)]
@@ -69,11 +69,8 @@ def _network(number: int) -> onnx.ModelProto:
         network{number} (float[{shape}, 16] x) => (float[{shape}, 16] y) {{
             wide = MatMul(x, up)
             values = {activation}(wide)
-            keys = Transpose<perm = [0, 2, 1]>(values)
-            scores = MatMul(values, keys)
-            shares = Softmax(scores)
-            mixed = MatMul(shares, values)
-            y = MatMul(mixed, down)
+            shares = Softmax(values)
+            y = MatMul(shares, down)
         }}""")
     random = np.random.default_rng(number)
     for name, sizes in (("up", (16, width)), ("down", (width, 16))):

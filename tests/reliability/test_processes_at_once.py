@@ -18,6 +18,7 @@ from tensormill.base.errors import FileError
 from tensormill.driver import kernels
 from tensormill.frontend.onnx.needs import Need, NeedsInputs
 from tensormill.runtime import native_code
+from tensormill.runtime.gpu.cuda_api import CallFailed
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
@@ -95,7 +96,9 @@ def test_a_fork_compiles_while_another_thread_was_compiling(built):
             in_a_fork(lambda: workloads.build_and_check(kind, 9 + number))  # noqa: B023
 
 
-@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
+@pytest.mark.parametrize(
+    "method", ["fork", "spawn", pytest.param("forkserver", marks=pytest.mark.slow)]
+)
 def test_code_and_errors_pass_between_processes(built, method):
     model = built[0].code
     with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
@@ -109,7 +112,12 @@ def test_code_and_errors_pass_between_processes(built, method):
 
 
 @pytest.mark.parametrize(
-    "error", [FileError("no {x}", x=1, at="here", hint="so"), NeedsInputs("y", [Need("x", "rank")])]
+    "error",
+    [
+        FileError("no {x}", x=1, at="here", hint="so"),
+        NeedsInputs("y", [Need("x", "rank")]),
+        CallFailed("cuInit", 700, "a fault"),
+    ],
 )
 def test_an_error_of_any_kind_can_be_unpickled(error):
     again = pickle.loads(pickle.dumps(error))

@@ -36,6 +36,10 @@ class CallFailed(TVMError):
         self.status, self.meaning = status, meaning
         if status in _FAULTS_OF_KERNELS:
             self.hint = "an earlier kernel is at fault; this process cannot use the device again"
+        self._function = function
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return CallFailed, (self._function, self.status, self.meaning), vars(self)
 
 
 class Library(ABC):
