@@ -34,7 +34,7 @@ PLACES = {
 PAST_MEMORY = ["ConstantOfShape, past memory", "Range, past memory"]
 WITHIN = [
     "rank 32", "99 functions", "growing loops", "squared sizes", "mirrored slices", "long formula",
-    "doubling index", "wide loop", "unrolled", "nested calls", "doubling calls", "padded constant",
+    "doubling index", "wide loop", "unrolled", "unbound calls", "transposes", "padded constant",
 ]  # fmt: skip
 
 

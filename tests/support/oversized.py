@@ -157,6 +157,21 @@ def nested_graph(step, times):
     return relax.VirtualMachine(relax.build(builder.get(), "llvm"), tm.cpu())["main"](X).numpy()
 
 
+def unbound_calls():
+    x = relax.Var("x", relax.TensorStructInfo((1,), "float32"))
+    body = repeated(lambda y: y + y, 40, repeated(relax.op.negative, 300, x))
+    executable = relax.build(relax.Function([x], body), "llvm")
+    return relax.VirtualMachine(executable, tm.cpu())["main"](X).numpy() == X * 2.0**40
+
+
+def many_transposes():
+    def build(g, x):
+        matrix = g("Reshape", x, g.constant([1, 1]))
+        return g("MatMul", matrix, repeated(partial(g, "Transpose"), 1100, matrix))
+
+    return run(build) == X * X
+
+
 def branches(levels):
     def step(y):
         return relax.If(relax.const(True, "bool"), y, relax.const(X))
@@ -192,8 +207,8 @@ CASES = {
     "unrolled": partial(loop, "unroll", 16_000),
     "deep loops": partial(grid, 300),
     "bindings": partial(bindings, 2600),
-    "nested calls": lambda: nested_graph(relax.op.negative, 400) == X,
-    "doubling calls": lambda: nested_graph(lambda y: y + y, 40) == X * 2.0**40,
+    "unbound calls": unbound_calls,
+    "transposes": many_transposes,
     "nested tuples": partial(nested_graph, lambda y: relax.Tuple([y]), 2000),
     "doubling tuples": partial(nested_graph, lambda y: relax.Tuple([y, y]), 40),
     "deep branches": partial(branches, 2000),

@@ -21,7 +21,7 @@ from tensormill.driver.workers import Workers
 from tensormill.ir import GlobalVar, IRModule, rewrite, rule
 from tensormill.ir.transform import Pass, map_functions
 from tensormill.relax import Call, ExternFunc, Function, get_pipeline, transform
-from tensormill.relax.analysis.measuring import require_within_limits
+from tensormill.relax.analysis.measuring import has_nested_calls, require_within_limits
 from tensormill.relax.host import HostProgram, lower_to_host, public_graphs
 from tensormill.relax.op.builtin import CALL_DPS_PACKED, CALL_TIR
 from tensormill.relax.transform.run_codegen import EXTERNAL_MODULES
@@ -67,8 +67,10 @@ def build(
         raise InvalidValueError(f"exec_mode is {' or '.join(_EXEC_MODES)}, not {exec_mode!r}")
     if not callable(tir_pipeline) and tir_pipeline not in ("default", None):
         raise InvalidValueError(f"unknown TIR pipeline {tir_pipeline!r}", hint='use "default"')
-    require_within_limits(mod)
     chosen, pyfuncs = choose_target(target, None, mod), dict(getattr(mod, "pyfuncs", {}))
+    require_within_limits(mod)
+    if has_nested_calls(mod):  # passes recurse into operands, and would repeat what those share
+        mod = transform.Normalize()(mod)
     with chosen:
         mod = _bind(with_symbols(mod), params or {})
         for given in (pipeline, relax_pipeline):

@@ -14,6 +14,7 @@ from tensormill.base.errors import InvalidTypeError, TVMError, UnsupportedError
 from tensormill.base.memo import cached_property, until_built
 from tensormill.ir import walk
 from tensormill.ir.nodes import set_slot
+from tensormill.ir.rewriting import children_first
 from tensormill.relax.base import StructInfo
 from tensormill.relax.expr import Call, Constant, Expr, Tuple, TupleGetItem, Var
 from tensormill.relax.kernel_call import Kernel
@@ -103,6 +104,9 @@ def has_instance(call: Call) -> bool:
 
 
 def infer_struct_info(call: Call) -> StructInfo:
+    for operand in _uninferred_operands(call):
+        for part in children_first(operand, _uninferred_operands):
+            part.struct_info  # type: ignore[attr-defined]  # noqa: B018, from the inside out
     operator, infos = _checked_operands(call)
     with _naming(operator, infos):
         if (stated := operator.struct_info(*infos)) is not None:
@@ -116,6 +120,14 @@ def infer_struct_info(call: Call) -> StructInfo:
         return instance.struct_info
     known = {var for info in infos for var in walk(info, tir.Var)}
     return forget(instance.struct_info, (set(dimensions_defined_by(*named)) - known).__contains__)
+
+
+def _uninferred_operands(value: Any) -> list[Any]:
+    """The nested operations whose StructInfo that of `value` will ask for."""
+    if isinstance(value, Call) and not isinstance(value.attrs, Operator):
+        return []
+    nested = (x for x in value.children() if isinstance(x, (Call, Tuple, TupleGetItem)))
+    return [x for x in nested if not hasattr(x, "_struct_info")]
 
 
 def instantiate(call: Call) -> Instance:

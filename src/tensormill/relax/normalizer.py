@@ -195,7 +195,7 @@ class Normalizer:
         match expr := as_expr(expr):
             case GlobalVar(name):
                 return self.mod.get_global_var(name) if name in self.mod else expr
-            case Tuple() | Call() | TupleGetItem() if self._blocks and _is_nested(expr):
+            case Tuple() | Call() | TupleGetItem() if self._blocks and is_nested(expr):
                 return self._normalize_nested(expr)
             case Tuple():
                 return expr.map_children(self.leaf)
@@ -303,7 +303,8 @@ def _parts(expr: Any) -> list[Any]:
     return [x for x in expr.children() if isinstance(x, _COMPOUND)]
 
 
-def _is_nested(expr: Expr) -> bool:
+def is_nested(expr: Expr) -> bool:
+    """Whether an operand is more than a leaf or a plain tuple of leaves."""
     return any(not isinstance(part, Tuple) or _parts(part) for part in _parts(expr))
 
 

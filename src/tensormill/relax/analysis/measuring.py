@@ -6,6 +6,7 @@ from tensormill.base import limits
 from tensormill.ir import IRModule, Node
 from tensormill.ir.depth import allow_scopes
 from tensormill.relax.expr import Function, If, SeqExpr, While
+from tensormill.relax.normalizer import is_nested
 
 
 def require_within_limits(mod: IRModule) -> None:
@@ -19,6 +20,12 @@ def require_within_limits(mod: IRModule) -> None:
                 if isinstance(value, (If, While, Function)):
                     allow_scopes(depth + 1, value.span or f"function {name!r}")
                     pending += [(body, depth + 1) for body in _bodies(value)]
+
+
+def has_nested_calls(mod: IRModule) -> bool:
+    bodies = (func.body for func in mod.functions_of(Function).values())
+    values = (x for body in bodies for x in (body.body, *(b.value for b in body.bindings())))
+    return any(map(is_nested, values))
 
 
 def _bodies(scope: Node) -> list[SeqExpr]:

@@ -60,21 +60,27 @@ class _Folder(Mutator):
         return fold(call, self.builder) if kernel_call is None else self._run(kernel_call)
 
     def _is_only_weights(self, var: Var) -> bool:
-        user: Any = self._users.get(var) if self.uses[var] == 1 else None
-        match user and user.value:
-            case Call(attrs=PermuteDims()):
-                return self._is_only_weights(user.var)
-            case Call(args=(_, weights), attrs=Matmul()) as product:
-                return weights is var and has_instance(product)
+        while self.uses[var] == 1 and (user := self._users.get(var)):
+            match user.value:
+                case Call(attrs=PermuteDims()):
+                    var = user.var
+                case Call(args=(_, weights), attrs=Matmul()) as product:
+                    return weights is var and has_instance(product)
+                case _:
+                    break
         return False
 
     def _before_widening(self, weights: Expr) -> Constant | None:
         """A product widens its weights as it reads them, so they can stay in 16 bits."""
-        match value := self.builder.lookup_binding(weights):
-            case Call(args=(inner,), attrs=PermuteDims() as turn):
-                narrow = self._before_widening(inner)
-                return None if narrow is None else Constant(narrow.array.transpose(turn.order(2)))
-        return _widened_matrix(value)
+        value: Any = self.builder.lookup_binding(weights)
+        turns = []
+        while isinstance(turn := operator_of(value), PermuteDims):
+            turns.append(turn)
+            value = self.builder.lookup_binding(value.args[0])
+        narrow = _widened_matrix(value)
+        for turn in reversed(turns):
+            narrow = None if narrow is None else Constant(narrow.array.transpose(turn.order(2)))
+        return narrow
 
     def _run(self, call: KernelCall) -> Expr | None:
         arrays = [arg.array for arg in call.args if isinstance(arg, Constant)]

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from tensormill import tir
+from tensormill.base import limits
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.ir import GlobalVar, IRModule, walk
 from tensormill.ir.transform import Pass
@@ -68,9 +69,14 @@ def inline_functions(func: Function, function_map: Mapping[str | GlobalVar, Func
     if len(given.functions_of(Function)) != len(function_map):
         raise InvalidTypeError("each function to inline must be a Relax function, given once")
     graph, inlined = call_graph(given), dict[str, Function]()
-    for name, *others in callees_first(graph):
+    order, sizes = callees_first(graph), dict[str, int]()
+    for name, *others in order:
         if others or name in graph[name]:
             raise InvalidValueError(f"{name!r} cannot be inlined, since it is recursive")
+        callees = (sizes.get(var.name_hint, 0) for var in parts_of(given[name], GlobalVar))
+        sizes[name] = sum(callees) + sum(1 for _ in parts_of(given[name], Binding))
+        limits.NODES.require(sizes[name], f"function {name!r}")
+    for name, *_ in order:
         inlined[name] = _Inliner(inlined)(given[name])
     return _Inliner(inlined)(func)
 
