@@ -23,6 +23,7 @@ class Limit:
 NODES = Limit("the nodes of a graph, with its functions inlined", 250_000)
 SCOPES = Limit("the nesting of subgraphs and inlined functions", 100)
 TUPLES = Limit("the nesting of tuples", 100)
+JSON = Limit("the nesting of JSON, in a stored file or a target", 200)
 RANK = Limit("the rank of a tensor", 32)
 ELEMENTS = Limit("the elements of a tensor", 2**48)  # no count of bytes overflows below this
 SPARSE_ELEMENTS = Limit("the elements of a sparse constant, made dense", 2**28)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import json
 import reprlib
 import typing
@@ -13,11 +14,13 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 import numpy as np
 
+from tensormill.base import limits
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 
-MOST_JSON_DEPTH = 200  # so that whoever reads a value may recurse into it
+MOST_JSON_DEPTH = limits.JSON.most  # so that whoever reads a value may recurse into it
 
 Count = Annotated[int, lambda number: type(number) is int and 0 <= number < 2**63, "a count"]
+_WIDENED: dict[type, Any] = {float: int | float, bool: int}
 
 
 def parse_json(text: str | bytes, name: str = "it") -> Any:
@@ -89,7 +92,8 @@ def _misfit_of_sequence(value: Any, parts: Sequence[Any], is_fixed: bool) -> _Mi
     is_list = isinstance(value, list | tuple | range) or (type(value) is np.ndarray and value.ndim)
     if not is_list or (is_fixed and len(value) != len(parts)):
         return _is_not(value, f"a list of {len(parts)}" if is_fixed else "a list")
-    return _first_misfit((at, item, parts[at * is_fixed]) for at, item in enumerate(value))
+    kinds = parts if is_fixed else itertools.repeat(parts[0] if parts else Any)
+    return _first_misfit(zip(itertools.count(), value, kinds))
 
 
 def _misfit_of_mapping(value: Any, kind: Any, parts: Any) -> _Misfit | None:
@@ -111,10 +115,12 @@ def _first_misfit(entries: Iterable[tuple[Any, Any, Any]]) -> _Misfit | None:
     return None
 
 
-def _is_instance(value: Any, kind: type) -> bool:
+def _is_instance(value: Any, kind: Any) -> bool:
+    if not isinstance(kind, type):  # a type variable, for one
+        return True
     if issubclass(kind, Enum):  # it is stored as its value
-        return isinstance(value, int | str) and value in list(kind)
-    return isinstance(value, {float: int | float, bool: int}.get(kind, kind))
+        return isinstance(value, int | str) and value in [member.value for member in kind]
+    return isinstance(value, _WIDENED.get(kind, kind))
 
 
 def _is_not(value: Any, wanted: str) -> _Misfit:
