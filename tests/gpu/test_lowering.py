@@ -23,7 +23,7 @@ for name in gpu_kernels.CASES:
     gpu_kernels.check(name, run)
 for seed in gpu_schedules.SEEDS:
     gpu_schedules.check(seed, run)
-for seed in [*range(10), 371]:
+for seed in range(10):
     gpu_schedules.check_bindings(seed, run)
 """
     assert gpus.under_oclgrind(script, tmp_path) == ""

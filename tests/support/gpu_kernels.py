@@ -373,3 +373,25 @@ def gather_backwards(
     assert Places[t] >= 0, "a place must not be negative"
     S[t] = Table[Places[t]]
     B[t] = S[3 - t]
+
+
+@case
+def virtual_threads_overwrite_a_local_buffer_in_step():
+    @T.prim_func
+    def func(A: T.Buffer((3, 8), "int32"), C: T.Buffer((11,), "int32")):
+        B = T.alloc_buffer((11,), "int32", scope="local")
+        for _ in T.thread_binding(1, "blockIdx.x"):
+            for i in range(11):
+                B[i] = 0
+            for i in range(3):
+                for j in T.thread_binding(3, "threadIdx.x"):
+                    for v in T.thread_binding(3, "vthread.x"):
+                        if j * 3 + v < 8:
+                            B[i + j * 3 + v] = A[i, j * 3 + v]
+            for i in range(3):
+                for j in T.thread_binding(4, "threadIdx.y"):
+                    if i * 4 + j < 11:
+                        C[i * 4 + j] = B[i * 4 + j] + 1
+
+    a = numbers(3, 8, dtype="int32")
+    return func, [a, blank(11, dtype="int32")], [np.r_[a[0, 0], a[1, 0], a[2], 0] + 1]

@@ -49,9 +49,10 @@ def under_oclgrind(script, folder):
     options = ["--data-races", "--check-api", "--log", str(log)]
     options += ["--build-options", "-cl-opt-disable"]  # or a hoisted load would look like a race
     simulated = "import tensormill as tm; assert 'Oclgrind' in tm.opencl().device_name\n"
+    roots = [str(Path(__file__).parents[up]) for up in (1, 2)]
     result = subprocess.run(
         ["oclgrind", *options, sys.executable, "-c", simulated + script],
-        env={**os.environ, "PYOPENCL_NO_CACHE": "1", "PYTHONPATH": str(Path(__file__).parents[1])},
+        env={**os.environ, "PYOPENCL_NO_CACHE": "1", "PYTHONPATH": os.pathsep.join(roots)},
         capture_output=True,
         text=True,
     )
