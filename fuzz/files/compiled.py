@@ -50,7 +50,7 @@ def _libraries() -> list[bytes]:
     """Of a module with a graph and a kernel, and of `relay.build`."""
     _models()
     x = relay.var("x", shape=(2, 3))
-    graph = relay.Function([x], x + relay.const(_FEEDS["x"]))
+    graph = relay.Function((x,), x + relay.const(_FEEDS["x"]))
     module = from_source(next(text for text in SCRIPTS if "ir_module" in text))
     built = tm.compile(module, "llvm"), relay.build(graph, "llvm")
     return [_written(each.export_library, "library.so") for each in built]
@@ -77,8 +77,8 @@ class MillFiles(Format):
 
     def use(self, content: bytes, original: int, folder: Path) -> None:
         path, (sound, _) = _as_file(content, folder / "model.mill"), _models()[0]
-        parts = sound.constants, sound.code.support, *sound.code.objects
-        if list(map(bytes, mill_file.read(path)[1])) != list(map(bytes, parts)):
+        parts = [sound.constants.tobytes(), sound.code.support, *sound.code.objects]
+        if [section.tobytes() for section in mill_file.read(path)[1]] != parts:
             raise Wrong("damaged code or weights passed their checksum")
         if not np.array_equal(tm.load_model(path).run(_FEEDS)["y"], sound.run(_FEEDS)["y"]):
             raise Wrong("a damaged model gives another result")

@@ -91,6 +91,7 @@ MAIN = "'graphs', 'functions', 'main'"
         ("library description", 0, "'entries', 'main'", "a\0", "must be a symbol"),
         ("library description", 0, "'sections', 0", 1, "sizes"),
         ("library description", 1, "'graphs', 'factory', 'graph', 'nodes'", [], "damaged"),
+        ("library description", 1, "'graphs', 'factory', 'graph', 'heads', 0, 0", 3, "damaged"),
         ("ir", 0, "'nodes', 0, 'fields', 'name'", 0, r"tir\.Var\.name must be .* str, not 0"),
         ("ir", 0, "'nodes', -1, 'fields', 'body'", {"node": 0}, "must be .* Stmt, not a Var"),
     ],
@@ -128,6 +129,35 @@ def test_json_that_is_nested_deeply_is_refused(name, depth, tmp_path):
     content = b'{"kind":' + b"[" * depth + b"]" * depth + b"}"
     with pytest.raises(tm.TVMError, match="nested more than"):
         FORMATS[name][0].use(content, 0, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('with T.allocate([4], "int8", 16) as data:', "storage_scope must be .* str, not 16"),
+        ("for i in T.serial(2, annotations={0: 1}):", r"annotations\[0\] must be .* str"),
+    ],
+)
+def test_a_name_in_a_script_must_be_a_string(line, message):
+    with pytest.raises(tm.TVMError, match=f"(?s){message}.*<str>:3"):
+        tm.script.from_source(f"@T.prim_func\ndef f():\n {line}\n  T.evaluate(1)")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '@T.prim_func\ndef f():\n with T.attr("default", "note", 1):\n  T.evaluate(1)',
+        '@R.function\ndef f(x: R.Tensor((2,), "int8")):\n return R.cumsum(x, exclusive=None)',
+    ],
+)
+def test_what_a_script_may_say_loosely_is_saved_and_loaded(text):
+    func = tm.script.from_source(text)
+    tm.ir.assert_structural_equal(tm.ir.load_json(tm.ir.save_json(func)), func)
+
+
+def test_a_note_on_plain_data_is_saved_and_loaded():
+    note = tm.tir.AttrStmt("subject", "note", 1, tm.tir.Evaluate(1))
+    assert tm.ir.load_json(tm.ir.save_json(note)).node == "subject"
 
 
 def test_a_host_that_is_empty_is_none():

@@ -142,7 +142,7 @@ def test_a_trace_runs_only_steps_and_links_no_code(path):
 
 def test_two_writers_lose_nothing(path):
     program = (
-        "import sys; from tensormill.schedule.database import *\n"
+        "import sys; from tensormill.schedule.database import open_database\n"
         "d = open_database(sys.argv[1]); r = d.get_all_tuning_records()[0]\n"
         "print(flush=True); input()\n"
         "for n in range(200): r.origin = [sys.argv[2], n, 'x' * 9000]; d.commit_tuning_record(r)"

@@ -6,23 +6,20 @@ Loading builds nodes of registered classes from plain values, and runs nothing f
 from __future__ import annotations
 
 import base64
-import functools
 import importlib
 import json
-import sys
-from collections import defaultdict
-from collections.abc import Mapping
 from contextlib import suppress
 from enum import Enum
-from typing import Any, NotRequired, TypedDict, get_type_hints
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError, TVMError
 from tensormill.base.stored import Count, parse_json, require_type
-from tensormill.ir.module import GlobalVar, IRModule, Module
-from tensormill.ir.nodes import NODE_CLASSES, Holds, Node, node
+from tensormill.ir.field_types import require_fields
+from tensormill.ir.module import IRModule, Module
+from tensormill.ir.nodes import NODE_CLASSES, Node, node
 from tensormill.ir.op import Op
 from tensormill.ir.printer import metadata_key
 from tensormill.ir.rewriting import children_first
@@ -79,7 +76,7 @@ def load_json(json_str: str) -> Any:
                 hint="upgrade tensormill",
             )
         require_type(document, _Document, "the saved IR")
-        root = from_table(list(map(_read_row, document["nodes"])), _require_fields)
+        root = from_table(list(map(_read_row, document["nodes"])), require_fields)
         _try_operators(root)
         return IRModule(root.functions, root.attrs) if isinstance(root, Module) else root
     except TVMError:
@@ -104,25 +101,6 @@ def _read_row(row: dict[str, Any]) -> tuple[str, list[Any], Span | None]:
 def _span(*fields: Any) -> Span:
     span = Span(*fields)
     return span._replace(joined=tuple(span.joined))
-
-
-def _require_fields(kind: type[Node], fields: Mapping[str, Any]) -> None:
-    """Constructors trust their callers, and a file may put anything anywhere."""
-    types = _field_types(kind)
-    for field in kind.node_fields:
-        is_loose = kind._has_loose_data and field.holds is Holds.DATA
-        if (value := fields[field.name]) is not field.default and not is_loose:
-            name = f"the saved IR is damaged: {kind.type_key}.{field.name}"
-            require_type(value, types[field.name], name)
-
-
-@functools.cache
-def _field_types(kind: type[Node]) -> dict[str, Any]:
-    expr = vars(sys.modules[kind.__module__]).get("Expr")  # a function's name may stand for one
-    try:
-        return get_type_hints(kind, localns={"Expr": expr | GlobalVar} if expr else None)
-    except NameError:  # a user's class, whose annotations name something local
-        return defaultdict(lambda: Any)
 
 
 def _try_operators(root: Node) -> None:

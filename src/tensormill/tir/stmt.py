@@ -95,7 +95,7 @@ class AssertStmt(Stmt):
 class AttrStmt(Stmt):
     """A note on `body`, such as the "thread_extent" of the thread axis `node`."""
 
-    node: Binds[Node | None]
+    node: Binds[Node | Any]
     attr_key: str
     value: PrimExpr
     body: Stmt

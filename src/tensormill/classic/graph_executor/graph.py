@@ -97,13 +97,16 @@ class Graph:
                 name: _view(lib.constants[offset:], self.argument(name))
                 for name, offset in own["constants"].items()
             }
-            for name in self.inputs:
+            for name in (*self.inputs, *self.arguments):
                 self.argument(name)
+            if len(self.json["node_row_ptr"]) != len(self.nodes) + 1:
+                raise IndexError
         except LookupError:
             raise FileError("the library's graph is damaged: it names what it lacks") from None
 
     def entries(self, node: int) -> list[Entry]:
-        rows, attrs = slice(*self.json["node_row_ptr"][node : node + 2]), self.json["attrs"]
+        starts, attrs = self.json["node_row_ptr"], self.json["attrs"]
+        rows = slice(starts[node], starts[node + 1])
         pairs = zip(attrs["shape"][1][rows], attrs["dltype"][1][rows])
         return [Entry(tuple(shape), DataType(dtype)) for shape, dtype in pairs]
 

@@ -12,6 +12,7 @@ from tensormill import tir
 from tensormill.base.dtype import HANDLE
 from tensormill.base.errors import DiagnosticError
 from tensormill.ir import GlobalVar
+from tensormill.ir.field_types import require_names
 from tensormill.script.ir_builder import IRBuilder, IRBuilderFrame
 from tensormill.script.ir_builder import ir as I
 from tensormill.script.ir_builder import tir as T
@@ -40,6 +41,7 @@ def _define(
         T.func_name(node.name if name is None else name)
         _signature(p, node)
         p.visit(node.body)
+    require_names(frame.func)
     if check_well_formed and p.checks_functions:
         tir.verify_well_formed(frame.func)
 
