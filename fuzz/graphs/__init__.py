@@ -19,7 +19,11 @@ from fuzz.graphs.rulings import Unspecified
 from tensormill.dlight.base import SlowKernelWarning
 
 _MOST_SHAKES = 40
-_STATED_REFUSALS = ("runtimes disagree on whether count_include_pad",)  # in docs/onnx.md
+# In docs/onnx.md and docs/limits.md.
+_STATED_REFUSALS = (
+    "runtimes disagree on whether count_include_pad",
+    "of the new shape turns out to be 0",
+)
 
 
 class IllConditioned(Exception):

@@ -29,9 +29,11 @@ T = TypeVar("T")
 
 # Primes, and sizes on either side of a vector or a tile.
 SIZES = (1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17, 24, 31, 32, 37, 64, 67)
-MOST_ELEMENTS, MOST_AXES = 40_000, 6
+_LONG_SIZES = (127, 256, 521, 1031)  # past a tile for the cache
+MOST_ELEMENTS, MOST_AXES = 150_000, 6
 _LARGEST = 1e15  # so that the order of a sum of squares does not decide whether it overflows
 _SPECIAL = (math.nan, math.inf, -math.inf, 0.0, -0.0)
+_FAR_OUT = (20.0, -20.0, 100.0, -100.0, 3e4, 1e-6, -1e-20, 1e-39)
 
 
 def require(condition: object) -> None:
@@ -46,7 +48,7 @@ class Builder:
         self.graph, self.r, self.opset = graph, r, graph.opset
         self.numbers = np.random.default_rng(r.getrandbits(32))
         self.values: list[Tensor] = []  # what later steps may use
-        self._has_extremes = self.chance(0.25)
+        self._has_extremes = self.chance(0.35)
         self._is_coarse = self.chance(0.2)  # halves, which give ties and exact sums
         self._may_be_empty = self.chance(0.2)
         self._input_share = r.choice([0, 0.15, 0.15, 0.5, 0.9])
@@ -75,8 +77,9 @@ class Builder:
         chosen = self.r.sample(range(rank), self.r.randint(least, min(rank, 3)))
         return [axis - rank * (self.opset >= 11 and self.chance(0.3)) for axis in chosen]
 
-    def extent(self, most: int = 100, least: int = 0) -> Extent:
-        sizes = [size for size in SIZES if least <= size <= most] or [least]
+    def extent(self, most: int = 2000, least: int = 0) -> Extent:
+        known = SIZES + _LONG_SIZES * self.chance(0.5)
+        sizes = [size for size in known if least <= size <= most] or [least]
         sizes += [0] * (2 * (self._may_be_empty and not least))
         if self.chance(0.35):
             return extent_of(self.r.choices(sizes, k=self.graph.runs))
@@ -153,7 +156,7 @@ class Builder:
         if is_float(dtype):
             array = np.asarray(self.numbers.standard_normal(shape))
             array = np.round(array * 2) / 2 if self._is_coarse else array * scale
-            extremes: Sequence[Any] = self.r.sample(_SPECIAL, 2)
+            extremes: Sequence[Any] = self.r.sample(self.one_of(_SPECIAL, _FAR_OUT), 2)
         else:
             array = self.numbers.integers(-5 * (dtype.kind == "i"), 6, shape)
             limits = np.iinfo(dtype)

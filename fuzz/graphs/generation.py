@@ -20,7 +20,7 @@ _DTYPES = {
 }  # fmt: skip
 # Compiling takes nearly all of a case's time, and these most of that. Two are enough to meet.
 _DEAR = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Attention", "RNN", "GRU", "LSTM", "Unique"}
-_OLDEST_OPSET, _MOST_FIRST_ELEMENTS, _MOST_TRIES = 7, 3000, 200
+_OLDEST_OPSET, _MOST_FIRST_ELEMENTS, _MOST_TRIES = 7, 5000, 200
 
 
 def _first_input(g: Builder) -> Tensor:

@@ -95,7 +95,7 @@ class Oracle:
             return only
         if is_checked and not all(map(_agree, reference, runtime)):
             raise Disputed(f"{self._node} at opset {self._opset}: {arrays} {reference} {runtime}")
-        return [b if a.dtype == b.dtype == "float32" else a for a, b in zip(reference, runtime)]
+        return reference
 
     def _model(self, convert: Callable[[np.ndarray], np.ndarray], opset: int) -> onnx.ModelProto:
         inputs = [

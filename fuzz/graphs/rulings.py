@@ -206,6 +206,17 @@ def _ties_go_to_even(q: Question) -> Answer:
     return q.runtime()
 
 
+def _leaves_gaps(q: Question) -> bool:
+    pairs = zip(q.attribute("kernel_shape"), q.attribute("strides"))
+    return q.attribute("auto_pad") and any(size < stride for size, stride in pairs)
+
+
+@_rules("ConvTranspose", _leaves_gaps)
+def _negative_padding(q: Question) -> Answer:
+    """The stated formula then pads by less than nothing, and does not say what that means."""
+    raise Unspecified
+
+
 @_rules("ConvTranspose", lambda q: q.attribute("group", 1) > 1)
 def _bias_of_each_group(q: Question) -> Answer:
     """There is a bias for each filter. The reference gives every group those of the first."""
@@ -224,7 +235,7 @@ def _zero_times_nan(q: Question) -> Answer:
     return q.runtime()
 
 
-@_rules("RNN GRU LSTM Attention LayerNormalization", _is_not_finite)
+@_rules("RNN GRU LSTM Attention LayerNormalization LRN", _is_not_finite)
 def _formula_passes_nan_on(q: Question) -> Answer:
     """The reference is the stated formula. ONNX Runtime clamps, or reorders it."""
     return q.reference()
@@ -258,3 +269,15 @@ def _row_with_an_infinity(q: Question) -> Answer:
     axis = q.attribute("axis", -1)
     shifted = q.x - q.x.max(axis, keepdims=True)
     return [shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))]
+
+
+@_rules("Unsqueeze", lambda q: q.opset < 13)
+def _axes_are_of_the_output(q: Question) -> Answer:
+    """Their order does not matter, but the reference inserts them one by one."""
+    return q.runtime()
+
+
+@_rules("MatMulInteger", lambda q: not q.x.size)
+def _sum_of_nothing(q: Question) -> Answer:
+    """It is 0."""
+    return q.reference()

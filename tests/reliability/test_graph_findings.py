@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 from support.onnx_checks import compiled, on_inputs
+from support.onnx_graphs import Graph
+
+import tensormill as tm
 
 
 @pytest.mark.parametrize("kind", ["Conv", "ConvTranspose"])
@@ -22,3 +25,11 @@ def test_lrn_of_an_empty_image(shape):
 def test_a_float_attribute_that_is_left_out_is_still_a_float32():
     model = on_inputs(lambda g, x: [g.LeakyRelu(x)], np.float64([-1]))
     assert compiled(*model)[0].tolist() == [-float(np.float32(0.01))]
+
+
+def test_hardmax_along_an_open_axis_that_may_be_empty():
+    g = Graph()
+    model = tm.compile_model(g.model(g.Hardmax(g.input("x", [2, "n"]))))
+    [empty] = model.run({"x": np.zeros((2, 0), "float32")}).values()
+    [marks] = model.run({"x": np.float32([[1, 2], [-np.inf, -np.inf]])}).values()
+    assert (empty.shape, marks.tolist()) == ((2, 0), [[0, 1], [1, 0]])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 from tensormill.base.dtype import INT64
@@ -14,6 +15,7 @@ from tensormill.relax.op import elementwise as ew
 from tensormill.relax.op import logic, statistical
 from tensormill.relax.op.combine import Flip
 from tensormill.relax.op.create import Arange
+from tensormill.relax.op.nn.padding import Pad
 from tensormill.relax.op.ranking import CumulativeLogSumExp, FirstInOrder
 from tensormill.relax.op.search import Argmax, Argmin
 from tensormill.relax.op.statistical import Max, Sum
@@ -108,6 +110,9 @@ def hardmax(node: Node) -> Expr:
     if node.opset < 13:  # it then runs over all the axes from `axis` on
         x = node.reshape(x, [*extents[:axis], op.product(extents[axis:])])
     places = along(node, node.emit(Arange(INT64), shape_of(x)[axis]), axis, rank_of(x))
+    if op.const_int(shape_of(x)[axis]) is None:  # an empty axis gets an element, which never wins
+        widths = [int(at == 2 * axis + 1) for at in range(2 * rank_of(x))]
+        x = node.emit(Pad(widths, pad_value=-math.inf), x)
     is_first = node.emit(logic.Equal(), places, node.emit(Argmax(axis, True), x))
     return node.reshape(as_type(node, is_first, dtype_of(x)), extents)
 
