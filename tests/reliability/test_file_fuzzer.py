@@ -85,6 +85,7 @@ MAIN = "'graphs', 'functions', 'main'"
         ("mill manifest", 0, f"{MAIN}, 'params'", "x", "must be a list, not 'x'"),
         ("mill manifest", 0, f"{MAIN}, 'result', 'ndim'", 2**40, "must be a rank"),
         ("mill manifest", 0, "'graphs', 'sites', 0", "lost", "no kernel 'lost'"),
+        ("mill manifest", 0, f"{MAIN}, 'result', 'dtype'", "handle", "cannot hold"),
         ("mill manifest", 0, "'outputs',", [], "not those of its code"),
         ("mill manifest", 0, "'sections', 0, 'size'", -1, "must be a count"),
         ("mill manifest", 1, "'device', 'parts'", [], "no part 0"),
@@ -153,6 +154,15 @@ def test_a_name_in_a_script_must_be_a_string(line, message):
 def test_what_a_script_may_say_loosely_is_saved_and_loaded(text):
     func = tm.script.from_source(text)
     tm.ir.assert_structural_equal(tm.ir.load_json(tm.ir.save_json(func)), func)
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [("R.str(x)", "value must be .* str, not a Var"), ("R.prim_value(3, 4)", "too many")],
+)
+def test_a_value_of_a_graph_takes_only_its_own_arguments(value, message):
+    with pytest.raises(tm.TVMError, match=message):
+        tm.script.from_source(f"@R.function\ndef f(x: R.Object):\n return {value}")
 
 
 def test_a_note_on_plain_data_is_saved_and_loaded():

@@ -157,6 +157,8 @@ class DataType(str):
         """NumPy's type for one lane. That of a registered type is a record that holds its bits."""
         if self.is_custom:
             return np.dtype([(str(self.scalar), self.storage.numpy)])
+        if self.type_code == _HANDLE:
+            raise InvalidTypeError("an array cannot hold elements of the dtype handle")
         if self.type_code == _BFLOAT or self.is_narrow:
             import ml_dtypes  # few programs need it
 

@@ -8,11 +8,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, get_type_hints
 
-from tensormill.base.errors import located
+from tensormill.base.errors import InvalidTypeError, located
 from tensormill.base.stored import require_type
 from tensormill.ir.module import GlobalVar
 from tensormill.ir.nodes import Holds, Node
 from tensormill.ir.rewriting import children_first
+from tensormill.ir.span import Span
 
 
 def require_fields(kind: Any, fields: Mapping[str, Any]) -> None:
@@ -27,6 +28,8 @@ def require_fields(kind: Any, fields: Mapping[str, Any]) -> None:
 def require_names(root: Node) -> None:
     """Every name, scope and key of an annotation, in `root` and below it, is a string."""
     for each in children_first(root):
+        if not isinstance(each.span, Span | None):  # it is the last parameter of a constructor
+            raise InvalidTypeError(f"a {type(each).__name__} is given one argument too many")
         if names := _fields_with_names(type(each)):
             with located(each.span):
                 require_fields(type(each), {name: getattr(each, name) for name in names})

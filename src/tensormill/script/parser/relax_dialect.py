@@ -10,6 +10,7 @@ import numpy as np
 from tensormill import tir
 from tensormill.base.errors import DiagnosticError
 from tensormill.ir import GlobalVar
+from tensormill.ir.field_types import require_names
 from tensormill.relax import expr as e
 from tensormill.relax.analysis.verifier import require_well_formed
 from tensormill.relax.base import StructInfo
@@ -38,6 +39,7 @@ def _define(
     frame = frames.function(pure, private)
     frame.name = node.name if name is None else name
     _build(p, node, frame, *_signature(p, node))
+    require_names(frame.func)
     if check_well_formed and p.checks_functions:
         require_well_formed(frame.func, within=frame.module.mod if frame.module else None)
 
