@@ -30,9 +30,10 @@ def require_names(root: Node) -> None:
     for each in children_first(root):
         if not isinstance(each.span, Span | None):  # it is the last parameter of a constructor
             raise InvalidTypeError(f"a {type(each).__name__} is given one argument too many")
-        if names := _fields_with_names(type(each)):
+        kind: Any = type(each)
+        if names := _fields_with_names(kind):
             with located(each.span):
-                require_fields(type(each), {name: getattr(each, name) for name in names})
+                require_fields(kind, {name: getattr(each, name) for name in names})
 
 
 @functools.cache
