@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from support.gpus import require
 from support.onnx_checks import compiled, on_inputs
-from support.onnx_graphs import Graph
+from support.onnx_graphs import Graph, check
 
 import tensormill as tm
 
@@ -33,3 +34,13 @@ def test_hardmax_along_an_open_axis_that_may_be_empty():
     [empty] = model.run({"x": np.zeros((2, 0), "float32")}).values()
     [marks] = model.run({"x": np.float32([[1, 2], [-np.inf, -np.inf]])}).values()
     assert (empty.shape, marks.tolist()) == ((2, 0), [[0, 1], [1, 0]])
+
+
+@pytest.mark.parametrize("target", ["llvm", "opencl"])
+def test_a_rule_tiles_a_product_whose_rows_are_a_difference_of_sizes(target):
+    if target == "opencl":
+        require(target)
+    g = Graph()
+    rows = g.Slice(g.input("x", [3, 2, 8]), g.input("start", [1], "int64"), [2**63 - 1])
+    feeds = ({"x": g.normal(3, 2, 8), "start": np.int64([start])} for start in (1, -9, 3))
+    check(g.model(g.MatMul(rows, g.normal(8, 32))), *feeds, target=target)

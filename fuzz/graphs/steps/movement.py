@@ -102,6 +102,7 @@ def pad(g: Builder, x: Tensor) -> Tensor:
     mode = g.maybe("constant", "reflect", "edge", "wrap" if g.opset >= 19 else "edge")
     axes = g.axes(x.rank) if g.opset >= 18 and g.chance(0.3) else None
     counts = [g.one_of(0, 0, 0, 1, 2, 3, g.usually(0, -1)) for _ in 2 * list(axes or x.shape)]
+    require(mode in (None, "constant") or all(array.size for array in x.arrays))
     value = g.maybe(0.0, 2.0) if mode in (None, "constant") else None
     filling = {"value" if g.opset < 11 else "constant_value": value}
     return g.Pad(x, pads=counts, mode=mode, axes=axes, **filling)

@@ -53,12 +53,18 @@ class _Namer(Mutator):
 def _with_names(kernel: PrimFunc, tir_vars: int) -> tuple[PrimFunc, list[PrimExpr]] | None:
     """The new kernel, and its `tir_vars` in terms of the old one's variables."""
     analyzer = Analyzer()
-    names: dict[Poly, tir.Var] = {}
+    names: dict[Poly, PrimExpr] = {}
     meanings: dict[tir.Var, PrimExpr] = {}
-    for part in (x for buffer in kernel.buffers for n in buffer.shape for x in _complicated(n)):
-        if (key := analyzer.poly(part)) not in names and analyzer.is_nonnegative(key):
-            names[key] = tir.SizeVar("size", part.dtype)
-            meanings[names[key]] = part
+    extents = [extent for buffer in kernel.buffers for extent in buffer.shape]
+    polys = list(map(analyzer.poly, extents))
+    for part in (x for extent in extents for x in _complicated(extent)):
+        if (key := analyzer.poly(part)) in names or not analyzer.is_nonnegative(key):
+            continue
+        name = tir.SizeVar("size", part.dtype)
+        # An extent of `8 - size` might be negative, for all that a schedule could prove.
+        totals = [] if key in polys else [(extent + key).constant for extent in polys]
+        total = next(filter(None, totals), None)
+        names[key], meanings[name] = (name, part) if total is None else (total - name, total - part)
     if not names:
         return None
     parts = ((x, names.get(analyzer.poly(x))) for x in walk(kernel, _COMPLICATED) if is_index(x))
