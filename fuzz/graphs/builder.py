@@ -60,6 +60,9 @@ class Builder:
     def one_of(self, *choices: T) -> T:
         return self.r.choice(choices)
 
+    def one_way(self, *ways: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        return self.r.choice(ways)
+
     def usually(self, usual: T, *others: T) -> T:
         """What a rewrite looks for, or now and then a near miss."""
         return usual if self.chance(0.8) else self.r.choice(others)
@@ -118,7 +121,7 @@ class Builder:
         made: dict[tuple, np.ndarray] = {}
         arrays = []
         for run in range(self.graph.runs):
-            key = tuple(size_in(run, n) for n in shape), *(size_in(run, n) for n in extents)
+            key: tuple = tuple(size_in(run, n) for n in shape), *(size_in(run, n) for n in extents)
             require(math.prod(key[0]) <= MOST_ELEMENTS)
             arrays.append(made[key] if key in made else made.setdefault(key, draw(*key)))
         return self.leaf(arrays, 1 if is_input else None)
@@ -138,7 +141,9 @@ class Builder:
         return self._operands[-1]
 
     def between(self, shape: Sequence[Extent], dtype: Any, low: float, high: float) -> Tensor:
-        return self.drawn(shape, lambda at: self.numbers.uniform(low, high, at).astype(dtype))
+        return self.drawn(
+            shape, lambda at: np.array(self.numbers.uniform(low, high, at)).astype(dtype)
+        )
 
     def indices(self, shape: Sequence[Extent], extent: Extent, dtype: str = "int64") -> Tensor:
         def draw(at: tuple[int, ...], size: int) -> np.ndarray:
@@ -154,7 +159,7 @@ class Builder:
         if dtype == "bool":
             return np.asarray(self.numbers.random(shape) < 0.6)
         if is_float(dtype):
-            array = np.asarray(self.numbers.standard_normal(shape))
+            array: np.ndarray = np.asarray(self.numbers.standard_normal(shape))
             array = np.round(array * 2) / 2 if self._is_coarse else array * scale
             extremes: Sequence[Any] = self.r.sample(self.one_of(_SPECIAL, _FAR_OUT), 2)
         else:

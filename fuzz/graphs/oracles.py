@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 import onnx
-import onnxruntime
+import onnxruntime  # type: ignore[import-untyped]
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
@@ -130,8 +130,8 @@ class Oracle:
     def _by_runtime(self, arrays: Arrays) -> Results | None:
         if "bfloat16" in map(str, self._dtypes) and self._node.kind == "Cast":
             return None  # its Python interface cannot return one
-        if self._node.kind == "Einsum" and not all(x.size for x in arrays.values()):
-            return None  # it would divide by zero, and end the process
+        if self._node.kind in ("Einsum", "Unique") and not all(x.size for x in arrays.values()):
+            return None  # it would end the process
         if self._session is None:
             return None
         session, convert = self._session

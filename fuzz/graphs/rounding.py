@@ -65,7 +65,7 @@ class Envelope:
 def _shaken(node: Node, array: np.ndarray, scale: float, noise: np.ndarray) -> np.ndarray:
     if not is_float(array.dtype) or node.kind in _COPIES.split():
         return array
-    stored, wide = ml_dtypes.finfo(array.dtype), array.astype("float64")
+    stored, wide = ml_dtypes.finfo(array.dtype), array.astype("float64")  # type: ignore[no-untyped-call]
     # Where ONNX Runtime has no kernel for float64, its float32 has stood in.
     is_single = np.array_equal(wide, wide.astype("float32"), equal_nan=True)
     working = np.finfo("float32" if is_single or node.kind in _STASHED else "float64")

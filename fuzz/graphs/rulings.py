@@ -260,7 +260,7 @@ def _erf_of_a_double(q: Question) -> Answer:
     erf = np.vectorize(math.erf, otypes=["float64"])
     if q.node.kind == "Erf":
         return [erf(q.x)]
-    return [math.prod([q.x * (1 + erf(q.x / math.sqrt(2))) / 2, *q.operands[1:]])]
+    return [q.x * (1 + erf(q.x / math.sqrt(2))) / 2 * math.prod(q.operands[1:])]
 
 
 @_rules("LogSoftmax", _is_not_finite)

@@ -26,7 +26,7 @@ def unary(g: Builder, x: Tensor) -> Tensor:
 def activation(g: Builder, x: Tensor) -> Tensor:
     require(is_float(x.dtype))
     alpha = g.maybe(0.25, 1.0, 1.5)
-    return g.one_of(
+    return g.one_way(
         lambda: g.add(g.one_of("Relu", "Sigmoid", "Tanh"), x),
         lambda: g.add(g.one_of("Elu", "Celu", "ThresholdedRelu", "Swish"), x, alpha=alpha),
         lambda: g.LeakyRelu(x, alpha=g.maybe(0.0, -0.5, 2.0)),

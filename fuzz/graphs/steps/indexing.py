@@ -51,10 +51,12 @@ def scatter(g: Builder, x: Tensor) -> Tensor:
         updates = g.data((count, *x.shape[1:]), x.dtype)
         return g.ScatterND(x, [[place] for place in places], updates, reduction=reduction)
     shape = replaced(x.shape, axis, count)
-    line = np.reshape(places, replaced((1,) * x.rank, axis, count))
-    indices = g.drawn(
-        shape, lambda at: (line + g.numbers.integers(0, 9, replaced(at, axis, 1))) % size
-    )
+
+    def draw(at: tuple[int, ...]) -> np.ndarray:
+        shifts = g.numbers.integers(0, 9, np.delete(at, axis))
+        return np.moveaxis(np.add.outer(places, shifts) % size, 0, axis)
+
+    indices = g.drawn(shape, draw)
     kind = "ScatterElements" if g.opset >= 11 else "Scatter"
     return g.add(kind, x, indices, g.data(shape, x.dtype), axis=axis, reduction=reduction)
 
@@ -78,7 +80,7 @@ def find(g: Builder, x: Tensor) -> Tensor:
     axis = g.axis(x.rank)
     require(x.size < 500)
     along = g.usually(axis, None) if all(array.size for array in x.arrays) else axis
-    return g.one_of(
+    return g.one_way(
         lambda: g.NonZero(x),
         lambda: g.GatherND(x, g.Transpose(g.NonZero(x))),
         lambda: g.Compress(x, g.weights([x.shape[axis]], "bool"), axis=along),

@@ -1,5 +1,7 @@
 """Products of matrices, and the layers that are made of them."""
 
+from typing import Any
+
 import numpy as np
 
 from fuzz.graphs.builder import Builder, require
@@ -24,7 +26,7 @@ def matmul(g: Builder, x: Tensor) -> Tensor:
     swapped = [*range(x.rank - 2), x.rank - 1, x.rank - 2]
     if x.rank == 1:
         return g.MatMul(g.weights([g.extent(), depth][g.r.randrange(2) :], x.dtype), x)
-    return g.one_of(
+    return g.one_way(
         lambda: projection(g, x, g.extent()),
         lambda: projection(g, x, g.size()),
         lambda: g.MatMul(x, g.weights((*batch, depth, g.extent()), x.dtype, scale_for(depth))),
@@ -69,7 +71,7 @@ def recurrence(g: Builder, x: Tensor) -> Tensor:
     shapes = (ways, rows, x.shape[2]), (ways, rows, hidden)
     weights = [g.weights(shape, x.dtype, scale_for(shape[2])) for shape in shapes]
     state = ways, x.shape[1], hidden
-    settings = {
+    settings: dict[str, Any] = {
         "B": g.maybe(g.weights((ways, 2 * rows), x.dtype)),
         "sequence_lens": g.usually(None, g.between(x.shape[1:2], "int32", 1, x.least(0) + 1)),
         "initial_h": g.maybe(g.weights(state, x.dtype)),

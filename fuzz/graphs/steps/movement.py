@@ -1,5 +1,7 @@
 """Operators that move elements by rules that are not data, and arithmetic on shapes."""
 
+import operator
+
 import numpy as np
 from onnx import numpy_helper
 
@@ -23,11 +25,12 @@ def reshape(g: Builder, x: Tensor) -> Tensor:
     """Merge some neighbouring axes, and split them again elsewhere."""
     start = g.r.randint(0, x.rank)
     end = g.r.randint(start, x.rank)
-    rest, parts = g.product(x.shape[start:end]), []
+    rest = g.product(x.shape[start:end])
+    parts: list[Extent] = []
     for _ in range(g.r.randrange(3)):
         common = int(np.gcd.reduce(np.ravel(rest))) or 6
         parts.append(g.one_of(*(n for n in range(1, common + 1) if common % n == 0)))
-        rest = g.each_run(lambda size: size // parts[-1], rest)
+        rest = g.each_run(operator.floordiv, rest, parts[-1])
     parts.insert(g.r.randint(0, len(parts)), rest)
     shape = [*x.shape[:start], *parts, *x.shape[end:]]
     if min(array.size for array in x.arrays) == 0 and g.chance(0.7):
@@ -67,7 +70,7 @@ def slice_by_sizes(g: Builder, x: Tensor) -> Tensor:
     """As where a table of positions is cut to the length of a sequence."""
     require(x.rank)
     axis, other = g.axis(x.rank), g.sizes([g.r.choice(x.shape)])
-    bound = g.one_of(lambda: other, lambda: g.Div(other, 2), lambda: g.Sub(other, 2))()
+    bound = g.one_way(lambda: other, lambda: g.Div(other, 2), lambda: g.Sub(other, 2))()
     bound = g.Neg(bound) if g.chance(0.2) else bound
     return g.Slice(x, *g.one_of(([0], bound), (bound, [_END])), [axis])
 
@@ -78,7 +81,7 @@ def split(g: Builder, x: Tensor) -> Tensor:
         parts = g.Split(x, axis=axis, results=count, num_outputs=count if g.opset >= 18 else None)
     else:
         cuts = sorted(g.r.randint(0, x.least(axis)) for _ in range(count - 1))
-        sizes = [b - a for a, b in zip([0, *cuts], cuts)]
+        sizes: list[Extent] = [b - a for a, b in zip([0, *cuts], cuts)]
         sizes.append(g.each_run(lambda size: size - cuts[-1], x.shape[axis]))
         require(g.opset >= 13 or isinstance(sizes[-1], int))
         given = g.sizes(sizes) if g.opset >= 13 else sizes
@@ -147,7 +150,7 @@ def from_shape(g: Builder, x: Tensor) -> Tensor:
     if g.chance(0.5):
         return g.Mul(x, g.Cast(size, to=element_type(x.dtype)))
     require(all(abs(array) < 200 for array in size.arrays))
-    return g.one_of(
+    return g.one_way(
         lambda: g.Range(g.one_of(0, 1, -2), size, g.one_of(1, 1, 2, 3)),
         lambda: g.Range(size, g.one_of(0, -1), g.one_of(-1, -2)),
         lambda: g.Shape(x, start=g.maybe(1, -1, 9), end=g.maybe(-1, 2, -9)),

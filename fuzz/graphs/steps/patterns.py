@@ -41,7 +41,7 @@ def _same_size(g: Builder, x: Tensor, filters: int, taps: int, groups: int = 1) 
 
 def _epilogue(g: Builder, x: Tensor) -> Tensor:
     steps = elementwise.activation, elementwise.binary, movement.transpose, movement.reshape
-    return g.one_of(*steps, lambda g, x: x, lambda g, x: g.Relu(x))(g, x)
+    return g.one_way(*steps, lambda g, x: x, lambda g, x: g.Relu(x))(g, x)
 
 
 def scaled_product(g: Builder, x: Tensor) -> Tensor:
@@ -133,14 +133,14 @@ def attention(g: Builder, x: Tensor) -> Tensor:
 
     y = g.MatMul(split(x, [0, 2, 1, 3]), split(memory, [0, 2, 3, 1]))
     for _ in range(g.r.randrange(3)):
-        y = g.one_of(
+        y = g.one_way(
             lambda y: g.Div(y, 4.0),
             lambda y: g.Add(y, g.weights(g.within(y.shape), y.dtype)),
             lambda y: g.Where(g.weights(g.within(y.shape), "bool"), y, g.one_of(-1e4, -math.inf)),
             lambda y: g.one_of(elementwise.binary, elementwise.activation)(g, y),
         )(y)
     y = g.add(g.usually("Softmax", "LogSoftmax"), y, axis=g.usually(3, 2))
-    y = g.MatMul(g.usually(lambda g, y: y, elementwise.binary)(g, y), split(memory, [0, 2, 1, 3]))
+    y = g.MatMul(y if g.chance(0.8) else elementwise.binary(g, y), split(memory, [0, 2, 1, 3]))
     return g.Reshape(g.Transpose(y, perm=[0, 2, 1, 3]), [0, 0, heads * width])
 
 
@@ -170,7 +170,7 @@ def square_rows(g: Builder, x: Tensor) -> Tensor:
     """Where all extents are equal, only the indices tell one axis from another."""
     y = first = _tensor(g, x, *[g.extent(17, 2)] * g.one_of(2, 2, 3))
     for _ in range(g.r.randint(1, 3)):
-        other = g.one_of(
+        other = g.one_way(
             lambda y: g.ReduceSum(y, axes=[g.axis(y.rank)], keepdims=g.r.randrange(2)),
             lambda y: g.ReduceMax(y, axes=[g.axis(y.rank)], keepdims=g.r.randrange(2)),
             lambda y: g.Softmax(y, axis=g.axis(y.rank)),
@@ -227,7 +227,7 @@ def quantized_layer(g: Builder, x: Tensor) -> Tensor:
     else:
         require(y.rank)
         y = g.MatMul(y, weights((y.shape[-1], g.size()), 1))
-    y = g.one_of(lambda g, y: g.Relu(y), _epilogue)(g, y)
+    y = g.one_way(lambda g, y: g.Relu(y), _epilogue)(g, y)
     return quantized.round_trip(g, y) if g.chance(0.7) else y
 
 

@@ -1,5 +1,7 @@
 """Operators on quantized tensors."""
 
+from typing import Any
+
 import numpy as np
 
 from fuzz.graphs.builder import Builder, require
@@ -43,7 +45,7 @@ def _exact_scale(g: Builder, *powers: int) -> Tensor:
     return g.literal(2.0 ** g.one_of(*powers), "float32")
 
 
-def _requantizing(g: Builder, kind: str, x: Tensor, weights: Tensor, **settings: object) -> Tensor:
+def _requantizing(g: Builder, kind: str, x: Tensor, weights: Tensor, **settings: Any) -> Tensor:
     data = x, _exact_scale(g, -5, -4), codes(g, (), x.dtype)
     filters = weights, _exact_scale(g, -6, -5), codes(g, (), weights.dtype)
     return g.add(kind, *data, *filters, _exact_scale(g, -2, 0), codes(g, (), x.dtype), **settings)

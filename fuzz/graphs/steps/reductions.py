@@ -60,7 +60,7 @@ def channel_norm(g: Builder, x: Tensor) -> Tensor:
     require(x.rank >= 3 and is_float(x.dtype) and x.least(1))
     scale, shift = (g.weights(x.shape[1:2], x.dtype) for _ in range(2))
     groups, epsilon = g.one_of(1, 2, 3, x.least(1)), g.maybe(0.1)
-    return g.one_of(
+    return g.one_way(
         lambda: g.InstanceNormalization(x, scale, shift, epsilon=epsilon),
         lambda: g.GroupNormalization(x, scale, shift, num_groups=groups, epsilon=epsilon),
         lambda: g.LRN(x, size=g.one_of(1, 3, 5), alpha=g.maybe(0.5), beta=g.maybe(0.5)),

@@ -14,7 +14,8 @@ _COORDINATES = "half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel"
 def window(g: Builder, x: Tensor, may_dilate: bool = True) -> dict[str, Any]:
     """The attributes of a window that fits in every run."""
     require(3 <= x.rank <= 5 and all(map(x.least, range(1, x.rank))))
-    axes, is_square = [], g.chance(0.5)
+    axes: list[tuple[int, ...]] = []
+    is_square = g.chance(0.5)
     for axis in range(2, x.rank):
         if not (axes and is_square):
             size, stride = g.one_of(1, 2, 3, 3, 3, 5 if x.rank < 5 else 2), g.one_of(1, 1, 1, 2, 3)
@@ -71,7 +72,7 @@ def pool(g: Builder, x: Tensor) -> Tensor:
     settings = window(g, x)
     if "pads" in settings:
         settings["ceil_mode"] = g.usually(None, 1)
-    return g.one_of(
+    return g.one_way(
         lambda: g.MaxPool(x, **settings),
         lambda: g.MaxPool(x, **settings),
         lambda: g.MaxPool(x, storage_order=g.maybe(1), results=2, **settings)[0],

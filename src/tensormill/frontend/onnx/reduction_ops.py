@@ -111,7 +111,7 @@ def hardmax(node: Node) -> Expr:
         x = node.reshape(x, [*extents[:axis], op.product(extents[axis:])])
     places = along(node, node.emit(Arange(INT64), shape_of(x)[axis]), axis, rank_of(x))
     if op.const_int(shape_of(x)[axis]) is None:  # an empty axis gets an element, which never wins
-        widths = [int(at == 2 * axis + 1) for at in range(2 * rank_of(x))]
+        widths = tuple(op.int64(int(at == 2 * axis + 1)) for at in range(2 * rank_of(x)))
         x = node.emit(Pad(widths, pad_value=-math.inf), x)
     is_first = node.emit(logic.Equal(), places, node.emit(Argmax(axis, True), x))
     return node.reshape(as_type(node, is_first, dtype_of(x)), extents)
