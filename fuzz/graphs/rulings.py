@@ -281,3 +281,9 @@ def _axes_are_of_the_output(q: Question) -> Answer:
 def _sum_of_nothing(q: Question) -> Answer:
     """It is 0."""
     return q.reference()
+
+
+@_rules("Pow", _is_not_finite)
+def _power_of_an_infinity(q: Question) -> Answer:
+    """IEEE 754 makes (-inf) ** 0.5 an infinity. NumPy takes a square root instead."""
+    return q.runtime()
