@@ -44,3 +44,10 @@ def test_a_rule_tiles_a_product_whose_rows_are_a_difference_of_sizes(target):
     rows = g.Slice(g.input("x", [3, 2, 8]), g.input("start", [1], "int64"), [2**63 - 1])
     feeds = ({"x": g.normal(3, 2, 8), "start": np.int64([start])} for start in (1, -9, 3))
     check(g.model(g.MatMul(rows, g.normal(8, 32))), *feeds, target=target)
+
+
+def test_a_rule_tiles_a_convolution_of_a_reversed_slice_of_an_open_axis():
+    g = Graph()
+    rows = g.Slice(g.input("x", [1, 1, "n"]), [2], [-(2**63) + 1], [2], [-2])
+    feeds = ({"x": g.normal(1, 1, n)} for n in (1, 5))
+    check(g.model(g.Conv(rows, g.normal(3, 1, 1), strides=[2])), *feeds)

@@ -58,9 +58,12 @@ def _with_names(kernel: PrimFunc, tir_vars: int) -> tuple[PrimFunc, list[PrimExp
     extents = [extent for buffer in kernel.buffers for extent in buffer.shape]
     polys = list(map(analyzer.poly, extents))
     for part in (x for extent in extents for x in _complicated(extent)):
-        if (key := analyzer.poly(part)) in names or not analyzer.is_nonnegative(key):
+        if (key := analyzer.poly(part)) in names or not analyzer.is_nonnegative(key + 1):
             continue
         name = tir.SizeVar("size", part.dtype)
+        if not analyzer.is_nonnegative(key):  # a last index, which is -1 if the axis is empty
+            names[key], meanings[name] = name - 1, part + 1
+            continue
         # An extent of `8 - size` might be negative, for all that a schedule could prove.
         totals = [] if key in polys else [(extent + key).constant for extent in polys]
         total = next(filter(None, totals), None)
