@@ -218,7 +218,7 @@ class Normalizer:
         done: dict[int, Any] = {}
         tuples: dict[int, tuple[int, int]] = {}  # the depth of each, and the count of its leaves
         for part in children_first(root, _parts):
-            new = part.map_children(lambda x: done.get(id(x), x)) if _parts(part) else part
+            new: Any = part.map_children(lambda x: done.get(id(x), x)) if _parts(part) else part
             if isinstance(part, Tuple):
                 depths, counts = zip((0, 0), *(tuples.get(id(x), (0, 1)) for x in part.fields))
                 tuples[id(part)] = 1 + max(depths), sum(counts)
