@@ -99,6 +99,7 @@ def test_the_perceptron_computes_what_it_should_also_once_optimized():
     assert_same(run(optimized, left, data=x), wanted)
 
 
+@pytest.mark.thinned
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 def test_a_small_resnet_agrees_with_numpy(layout):
     shape = (3, 8, 8) if layout == "NCHW" else (8, 8, 3)

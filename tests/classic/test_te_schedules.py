@@ -11,6 +11,7 @@ from tensormill.classic.te_schedule import prescheduled
 from tensormill.ir import walk
 
 
+@pytest.mark.thinned
 @pytest.mark.parametrize("seed", range(40))
 def test_a_random_schedule_keeps_the_result(seed):
     check_random_schedule(seed)

@@ -129,7 +129,7 @@ def test_foreign_code_cannot_be_called_here(description):
 COMPILE_ALL = """
 from tensormill import te, tir
 from tensormill.codegen import llvm
-from tensormill.driver.pipeline import lower_for_backend
+from tensormill.driver.lowering import lower_for_backend
 from tensormill.target import Target, cpus
 
 def kernel():

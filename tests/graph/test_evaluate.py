@@ -71,6 +71,7 @@ def run(name, *args, mod=Language):
     return relax.evaluate(mod[name], *args, module=mod)
 
 
+@pytest.mark.slow
 def test_a_graph_recurses_more_deeply_than_python():
     depth = sys.getrecursionlimit()
     assert run("triangle", np.int64(depth)) == depth * (depth + 1) // 2

@@ -36,6 +36,7 @@ def assert_one_kernel(proto, *feeds):
     assert "softmax" in kernel and len(model.kernels) <= 2
 
 
+@pytest.mark.thinned
 @pytest.mark.parametrize("scale", ["q", "k", "both", "scores", "divisor", None])
 def test_the_scale_may_stand_anywhere(scale):
     g, feeds = operands()

@@ -52,6 +52,7 @@ def test_products_write_their_pieces_in_place(axis, is_output):
     assert len(names) == count("matmul", names)
 
 
+@pytest.mark.thinned
 @pytest.mark.parametrize("shape", [(1, 32, 9, 10), ("n", 32, "h", "w")])
 def test_nested_concats_are_one_tensor_and_their_writers_share_code(shape):
     def build(g, x):

@@ -45,6 +45,7 @@ def assert_feeds_right(sequence, expected, *ends):
         assert sequence.tokens == TOKENS[:end].tolist()
 
 
+@pytest.mark.slow
 def test_the_cache_grows_up_to_the_context_length(model, expected):
     sequence = Decoder(model)
     assert_feeds_right(sequence, expected, 1, 2, 9, 255, 256)

@@ -25,7 +25,7 @@ from support.talkers import Talker, talking, text_files
 from tensormill.cli import main
 from tensormill.llm import language_model, opening
 compiled = talking(text_files(), 10**6)
-language_model.Decoder, opening.open_model = Talker, lambda *_: compiled
+language_model.Decoder, opening.open_model = Talker, lambda *_, **__: compiled
 SETUP
 main()
 """
@@ -35,7 +35,7 @@ main()
 def compiled(monkeypatch):
     model = talking(text_files())
     monkeypatch.setattr(language_model, "Decoder", Talker)
-    monkeypatch.setattr(opening, "open_model", lambda *_: model)
+    monkeypatch.setattr(opening, "open_model", lambda *_, **__: model)
     return model
 
 
@@ -150,7 +150,7 @@ sys.meta_path.insert(0, FailingImport())
 class Finalized:
     def __del__(self):
         signal.raise_signal(signal.SIGINT)
-opening.open_model = lambda *_: Finalized() and compiled
+opening.open_model = lambda *_, **__: Finalized() and compiled
 """,
         """
 def swallowing(*_):

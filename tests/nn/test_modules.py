@@ -186,7 +186,7 @@ def test_jit_answers_in_kind_and_follows_the_weights():
     assert_close(forward(X), network_numpy(X, weights))
     for wrong, message in [
         (lambda: forward(), "cannot take 0 arguments"),
-        (lambda: forward(3), "'x' must be Tensor"),
+        (lambda: forward(3), "'x' must have rank 2, not 0"),
         (lambda: forward(normal(2, 5)), "x.*5"),
         (lambda: forward(X.astype("float64")), "float64"),
         (lambda: methods["froward"], "did you mean 'forward'"),

@@ -114,6 +114,7 @@ FAMILIES = {
 }  # fmt: skip
 
 
+@pytest.mark.thinned
 @pytest.mark.parametrize("family", FAMILIES)
 def test_operators_agree_with_numpy(family):
     results = run(lambda x, y: [ours(x, y) for ours, _ in FAMILIES[family]], X, Y)

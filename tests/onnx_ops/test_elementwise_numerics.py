@@ -60,7 +60,7 @@ def test_activations_are_accurate_everywhere(dtype, tolerance):
             "Swish": x / (1 + np.exp(-x)),
             "Relu": np.maximum(x, 0),
             "Sign": np.sign(x),
-            "HardSigmoid": np.clip(x * 0.2 + 0.5, 0, 1),
+            "HardSigmoid": np.clip(x * np.float32(0.2) + 0.5, 0, 1),  # an attribute has 32 bits
         }
         expected = [formula.astype(dtype) for formula in formulas.values()]
     for outputs in folded_and_compiled(

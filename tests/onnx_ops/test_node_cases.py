@@ -52,6 +52,7 @@ def test_the_imported_graph_means_what_onnx_says(name):
     assert_outcome(name, conformance.evaluated_outputs)
 
 
+@pytest.mark.thinned
 @pytest.mark.parametrize("name", share(COMPILED_SHARE))
 def test_the_compiled_model_does_too(name):
     assert_outcome(name, conformance.compiled_outputs)

@@ -39,6 +39,7 @@ def layer(kind, units, direction="bidirectional", opset=14, dtype="float32", **a
     return proto, feeds
 
 
+@pytest.mark.thinned
 @pytest.mark.parametrize(
     ("kind", "units", "attributes"),
     [
@@ -60,6 +61,7 @@ def test_compiled_layer_follows_each_row_to_its_own_length(kind, units, attribut
     )
 
 
+@pytest.mark.thinned
 @pytest.mark.parametrize(
     ("kind", "attributes"),
     [

@@ -46,6 +46,7 @@ def test_one_compile_serves_sequences_of_any_length_and_can_be_saved(tmp_path):
             model.run(feeds[0] | wrong)
 
 
+@pytest.mark.thinned
 @pytest.mark.parametrize("split", [None, "size", "sizes"])
 def test_an_open_axis_is_split_and_joined(split):
     g = Graph()

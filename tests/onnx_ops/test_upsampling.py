@@ -12,6 +12,7 @@ def scales(*values):
     return np.float32([1, 1, *values])
 
 
+@pytest.mark.slow
 def test_a_decoder_with_open_sizes():
     g = Graph()
     x = g.input("x", ("n", 8, "h", "w"))

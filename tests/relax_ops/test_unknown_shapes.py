@@ -53,6 +53,7 @@ def test_an_unknown_rank_still_gives_the_dtype(name):
         assert info.dtype == value.dtype.name and info.ndim in (-1, value.ndim)
 
 
+@pytest.mark.thinned
 @pytest.mark.parametrize("name", CALLS)
 def test_a_rank_is_enough_to_compile(name):
     build, expected = CALLS[name]

@@ -159,6 +159,7 @@ def assert_round_trip_while_lowering(mod):
             assert_round_trip(mod)
 
 
+@pytest.mark.thinned
 @pytest.mark.parametrize("seed", range(12))
 def test_random_schedules_parse_back_at_every_stage(seed):
     sch = Trial.of_seed(seed).schedule()

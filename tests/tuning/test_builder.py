@@ -214,6 +214,7 @@ PROGRAM = """
 """
 
 
+@pytest.mark.thinned
 @pytest.mark.parametrize("ending", ["SIGINT", "SIGKILL"])
 def test_an_unguarded_script_leaves_nothing_behind(tmp_path, ending):
     (script := tmp_path / "script.py").write_text(textwrap.dedent(PROGRAM))

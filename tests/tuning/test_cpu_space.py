@@ -47,6 +47,7 @@ def check_random_kernel(seed):
         assert_same_result(kernel.func, scheduled, kernel.arguments(), [compiled])
 
 
+@pytest.mark.thinned
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_random_decisions_agree_with_numpy(name):
     check_example(name, Random(name), count=1)

@@ -166,6 +166,7 @@ def test_any_decisions_keep_the_result_on_a_gpu(name):
     check_drawn_on_a_gpu(name, 0)
 
 
+@pytest.mark.slow
 def test_any_tiles_for_tensor_cores_fit_the_device():
     a, b = (te.placeholder(shape, "float16") for shape in ((200, 512), (512, 96)))
     func, target = (

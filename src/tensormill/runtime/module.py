@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -62,9 +63,10 @@ class Module(Exportable):
         return self.code.load()
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without what is loaded, which another process must load for itself."""
+        """What a file would hold: no source, and nothing that another process must load itself."""
         loaded = {"_library", "_frames", "_loading", "_functions"}
-        return {name: value for name, value in vars(self).items() if name not in loaded}
+        state = {name: value for name, value in vars(self).items() if name not in loaded}
+        return state | {"code": replace(self.code, objects=tuple(self.code.objects), source=None)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         constants = empty_aligned(state["constants"].shape, state["constants"].dtype)

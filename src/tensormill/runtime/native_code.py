@@ -68,10 +68,6 @@ class NativeCode:
             graphs=manifest["graphs"], device=DeviceCode.from_json(manifest["device"]),
         )  # fmt: skip
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds what a file would: the objects, and not their source."""
-        return {**vars(self), "objects": tuple(self.objects), "source": None}
-
     def require_runnable(self) -> None:
         """Refuse code that would meet an illegal instruction here."""
         host = host_cpu()
