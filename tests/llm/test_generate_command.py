@@ -153,7 +153,7 @@ class Finalized:
 opening.open_model = lambda *_, **__: Finalized() and compiled
 """,
         """
-def swallowing(*_):
+def swallowing(*_, **__):
     try:
         signal.raise_signal(signal.SIGINT)
     except:

@@ -35,6 +35,7 @@ from tensormill.runtime import Module
 from tensormill.runtime.dlpack import describe_memory
 from tensormill.runtime.gpu.accelerator import Accelerator
 from tensormill.runtime.gpu.arrays import DeviceArray
+from tensormill.runtime.graph_calls import GraphProgram
 
 _MOST_FROZEN_BUILDS = 8  # for one set of tensors; one that changes more often is state
 _WATCHED_BYTES = 64
@@ -144,7 +145,7 @@ class Compiled:
         kept: list[torch.Tensor] = []  # copies, which must outlive the call
         if threads not in self._functions:
             module = Module(self._module.code, self._module.constants, threads)
-            self._functions[threads] = module["main"]
+            self._functions[threads] = GraphProgram(module).function("main")
         passed = [x if how is None else how(x, kept) for how, x in zip(self._arguments, args)]
         arrays = (x.array() for x in self._functions[threads].call_flat(passed))
         tensors = map(as_tensor, arrays if self._gpu is None else map(np.array, arrays))
