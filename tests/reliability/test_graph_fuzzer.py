@@ -29,6 +29,7 @@ class Answering(GraphFuzzer):
         return [{graph.outputs[0]: self.answer}]
 
 
+@pytest.mark.thinned
 @pytest.mark.parametrize("seed", range(8))
 def test_a_random_graph_is_right(seed):
     graph = FUZZER.generate(seed)
