@@ -125,3 +125,12 @@ def test_effects_happen_in_order(capsys):
 def test_refusals(name, args, message):
     with pytest.raises(TVMError, match=message):
         run(name, *args)
+
+
+def test_an_operator_written_as_loops_folds_a_constant_with_any_strides():
+    data = np.float32([[3, 1, 2], [0, 5, 4]]).T
+    builder = relax.BlockBuilder()
+    with builder.function("main", []):
+        builder.emit_func_output(relax.op.cumsum(relax.op.sort(relax.Constant(data), axis=0), 0))
+    folded = relax.transform.FoldConstant()(builder.get())
+    np.testing.assert_array_equal(relax.evaluate(folded), np.sort(data, 0).cumsum(0))

@@ -68,7 +68,8 @@ def _run(extern: ExternOp, value: Evaluator) -> None:
     }
     func = make_prim_func(list(buffers.values()), extern.body_over(buffers))
     sizes = {var: op.const(size.item(), var.dtype) for var, size in value.variables.items()}
-    REFERENCE_RUNNER.get()(substitute(func, sizes), *map(value.array_of, buffers))
+    dense = (np.asarray(value.array_of(x), order="C") for x in buffers)  # an input may be a view
+    REFERENCE_RUNNER.get()(substitute(func, sizes), *dense)
 
 
 def _compute(compute: ComputeOp, value: Evaluator) -> None:
