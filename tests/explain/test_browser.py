@@ -66,7 +66,7 @@ def test_a_node_of_resnet18_is_found_and_its_kernel_opened(opened):
     path = CASES["resnet18"].path()
     name = [node.name for node in onnx.load(path).graph.node if node.op_type == "Conv"][-1]
     report = tm.explain_model(path)
-    kernel_name = next(kernel for kernel, nodes in report.calls if repr(name) in nodes)
+    kernel_name = next(kernel for kernel, nodes in report.calls if repr(name) in " ".join(nodes))
     kernel = next(each for each in report.kernels if kernel_name in each.names)
     page = opened(report)
 

@@ -280,5 +280,5 @@ def test_a_quantized_model_keeps_the_names_of_its_nodes(tmp_path):
     weights = g.DequantizeLinear(g.random.integers(-9, 9, (32, 16), "int8"), 0.2)
     proto = g.model(g.QuantizeLinear(g.MatMul(x, weights, name="product"), 0.5))
     report = tm.explain_model(proto, threads=1, seconds=0)
-    assert any("'product'" in nodes for _, nodes in report.calls)
+    assert any("'product'" in " ".join(nodes) for _, nodes in report.calls)
     require_pasted_schedules(report, tmp_path)
