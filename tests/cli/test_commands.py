@@ -28,6 +28,7 @@ def test_a_warning_is_one_plain_line(command, tmp_path):
     assert err == "warning: nothing in the tuning database applies: it has no schedule\n"
 
 
+@pytest.mark.programs
 def test_demo_checks_and_times_its_network(command):
     status, out, err = command("demo")
     assert (status, err) == (0, "")

@@ -20,6 +20,7 @@ def transpose_and_add(rows, columns, dtype, target):
     return dlight.schedule_by_rules(func, dlight.CPU_RULES, Target(target))
 
 
+@pytest.mark.thinned
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("dtype", ["float32", "uint8", "float64"])
 def test_whole_tiles_and_edges_of_an_open_transpose_are_right(dtype, target):

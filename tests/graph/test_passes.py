@@ -187,6 +187,7 @@ def test_outputs_may_be_inputs_constants_and_each_other():
     assert len(checked_kernels(g, *outputs)) == 1
 
 
+@pytest.mark.slow
 def test_a_chain_longer_than_the_stack_is_deep_compiles():
     g, y = image_graph((3, 5))
     for _ in range(600):

@@ -111,6 +111,7 @@ def layer(g, x, weights, scale="scores", after=str):
     return g.Reshape(g.Transpose(attention(g, *heads, scale), perm=orders[0]), [0, 0, 32])
 
 
+@pytest.mark.thinned
 @pytest.mark.parametrize(("shape", "scale"), [((2, 37, 32), "both"), (("b", "n", 32), "divisor")])
 def test_the_projections_are_one_product_and_no_copy_follows(shape, scale):
     g = Graph()

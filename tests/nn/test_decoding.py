@@ -63,6 +63,7 @@ def check_in_chunks(heads, shared, depth, window, chunks, target="llvm", device=
     return vm
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("heads", "shared", "depth", "window"), [(6, 2, 64, None), (2, 2, 12, 21)])
 @pytest.mark.thinned
 def test_chunks_give_what_one_pass_gives(heads, shared, depth, window):

@@ -107,6 +107,7 @@ def test_multi_head_cross_attention(shape):
     g.agrees(g.MultiHeadAttention(*operands, num_heads=2, **MS))
 
 
+@pytest.mark.thinned
 @pytest.mark.parametrize(
     ("new", "room", "lengths", "options"),
     [

@@ -117,6 +117,7 @@ CASES = {
 }  # fmt: skip
 
 
+@pytest.mark.thinned
 @pytest.mark.parametrize("case", CASES)
 def test_an_operator_agrees_with_numpy(case):
     check(*CASES[case])

@@ -214,6 +214,7 @@ PROGRAM = """
 """
 
 
+@pytest.mark.programs
 @pytest.mark.thinned
 @pytest.mark.parametrize("ending", ["SIGINT", "SIGKILL"])
 def test_an_unguarded_script_leaves_nothing_behind(tmp_path, ending):
