@@ -254,6 +254,17 @@ def _integers_overflow(q: Question) -> Answer:
     return reference
 
 
+def _has_large_integers(q: Question) -> bool:
+    operands = (x for x in q.operands if x is not None and not is_float(x.dtype))
+    return any((abs(x / 2**15) > 1).any() for x in operands)
+
+
+@_rules("Gemm", _has_large_integers)
+def _integers_meet_float_factors(q: Question) -> Answer:
+    """Nothing says in which type `alpha` and `beta` scale them. The reference takes doubles."""
+    raise Unspecified
+
+
 @_rules("Erf Gelu GeGLU", lambda q: q.x.dtype == "float64" and not q.attribute("approximate"))
 def _erf_of_a_double(q: Question) -> Answer:
     """Both oracles work it out in float32."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import helper
 from support.gpus import require
 from support.onnx_checks import compiled, on_inputs
 from support.onnx_graphs import Graph, check
@@ -51,3 +52,28 @@ def test_a_rule_tiles_a_convolution_of_a_reversed_slice_of_an_open_axis():
     rows = g.Slice(g.input("x", [1, 1, "n"]), [2], [-(2**63) + 1], [2], [-2])
     feeds = ({"x": g.normal(1, 1, n)} for n in (1, 5))
     check(g.model(g.Conv(rows, g.normal(3, 1, 1), strides=[2])), *feeds)
+
+
+def test_a_rule_merges_reduced_axes_of_which_one_is_a_difference_of_sizes():
+    g = Graph()
+    x = g.Slice(g.input("x", [16, 16]), [-1], g.input("end", [1], "int64"), [1], [-1])
+    feeds = ({"x": g.normal(16, 16), "end": np.int64([end])} for end in (-99, 3))
+    check(g.model(g.ReduceLogSumExp(g.Mul(x, x), [0, 1])), *feeds)
+
+
+@pytest.mark.parametrize("target", ["llvm", "c", "opencl", "vulkan"])
+@pytest.mark.parametrize("factor", [np.int32(1103515245), np.int64(6364136223846793005)])
+def test_a_hash_of_positions_wraps_though_the_positions_are_never_stored(factor, target):
+    if target in ("opencl", "vulkan"):
+        require(target)
+    g, number = Graph(), type(factor)
+    kind = helper.np_dtype_to_tensor_dtype(factor.dtype)
+    count = g.Cast(g.Squeeze(g.Shape(g.input("x", ["n"]))), to=kind)
+    outputs = (
+        last(g.Mul(g.Range(number(0), count, number(1)), factor))
+        for last in (g.Abs, lambda hashes: g.Mod(hashes, number(7)))
+    )
+    model = tm.compile_model(g.model(*outputs), target)
+    sizes, rests = model.run({"x": np.zeros(37, "float32")}).values()
+    hashes = np.arange(37, dtype=factor.dtype) * factor
+    assert (sizes.tolist(), rests.tolist()) == (abs(hashes).tolist(), (hashes % 7).tolist())

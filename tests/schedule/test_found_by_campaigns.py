@@ -115,3 +115,27 @@ def test_a_last_tile_that_overflows_is_refused():
     sch.widen_indices()
     tiles, _ = sch.split(*sch.get_loops("count"), [None, 1000])
     assert sch.get(tiles).extent.value == 2_147_484
+
+
+@pytest.mark.parametrize("way", ["compute_inline", "reverse_compute_inline", "te"])
+def test_arithmetic_on_an_inlined_position_still_wraps(way):
+    positions = te.compute((37,), lambda i: i, "positions")
+    hashes = te.compute((37,), lambda i: positions[i] * 1103515245 % 7, "hashes")
+    if way == "te":
+        schedule = te.create_schedule(hashes.op)
+        schedule[positions].compute_inline()
+        built = tm.build(schedule, [hashes])
+    else:
+        sch = tir.Schedule(te.create_prim_func([hashes]))
+        getattr(sch, way)(sch.get_block("positions" if way == "compute_inline" else "hashes"))
+        built = tm.build(sch.mod)
+    built(result := np.zeros(37, "int32"))
+    assert result.tolist() == (np.arange(37, dtype="int32") * np.int32(1103515245) % 7).tolist()
+
+
+def test_arithmetic_on_an_inlined_position_stays_an_index_if_it_fits():
+    table, positions = te.placeholder((99,)), te.compute((37,), lambda i: i, "positions")
+    picked = te.compute((37,), lambda i: table[positions[i] * 2 + 1])
+    sch = tir.Schedule(te.create_prim_func([table, picked]))
+    sch.compute_inline(sch.get_block("positions"))
+    assert "uint32" not in sch.mod.script()

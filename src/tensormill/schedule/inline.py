@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tensormill.ir import rewrite, rule, substitute
+from tensormill.ir.rewriting import Rule
 from tensormill.schedule.block_axes import has_reduction
 from tensormill.schedule.error import ScheduleError
 from tensormill.schedule.independence import moves_blocks
@@ -15,7 +16,9 @@ from tensormill.schedule.pure_blocks import (
 from tensormill.schedule.tree import Tree, access_key, distinct_loads
 from tensormill.tir import BlockRealize, BufferLoad, BufferStore, PrimExpr, PrimFunc, Var, op
 from tensormill.tir.arith import Analyzer
-from tensormill.tir.stmt import NO_OP
+from tensormill.tir.arith.wrapping import still_wrapping
+from tensormill.tir.scope import Scope
+from tensormill.tir.stmt import NO_OP, Stmt
 
 
 @moves_blocks
@@ -38,7 +41,7 @@ def compute_inline(tree: Tree, block: BlockRealize) -> PrimFunc:
     readers = {read.statement for read in tree.reads(store.buffer)}
     if any(tree.holds(reader, block) for reader in readers):
         raise ScheduleError("cannot inline {block}: a statement round it reads it", block=block)
-    changes = {reader: rewrite(reader, [expand]) for reader in readers}
+    changes = {each: _expanded(each, expand, store, tree.around(each)) for each in readers}
     return tree.edit({**changes, block: NO_OP}, free=[store.buffer])
 
 
@@ -70,10 +73,19 @@ def reverse_compute_inline(tree: Tree, block: BlockRealize) -> PrimFunc:
             block=block, producer=producer,
         )  # fmt: skip
 
-    values = _axis_values(block, load, source.indices)
-    reads = {read.node: source.value for read in tree.reads(source.buffer)}
-    merged = substitute(store, {**values, **reads})
+    @rule
+    def expand(load: BufferLoad) -> PrimExpr | None:
+        return source.value if load.buffer is source.buffer else None
+
+    moved = substitute(store, _axis_values(block, load, source.indices))
+    merged = _expanded(moved, expand, source, tree.inside(producer))
     return tree.edit({source: merged, block: NO_OP}, free=[source.buffer])
+
+
+def _expanded(reader: Stmt, expand: Rule, source: BufferStore, scope: Scope) -> Stmt:
+    if not source.value.dtype.is_float:
+        return rewrite(reader, [expand, still_wrapping([reader], scope.analyzer)])
+    return rewrite(reader, [expand])
 
 
 def _require_spatial(tree: Tree, block: BlockRealize) -> BufferStore:

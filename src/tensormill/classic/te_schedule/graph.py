@@ -13,6 +13,8 @@ from tensormill.classic.te_schedule.stages import Stages
 from tensormill.ir import rule, substitute
 from tensormill.te import ComputeOp, Operation, PlaceholderOp, Tensor
 from tensormill.tir import PrimExpr, ProducerLoad, op
+from tensormill.tir.arith import Analyzer
+from tensormill.tir.arith.wrapping import still_wrapping
 
 
 class Graph:
@@ -42,7 +44,11 @@ class Graph:
             values = {a.var: op.cast(at, a.dtype) for a, at in zip(source.axis, load.indices)}
             return substitute(source.body[tensor.value_index], values)
 
-        return replace(compute, body=rewritten(compute.body, [inline]))
+        inside = Analyzer()
+        for axis in (*compute.axis, *compute.reduce_axis):
+            inside.bind(axis.var, axis.dom)
+        rules = [inline, still_wrapping(compute.body, inside)]
+        return replace(compute, body=rewritten(compute.body, rules))
 
     def _add(self, stage: Stage) -> None:
         is_compute = isinstance(stage.op, ComputeOp)

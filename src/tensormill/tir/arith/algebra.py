@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 
-from tensormill.tir.arith.polynomial import Atom, Compound, Leaf, Poly
+from tensormill.tir.arith.polynomial import Atom, Compound, Leaf, Monomial, Poly
 from tensormill.tir.arith.prover import Prover
 from tensormill.tir.expr import BinaryOp, FloorDiv, FloorMod, Max, Min, Var
 
@@ -112,8 +112,8 @@ class Algebra(Prover):
 
     def _extremes(self, poly: Poly, bounds: Mapping[Var, Extremes | None]) -> Extremes | None:
         low = high = fixed = poly.without(frozenset(bounds))
-        for monomial, coefficient in (poly - fixed).terms.items():
-            term: Extremes | None = (Poly.of(coefficient), Poly.of(coefficient))
+        for monomial, scale in self._scaled_parts(poly - fixed, bounds.keys()):
+            term: Extremes | None = (scale, scale)
             for atom in monomial:
                 factor = self._atom_extremes(atom, bounds)
                 term = self._multiply_extremes(term, factor) if term and factor else None
@@ -121,6 +121,21 @@ class Algebra(Prover):
                 return None
             low, high = low + term[0], high + term[1]
         return self.rejoin(low), self.rejoin(high)
+
+    def _scaled_parts(self, poly: Poly, varying: Set[Var]) -> Iterator[tuple[Monomial, Poly]]:
+        """Its terms. Those of `(16 - n) * i` stay together, if the sign of `16 - n` is known."""
+        groups: dict[Monomial, list[Monomial]] = {}
+        for monomial in poly.terms:
+            part = tuple(atom for atom in monomial if not atom.variables.isdisjoint(varying))
+            groups.setdefault(part, []).append(monomial)
+        for part, monomials in groups.items():
+            if len(monomials) > 1:
+                rests = (tuple(atom for atom in each if atom not in part) for each in monomials)
+                scale = Poly(dict(zip(rests, (poly.terms[each] for each in monomials))))
+                if self.is_nonnegative(scale) or self.is_nonnegative(-scale):
+                    yield part, scale
+                    continue
+            yield from ((each, Poly.of(poly.terms[each])) for each in monomials)
 
     def _multiply_extremes(self, a: Extremes, b: Extremes) -> Extremes | None:
         for (scale, other), (low, high) in ((a, b), (b, a)):

@@ -45,7 +45,7 @@ def _all_fit(
     if not doubtful:
         return True
     known, prover = [(Poly.of(0), (0, 0)), *((p, d.limits) for p, d in fitting)], prover.fork()
-    for leaf in {leaf for poly, _ in doubtful for leaf in _leaves(poly)}:
+    for leaf in {leaf for poly, _ in doubtful for leaf in leaves(poly)}:
         prover.limit(leaf, leaf.expr.dtype.limits)
     for poly, dtype in doubtful:
         gaps = [(prover.interval(poly - other), limits) for other, limits in known]
@@ -68,7 +68,7 @@ def _operands(poly: Poly, dtype: DataType) -> Iterator[Typed]:
                 yield from _operands(side, exact)
 
 
-def _leaves(poly: Poly) -> set[Leaf]:
+def leaves(poly: Poly) -> set[Leaf]:
     sides = [poly, *(side for side, _ in _operands(poly, INT64))]
     return {atom for side in sides for atom in side.atoms if isinstance(atom, Leaf)}
 
