@@ -13,6 +13,7 @@ from fuzz.fuzzer import Address, Outcome
 from fuzz.isolation import Isolated
 
 _SECONDS_BETWEEN_RECORDS = 5
+_MOST_SHRUNK = 8  # of one kind, which may still have several causes
 
 
 @dataclass
@@ -107,7 +108,7 @@ class Campaign:
             tally.seeds.append(seed)
             tally.counts[outcome.label] += 1
             return
-        is_known = any(fault.kind == outcome.label for fault in self._total.faults)
+        is_known = [fault.kind for fault in self._total.faults].count(outcome.label) >= _MOST_SHRUNK
         fault = shrink(worker, Address(seed), outcome, 0 if is_known else self.shrinking_seconds)
         tally.faults.append(fault)
         self.on_fault(fault)

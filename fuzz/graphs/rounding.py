@@ -35,6 +35,7 @@ _UNITS = {
 _UNITS_OF_A_SUM = 8  # of its largest element, or of the largest of its first operand
 _DIVIDES_FIRST = ("QuantizeLinear", "DynamicQuantizeLinear")
 _STASHED = ("LayerNormalization", "RMSNormalization", "GroupNormalization")  # in float32
+_SAMPLERS = ("GridSample", "Resize")  # whose coordinates the oracles work out in float32
 _MARGIN = 3
 
 
@@ -68,7 +69,7 @@ def _shaken(node: Node, array: np.ndarray, scale: float, noise: np.ndarray) -> n
     stored, wide = ml_dtypes.finfo(array.dtype), array.astype("float64")  # type: ignore[no-untyped-call]
     # Where ONNX Runtime has no kernel for float64, its float32 has stood in.
     is_single = np.array_equal(wide, wide.astype("float32"), equal_nan=True)
-    working = np.finfo("float32" if is_single or node.kind in _STASHED else "float64")
+    working = np.finfo("float32" if is_single or node.kind in _STASHED + _SAMPLERS else "float64")
     error = np.abs(wide) * float(working.eps) * _UNITS.get(node.kind, _UNITS_OF_A_SUM)
     if node.kind not in _UNITS:
         error += max(scale, largest(array)) * float(working.eps) * _UNITS_OF_A_SUM

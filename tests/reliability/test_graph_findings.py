@@ -77,3 +77,27 @@ def test_a_hash_of_positions_wraps_though_the_positions_are_never_stored(factor,
     sizes, rests = model.run({"x": np.zeros(37, "float32")}).values()
     hashes = np.arange(37, dtype=factor.dtype) * factor
     assert (sizes.tolist(), rests.tolist()) == (abs(hashes).tolist(), (hashes % 7).tolist())
+
+
+@pytest.mark.parametrize("has_constant_weights", [True, False])
+@pytest.mark.parametrize(
+    ("x", "weights", "expected"),
+    [
+        ([1, np.nan, 3], [1, 2, 3], [1, 2, np.nan, np.nan, np.nan, 6, 9]),
+        ([1, 2], [np.inf, 2, 3, 4], [np.inf, 2, np.inf, 8, 6, 8]),
+    ],
+)
+def test_an_exact_transposed_convolution_spreads_no_nan(x, weights, expected, has_constant_weights):
+    g, feeds = Graph(), {"x": np.float32([[x]]), "w": np.float32([[weights]])}
+    w = feeds.pop("w") if has_constant_weights else g.input("w", feeds["w"].shape)
+    model = g.model(g.ConvTranspose(g.input("x", [1, 1, "n"]), w, strides=[2]))
+    [result] = tm.compile_model(model, exact=True).run(feeds).values()
+    np.testing.assert_array_equal(result, [[expected]])
+
+
+def test_a_rule_merges_an_axis_whose_extent_is_simpler_where_it_is_not_empty():
+    g = Graph()
+    x = g.input("x", [3, "n", 16])
+    tail = g.Slice(x, g.Neg(g.Gather(g.Shape(x), [1])), [2**63 - 1], [-1])
+    feeds = ({"x": g.normal(3, n, 16)} for n in (5, 20, 0))
+    check(g.model(g.Einsum(tail, g.normal(4, 1), equation="abc,yz->y")), *feeds)

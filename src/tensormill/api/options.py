@@ -12,7 +12,7 @@ from tensormill.base.errors import FileError, InvalidTypeError, did_you_mean
 from tensormill.base.files import PathLike
 from tensormill.base.host import thread_count
 from tensormill.base.shapes import read_shapes
-from tensormill.driver.pipeline import INEXACT_PASSES
+from tensormill.driver.pipeline import EXACT_PASSES, INEXACT_PASSES
 from tensormill.frontend.onnx.signature import Shapes
 from tensormill.ir import IRModule
 from tensormill.ir.transform import PassContext
@@ -57,8 +57,9 @@ class CompileOptions:
     @contextmanager
     def in_force(self) -> Iterator[None]:
         """Inside, passes see `exact` and `tuning`."""
+        context = PassContext.current()
         with (
-            PassContext.current().without(INEXACT_PASSES) if self._exact else nullcontext(),
+            context.without(INEXACT_PASSES, EXACT_PASSES) if self._exact else nullcontext(),
             nullcontext() if self._tuning is None else database_at(self._tuning),
         ):
             yield

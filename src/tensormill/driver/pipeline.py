@@ -11,6 +11,7 @@ from tensormill.target import Target
 
 # These change how a result is rounded by more than the order of a sum does.
 INEXACT_PASSES = ("FoldScaleAxis", "UseGroupedProducts", "UseIntegerProducts", "UseWinograd")
+EXACT_PASSES = ("SumTransposedTaps",)  # which run only when those do not
 
 
 def graph_pipeline(target: Target) -> Sequential:
@@ -51,6 +52,7 @@ def graph_pipeline(target: Target) -> Sequential:
         transform.FoldConstant(keeps_quantized=target.is_small),
         *for_vectors(transform.TileAttention),
         *([] if target.is_small else [transform.CombineProjections()]),
+        transform.SumTransposedTaps(),
         transform.DecomposeTransposedConv(),
         *for_vectors(transform.UseWinograd, transform.UseDotProducts, transform.UseGroupedProducts),
         *for_a_cpu(transform.PackWeights),

@@ -83,12 +83,10 @@ class PassContext:
             return False
         return info.name in self.required_pass or info.opt_level <= self.opt_level
 
-    def without(self, passes: Iterable[str]) -> PassContext:
-        """A context like this one, in which `passes` do not run."""
-        disabled = *self.disabled_pass, *passes
-        return PassContext(
-            self.opt_level, self.required_pass, disabled, self.instruments, self.config
-        )
+    def without(self, passes: Iterable[str], instead: Iterable[str] = ()) -> PassContext:
+        """A context like this one, in which `passes` do not run, and `instead` are required."""
+        required, disabled = (*self.required_pass, *instead), (*self.disabled_pass, *passes)
+        return PassContext(self.opt_level, required, disabled, self.instruments, self.config)
 
     @property
     def options(self) -> tuple[Any, ...]:

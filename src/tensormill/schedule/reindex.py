@@ -65,7 +65,11 @@ def transform_block_layout(
     old = dict(zip(mapping.initial_indices, old_axes))
     new_axes = []
     for position, (index, extent) in enumerate(zip(mapping.final_indices, extents)):
-        kinds = {old[var].is_reduction for var in walk(index, Var) if var in old}
+        parts = [old[var] for var in walk(index, Var) if var in old]
+        kinds, extent = (
+            {part.is_reduction for part in parts},
+            _even_if_empty(extent, parts, analyzer),
+        )
         if len(kinds) > 1:
             raise refuse("one of them mixes spatial and reduction axes")
         name = old[index].var.name if index in old else f"v_ax{position}"  # type: ignore[index]
@@ -77,6 +81,13 @@ def transform_block_layout(
     values = {axis.var: op.cast(index, axis.var.dtype) for axis, index in zip(old_axes, sources)}
     changed = substitute(block.block.replace(iter_vars=()), values).replace(iter_vars=new_axes)
     return tree.edit({tree.own_nest(block): loop_nest(_without_idle_axes(changed))})
+
+
+def _even_if_empty(extent: PrimExpr, parts: Sequence[IterVar], inside: Analyzer) -> PrimExpr:
+    """An extent was worked out for loops that run. That of merged axes is their product anyway."""
+    product = op.cast(op.product(part.dom.extent for part in dict.fromkeys(parts)), extent.dtype)
+    is_simplified = not Analyzer().can_prove_equal(product, extent)
+    return product if is_simplified and inside.can_prove_equal(product, extent) else extent
 
 
 def _without_idle_axes(block: Block) -> Block:

@@ -15,7 +15,10 @@ from tensormill.relax.transform.decompose_ops import (
     DecomposeOpsForInference,
     DecomposeOpsForTraining,
 )
-from tensormill.relax.transform.decompose_transposed import DecomposeTransposedConv
+from tensormill.relax.transform.decompose_transposed import (
+    DecomposeTransposedConv,
+    SumTransposedTaps,
+)
 from tensormill.relax.transform.dot_products import UseDotProducts
 from tensormill.relax.transform.fold_constant import FoldConstant
 from tensormill.relax.transform.fold_padding import FoldPadding
@@ -86,5 +89,5 @@ __getattr__, __dir__ = publish(
     modules="legalize_ops",
     internal="AssumeSizes CheckKernelCalls DecomposeAttention DecomposeInferenceNorms "
     "InlineUnclaimedGroups LegalizeByDefinition LegalizeRedefinedOps NameKernelSizes "
-    "RecomputeDequantize SplitWideConcat UseGroupedProducts",
+    "RecomputeDequantize SplitWideConcat SumTransposedTaps UseGroupedProducts",
 )

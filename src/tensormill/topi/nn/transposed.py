@@ -2,6 +2,7 @@
 
 Output `stride * q + phase` is the sum over `t` of `data[q - t] * weight[stride * t + phase]`. So
 one convolution with the filters of every phase computes them all, and the input gets no zeros.
+Where the phases have unequal numbers of taps, zeros fill out their filters.
 """
 
 from __future__ import annotations
@@ -15,8 +16,9 @@ from tensormill.base.errors import InvalidValueError
 from tensormill.tir import PrimExpr, op
 from tensormill.topi.checks import as_extent, operator, require, require_equal, require_rank
 from tensormill.topi.nn.convolution import convolve
+from tensormill.topi.nn.precision import as_dtype
 from tensormill.topi.nn.window import Window
-from tensormill.topi.utils import for_each_axis
+from tensormill.topi.utils import accumulator_dtype, for_each_axis
 
 
 @operator("conv_transpose")
@@ -28,6 +30,7 @@ def convolve_transposed(
     groups: int,
     weight_axes: Sequence[int],
     out_dtype: str | None = None,
+    in_phases: bool = True,
 ) -> te.Tensor:
     """`weight_axes` says where `weight` has its channels, the filters in a group and the taps."""
     rank, strides = len(window.size), window.strides
@@ -43,12 +46,44 @@ def convolve_transposed(
     sizes = [(n - 1) * s + t - cut for n, s, t, cut in zip(extents, strides, tails, window.padding)]
     for extent, size in zip(extents, sizes):
         require(op.all(extent > 0, size >= 0), "an axis of {0} would become {1}", extent, size)
+    if not in_phases:
+        return _by_taps(data, weight, window, groups, weight_axes, sizes, out_dtype or data.dtype)
     phased = window_of_phases(window, output_padding)
     kernel = filters_of_phases(weight, weight_axes, window, phased, groups)
     phases = convolve(
         data, kernel, phased, groups, [rank + 1, rank, *range(rank)], out_dtype, "compute"
     )
     return interleave_phases(phases, window.axes, strides, groups, window.padding[:rank], sizes)
+
+
+def _by_taps(
+    data: te.Tensor,
+    weight: te.Tensor,
+    window: Window,
+    groups: int,
+    weight_axes: Sequence[int],
+    sizes: Sequence[PrimExpr],
+    dtype: str,
+) -> te.Tensor:
+    """Far slower, but it multiplies by no zero of its own, which would spread a NaN."""
+    batch, channels, extents = window.split(data.shape)
+    depth, filters = as_extent(channels // groups), weight.shape[weight_axes[1]]
+    taps, k, wide = window.taps(), te.reduce_axis((0, depth), "rc"), accumulator_dtype(dtype)
+
+    def element(*at: PrimExpr) -> PrimExpr:
+        image, number, places = window.split(at)
+        channel, sources, exists = number // filters * depth + k, [], []
+        for a, (place, stride) in enumerate(zip(places, window.strides)):
+            offset = place + window.padding[a] - taps[a] * window.dilation[a]
+            sources.append(offset // stride)
+            exists += [offset % stride == 0, offset >= 0, offset // stride < extents[a]]
+        index = [channel, number % filters, *taps]
+        factor = weight[[index[weight_axes.index(axis)] for axis in range(weight.ndim)]]
+        product = data[window.join(image, channel, sources)].astype(wide) * factor.astype(wide)
+        return te.sum(op.if_then_else(op.all(*exists), product, op.const(0, wide)), [k, *taps])
+
+    shape = window.join(batch, filters * groups, list(map(as_extent, sizes)))
+    return as_dtype(te.compute(shape, element, "compute"), dtype)
 
 
 def interleave_phases(

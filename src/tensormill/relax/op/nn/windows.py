@@ -150,7 +150,10 @@ class ConvTranspose(Convolution):
     out_dtype: str | None = None
 
     def compute(self, data: te.Tensor, weight: te.Tensor) -> te.Tensor:
-        settings = self.output_padding, self.groups, self.weight_axes, self.out_dtype
+        return self.summed(data, weight, in_phases=True)
+
+    def summed(self, data: te.Tensor, weight: te.Tensor, in_phases: bool) -> te.Tensor:
+        settings = self.output_padding, self.groups, self.weight_axes, self.out_dtype, in_phases
         window = self.window_for(weight)
         return self.as_output(topi.nn.convolve_transposed(data, weight, window, *settings))
 
