@@ -15,6 +15,7 @@ from tensormill.base.host import host_cpu, usable_cores
 
 LEAST_ROUNDS = 7
 _MODELS = [*CASES, *TASKS]
+_PEERS = "onnxruntime", "openvino", "torch", "numpy"
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -67,7 +68,8 @@ def parse(arguments: list[str] | None = None) -> argparse.Namespace:
 
 def main() -> None:
     options = parse()
-    versions = (f"{name} {metadata.version(name)}" for name in ("onnxruntime", "openvino", "numpy"))
+    installed = (each for name in _PEERS for each in metadata.distributions(name=name))
+    versions = (f"{each.name} {each.version}" for each in installed)
     print(f"{host_cpu().name}, {options.threads} threads, {', '.join(versions)}")
     with tempfile.TemporaryDirectory() as folder:
         timing = options.threads, options.rounds, options.seconds

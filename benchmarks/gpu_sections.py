@@ -24,7 +24,7 @@ _minilm = network("pretrained", "BertModel", "sentence-transformers/all-MiniLM-L
 # Each model, and the same as a network of PyTorch.
 NETWORKS: Networks = {
     "minilm": (CASES["minilm"], _minilm),
-    "resnet18": (CASES["resnet18"], CASES["resnet18"].network),
+    **{name: (case, case.network) for name, case in CASES.items() if isinstance(case, Exported)},
 }
 
 
@@ -42,9 +42,7 @@ def opencl(settings: Settings, size: int = 1024) -> None:
 
 
 def cuda(settings: Settings) -> None:
-    if unknown := set(settings.models) - set(NETWORKS):
-        raise SystemExit(f"the section `cuda` has {', '.join(NETWORKS)}, not {', '.join(unknown)}")
-    chosen = {name: NETWORKS[name] for name in settings.chosen(NETWORKS)}
+    chosen = {name: NETWORKS[name] for name in settings.chosen(["minilm", "resnet18"])}
     against_pytorch(settings, "cuda", "cuda", gpus.Matmul(4096, "float16", calls=10), chosen)
 
 

@@ -144,10 +144,23 @@ OTHERS: dict[str, Published | Exported] = {
     "densenet": Exported("densenet", network("densenet"), image, LEGACY),
     "conv1d": Exported("conv1d", network("conv1d"), _waveform, LEGACY),
 }
+_minilm = _configured(
+    "BertModel",
+    hidden_size=384,
+    num_hidden_layers=6,
+    num_attention_heads=12,
+    intermediate_size=1536,
+)
+_seeded_resnet50 = _classifier("ResNet")
+
 CASES = {
     **HEADLINE,
     **OTHERS,
     "resnet50_batch8": Exported("resnet-50-batch-8", _resnet50, partial(image, 8)),
+    # With seeded weights, for a machine that cannot reach the hub.
+    "minilm_seeded": Exported("minilm-seeded", _minilm, _sentence),
+    "bert_seeded": Exported("bert-seeded", _configured("BertModel"), _sentence),
+    "resnet50_seeded": Exported("resnet-50-seeded", _seeded_resnet50, image),
     "unet": Exported("unet", network("unet"), image),  # needs ConvTranspose
 }
 

@@ -1,5 +1,6 @@
 """The graph of a seed."""
 
+import os
 import platform
 import random
 
@@ -13,7 +14,8 @@ from fuzz.graphs.steps import OPERATORS, PATTERNS
 
 # SSE has half the lanes of AVX2. On Arm the default is the narrowest already.
 _NARROW = "llvm -mcpu=nehalem" if platform.machine() == "x86_64" else "llvm -mcpu=generic"
-TARGETS = ("llvm", _NARROW, "llvm", "c", "llvm", "opencl", "llvm", _NARROW)
+_USUAL_TARGETS = ("llvm", _NARROW, "llvm", "c", "llvm", "opencl", "llvm", _NARROW)
+TARGETS = (only,) if (only := os.environ.get("TENSORMILL_TESTED_TARGET")) else _USUAL_TARGETS
 _DTYPES = {
     "float32": 40, "float16": 6, "float64": 6, "bfloat16": 2, "int32": 6, "int64": 6, "uint8": 3,
     "int8": 3, "bool": 2, "int16": 1, "uint16": 1, "uint32": 1, "uint64": 1,

@@ -172,7 +172,7 @@ def test_a_sum_of_nothing_is_zero(name, kind):
 @pytest.mark.gpu
 @pytest.mark.parametrize(("at", "name"), list(enumerate(WRITTEN)))
 def test_written_kernels_agree_with_the_interpreter(at, name):
-    kind = gpus.RUNNING[at % 2]
+    kind = gpus.RUNNING[at % len(gpus.RUNNING)]
     run = runner(kind, by_default(WRITTEN[name], kind))
     for m, n in ((0, 3), (1, 1), (7, 10), (260, 2)):
         check_written(name, run, m, n)
@@ -181,7 +181,7 @@ def test_written_kernels_agree_with_the_interpreter(at, name):
 @pytest.mark.gpu
 @pytest.mark.parametrize("seed", range(8))
 def test_random_kernels_agree_with_the_interpreter(seed):
-    kernel, kind = random_kernel(random.Random(seed)), gpus.RUNNING[seed % 2]
+    kernel, kind = random_kernel(random.Random(seed)), gpus.RUNNING[seed % len(gpus.RUNNING)]
     tir.interpret(kernel.func, *(expected := kernel.arguments()))
     actual = runner(kind, by_all_rules(kernel.func, kind))(*kernel.arguments())
     for pair in zip(actual, expected, strict=True):

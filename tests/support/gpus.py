@@ -13,7 +13,8 @@ import pytest
 import tensormill as tm
 from tensormill.runtime.gpu import accelerator
 
-RUNNING = ["opencl", "vulkan"]  # CI installs their software drivers
+# CI installs the software drivers of these two. A machine with a GPU can name its own kinds.
+RUNNING = os.environ.get("TENSORMILL_TESTED_GPUS", "opencl vulkan").split()
 
 
 def require(kind):

@@ -180,9 +180,9 @@ class Emulated(Driver):
 
 @contextmanager
 def running(kind):
-    """A device for a target of the C family: OpenCL's own, or else an emulated one."""
+    """A device for a target of the C family: the machine's own, or else an emulated one."""
     kind = kind.split()[0]
-    if kind == "opencl":
+    if kind == "opencl" or kind in gpus.RUNNING:
         yield gpus.require(kind)
     else:
         with gpus.played_by(kind, Emulated(kind)) as device:
