@@ -245,6 +245,12 @@ def _may_overflow(q: Question) -> bool:
     return not is_float(q.x.dtype) and (q.node.kind == "ReduceProd" or (abs(q.x / 2**15) > 1).any())
 
 
+@_rules("ReduceMean", lambda q: not is_float(q.x.dtype) and (abs(q.x / 2**40) > 1).any())
+def _mean_of_huge_integers(q: Question) -> Answer:
+    """Both oracles round the sum to a double, which the specification does not ask for."""
+    raise Unspecified
+
+
 @_rules("ReduceSum ReduceProd ReduceL1 ReduceSumSquare ReduceMean Einsum", _may_overflow)
 def _integers_overflow(q: Question) -> Answer:
     """The reference wraps round and ONNX Runtime saturates, and the specification says neither."""
@@ -272,6 +278,12 @@ def _erf_of_a_double(q: Question) -> Answer:
     if q.node.kind == "Erf":
         return [erf(q.x)]
     return [q.x * (1 + erf(q.x / math.sqrt(2))) / 2 * math.prod(q.operands[1:])]
+
+
+@_rules("Gelu", lambda q: q.x.dtype == "float64" and q.attribute("approximate") == "tanh")
+def _constants_of_a_double(q: Question) -> Answer:
+    """The oracles round those of the stated formula to float32."""
+    return [q.x * (1 + np.tanh(math.sqrt(2 / math.pi) * (q.x + 0.044715 * q.x**3))) / 2]
 
 
 @_rules("LogSoftmax", _is_not_finite)

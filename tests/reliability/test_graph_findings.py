@@ -1,5 +1,7 @@
 """The smallest case of each fault that random graphs have shown."""
 
+import platform
+
 import numpy as np
 import pytest
 from onnx import helper
@@ -101,3 +103,18 @@ def test_a_rule_merges_an_axis_whose_extent_is_simpler_where_it_is_not_empty():
     tail = g.Slice(x, g.Neg(g.Gather(g.Shape(x), [1])), [2**63 - 1], [-1])
     feeds = ({"x": g.normal(3, n, 16)} for n in (5, 20, 0))
     check(g.model(g.Einsum(tail, g.normal(4, 1), equation="abc,yz->y")), *feeds)
+
+
+def test_a_rule_takes_a_few_rows_times_their_own_transpose():
+    g = Graph()
+    x = g.input("x", [5, 16])
+    narrow = "llvm -mcpu=nehalem" if platform.machine() == "x86_64" else "llvm"
+    check(g.model(g.MatMul(x, g.Transpose(x))), {"x": g.normal(5, 16)}, target=narrow)
+
+
+def test_an_empty_batch_that_is_flattened_together_with_its_channels():
+    def build(g, x):
+        rows = g.Flatten(g.Conv(x, g.normal(3, 5, 2, 2)), axis=2)
+        return [g.MatMul(rows, g.normal(1, 2))]
+
+    assert compiled(*on_inputs(build, np.zeros((0, 5, 2, 2), "float32")))[0].shape == (0, 2)

@@ -7,11 +7,12 @@ each core takes a stretch of it.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from tensormill.dlight.product import epilogue_of
 from tensormill.dlight.product_plan import size_of
-from tensormill.schedule import BlockRV, LoopRV, Schedule
+from tensormill.schedule import BlockRV, LoopRV, Schedule, ScheduleError
 from tensormill.schedule.structure import Contraction, Stage, match_contraction
 from tensormill.target import Target
 from tensormill.tir import op
@@ -145,9 +146,11 @@ class _FewRows:
         return [*others, n] if self.has_rows else [*others, self.sch.add_unit_loop(n), n]
 
     def _prefetch(self, block: BlockRV, ahead: LoopRV, at: LoopRV) -> None:
-        read = [load.buffer for load in Stage(self.sch.get(block)).loads]
-        if self.matrix in self.sch.func.buffers:
-            self.sch.prefetch(block, read.index(self.matrix), ahead, at)
+        for index, load in enumerate(Stage(self.sch.get(block)).loads):
+            # The rows may come from the same buffer, and `ahead` does not step through those.
+            if load.buffer is self.matrix:
+                with suppress(ScheduleError):
+                    self.sch.prefetch(block, index, ahead, at)
 
     def _spread(self, tasks: Sequence[LoopRV]) -> None:
         if self.is_parallel:

@@ -9,6 +9,7 @@ that are left stand where the graph really needs the original order.
 
 from __future__ import annotations
 
+import math
 import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -190,7 +191,9 @@ class _LayoutConverter(Mutator):
                 sizes = [op.const_int(extent) or 0 for extent in tensor.struct_info.shape[1:]]
                 if _is_identity(order) or order[0] != 0 or array.ndim != 2 or not all(sizes):
                     return None
-                if Analyzer().can_prove_equal(batch, tensor.struct_info.shape[0]):
+                # Empty batches are equal however the other axes are grouped.
+                is_whole = math.prod(sizes) == len(array)
+                if is_whole and Analyzer().can_prove_equal(batch, tensor.struct_info.shape[0]):
                     rows = [order.index(axis) - 1 for axis in range(1, len(order))]
                     moved = array.reshape(*sizes, array.shape[1]).transpose(*rows, len(rows))
                     return matmul(Reshape()(held, flat), Constant(moved.reshape(array.shape)))
