@@ -300,6 +300,12 @@ def _axes_are_of_the_output(q: Question) -> Answer:
     return q.runtime()
 
 
+@_rules("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", lambda q: not q.x.size)
+def _mean_of_no_losses(q: Question) -> Answer:
+    """The stated formula divides 0 by 0, and the oracles differ on what that gives."""
+    raise Unspecified
+
+
 @_rules("MatMulInteger", lambda q: not q.x.size)
 def _sum_of_nothing(q: Question) -> Answer:
     """It is 0."""
