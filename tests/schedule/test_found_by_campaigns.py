@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import tensormill as tm
+from fuzz.schedules.runs import lowered
 from fuzz.schedules.written import nest
 from tensormill import te, tir
+from tensormill.script import from_source
 from tensormill.tir.stmt import make_prim_func, root_block
 
 
@@ -139,3 +141,34 @@ def test_arithmetic_on_an_inlined_position_stays_an_index_if_it_fits():
     sch = tir.Schedule(te.create_prim_func([table, picked]))
     sch.compute_inline(sch.get_block("positions"))
     assert "uint32" not in sch.mod.script()
+
+
+def test_a_clamped_tail_keeps_the_guard_of_its_loads():
+    n = te.size_var("n")
+    a = te.placeholder((n, 2), "int32", "A")
+    padded = te.compute((n + 1, 2), lambda i, j: tir.if_then_else(i >= 1, a[i - 1, j], 0), "padded")
+    b = te.compute((n + 1, 2), lambda i, j: padded[i, j] + 1, "B")
+    sch = tir.Schedule(te.create_prim_func([a, b]))
+    i, j = sch.get_loops(block := sch.get_block("padded"))
+    sch.decompose_padding(block, j)
+    sch.split(i, [None, 2], tail="clamp")
+    _, result = lowered(sch.func, [np.zeros((0, 2), "int32"), np.zeros((1, 2), "int32")])
+    assert result.tolist() == [[1, 1]]
+
+
+def test_a_tail_is_not_clamped_where_it_bounds_an_inner_loop():
+    sch = tir.Schedule(
+        from_source("""
+@T.prim_func
+def main(A: T.Buffer((4, 4), "int32")):
+    for i in range(4):
+        for j in range(i):
+            with T.block("mirror"):
+                vi, vj = T.axis.spatial(4, i), T.axis.spatial(4, j)
+                A[vi, vj] = A[vj, vi] + A[vi, vj]
+""")
+    )
+    sch.split(sch.get_loops(block := sch.get_block("mirror"))[0], [None, 3], tail="clamp")
+    sch.cache_inplace(block, 0, "local")
+    a = np.arange(16, dtype="int32").reshape(4, 4)
+    assert lowered(sch.func, [a])[0].tolist() == (a + np.tril(a.T, -1)).tolist()

@@ -204,3 +204,8 @@ def test_a_thread_axis_over_the_loops_own_variable_parses_back():
     loop = tir.For(i, 0, 4, tir.ForKind.THREAD_BINDING, tir.BufferStore(buffer, i, [i]), axis)
     func = tir.PrimFunc([buffer], loop)
     ir.assert_structural_equal(tm.script.from_source(func.script()), func)
+
+
+def test_the_bound_of_the_least_integer_is_not_empty():
+    bound = arith.Analyzer().const_int_bound(tir.const(-(2**63), "int64"))
+    assert bound.min_value == bound.max_value == bound.NEG_INF

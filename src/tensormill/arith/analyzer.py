@@ -66,10 +66,8 @@ class Analyzer:
     def const_int_bound(self, expr: Any) -> ConstIntBound:
         poly, value = self._poly(expr)
         (low, high), (least, greatest) = self._known.interval(poly), value.dtype.limits
-        return ConstIntBound(
-            int(max(low, least, ConstIntBound.NEG_INF)),
-            int(min(high, greatest, ConstIntBound.POS_INF)),
-        )
+        ends, most = (max(low, least), min(high, greatest)), ConstIntBound.POS_INF
+        return ConstIntBound(*(int(min(max(end, -most), most)) for end in ends))
 
     def modular_set(self, expr: Any) -> ModularSet:
         poly, _ = self._poly(expr)

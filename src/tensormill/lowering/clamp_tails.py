@@ -10,6 +10,7 @@ made longer, and no real iteration looks there, so the result is the same. Other
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import takewhile
 
 from tensormill.base.dtype import INT64
 from tensormill.ir import Node, substitute, walk
@@ -27,6 +28,7 @@ from tensormill.tir import (
     For,
     PrimExpr,
     PrimFunc,
+    Var,
     builtin,
     op,
 )
@@ -41,6 +43,11 @@ class _Tail:
 
     loop: For
     last: Poly
+
+    @property
+    def clamped(self) -> dict[Var, PrimExpr]:
+        var = self.loop.loop_var
+        return {var: op.min(var, self.last.to_expr(var.dtype))}
 
 
 def ClampTails() -> Pass:
@@ -67,6 +74,8 @@ def _clamp_tails(func: PrimFunc) -> PrimFunc:
         if not isinstance(stmt, BlockRealize) or not (own := tails[stmt.block.uid]):
             return None
         guards = op.conjuncts(stmt.predicate)
+        for tail in own.values():  # another guard may be what protects a load
+            guards = [substitute(guard, tail.clamped) for guard in guards]
         for at, tail in own.items():
             guards[at] = tail.last.to_expr(INT64) >= 0
         predicate = op.all(*guards)
@@ -91,6 +100,8 @@ def _claim(
     last, size = slack + Poly.of(loop.loop_var), op.const_int(loop.extent)
     if loop.loop_var in last.variables or size is None or not op.is_const(loop.min, 0):
         return None
+    if _steers_within(loop, scope):
+        return None
     claims = []
     for store in stores:
         if not isinstance(store, BufferStore) or store.buffer not in padding:
@@ -107,9 +118,17 @@ def _claim(
     return _Tail(loop, last)
 
 
+def _steers_within(loop: For, scope: Scope) -> bool:
+    """Whether a bound, a branch or a binding between the two would see a spare iteration."""
+    between = takewhile(lambda each: each.owner is not loop, scope.outward())
+    heads = (part for each in between for part in each.owner.children())
+    return any(
+        loop.loop_var in set(walk(head, Var)) for head in heads if isinstance(head, PrimExpr)
+    )
+
+
 def _clamp_loads(block: Block, tail: _Tail, analyzer: Analyzer) -> Block:
-    var = tail.loop.loop_var
-    clamped = {var: op.min(var, tail.last.to_expr(var.dtype))}
+    var, clamped = tail.loop.loop_var, tail.clamped
     done: dict[Node, Node] = {}
 
     def is_safe(load: BufferLoad) -> bool:
