@@ -172,3 +172,36 @@ def main(A: T.Buffer((4, 4), "int32")):
     sch.cache_inplace(block, 0, "local")
     a = np.arange(16, dtype="int32").reshape(4, 4)
     assert lowered(sch.func, [a])[0].tolist() == (a + np.tril(a.T, -1)).tolist()
+
+
+def test_a_block_is_not_inlined_into_a_copy_of_more_than_it_computes():
+    sch = tir.Schedule(
+        from_source("""
+@T.prim_func
+def main(A: T.Buffer((1,), "int32"), C: T.Buffer((1,), "int32")):
+    B = T.alloc_buffer((3,), "int32")
+    for i in range(1):
+        with T.block("B"):
+            vi = T.axis.spatial((2, 3), i + 2)
+            B[vi] = A[vi - 2] + 1
+    for i in range(1):
+        with T.block("C"):
+            vi = T.axis.spatial(1, i)
+            C[vi] = B[vi + 2] * 3
+""")
+    )
+    sch.copy().compute_inline(sch.get_block("B"))
+    sch.cache_read(sch.get_block("C"), 0, "local")
+    with pytest.raises(tir.ScheduleError, match="may be read than it computes"):
+        sch.compute_inline(sch.get_block("B"))
+
+
+def test_a_split_sum_over_a_negative_extent_is_still_zero():
+    a, k = te.placeholder((3, 2), "int32", "A"), te.reduce_axis((1, 0), "k")
+    sch = tir.Schedule(
+        te.create_prim_func([a, te.compute((3,), lambda i: te.sum(a[i, k], k), "B")])
+    )
+    (i0, i1), (k0, k1) = (sch.split(x, [None, 2]) for x in sch.get_loops(sch.get_block("B")))
+    sch.reorder(i0, k0, i1, k1)
+    tm.build(sch.mod)(np.ones((3, 2), "int32"), result := np.full(3, 7, "int32"))
+    assert result.tolist() == [0, 0, 0]

@@ -209,3 +209,9 @@ def test_a_thread_axis_over_the_loops_own_variable_parses_back():
 def test_the_bound_of_the_least_integer_is_not_empty():
     bound = arith.Analyzer().const_int_bound(tir.const(-(2**63), "int64"))
     assert bound.min_value == bound.max_value == bound.NEG_INF
+
+
+def test_a_multiple_of_a_loaded_integer_keeps_only_its_powers_of_two():
+    loaded = tir.decl_buffer((1,), "int32")[0]
+    steps = arith.Analyzer().modular_set(loaded * 6 + 3)
+    assert (steps.coeff, steps.base) == (2, 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -70,8 +71,10 @@ class Analyzer:
         return ConstIntBound(*(int(min(max(end, -most), most)) for end in ends))
 
     def modular_set(self, expr: Any) -> ModularSet:
-        poly, _ = self._poly(expr)
+        poly, value = self._poly(expr)
         step = (poly - poly.offset).content
+        if step and not self._known.is_pure(value):  # it may wrap
+            step = math.gcd(step, 2**value.dtype.bits)
         return ModularSet(step, poly.offset % step if step else poly.offset)
 
     def int_set(self, expr: Any, dom_map: Mapping[Var, IntervalSet]) -> IntervalSet:

@@ -27,6 +27,7 @@ def compute_inline(tree: Tree, block: BlockRealize) -> PrimFunc:
     store = _require_spatial(tree, block)
     require_scratch(tree, block, store.buffer)
     _require_plain_indices(block, store)
+    _require_reads_in_domain(tree, block, store)
     expansions: dict[object, PrimExpr] = {}  # an element that is read twice is computed once
 
     @rule
@@ -103,6 +104,23 @@ def _require_plain_indices(block: BlockRealize, access: BufferLoad | BufferStore
             "cannot inline {block}: the indices of {buffer} are not just its axes",
             at=block.block.span, block=block, buffer=access.buffer,
         )  # fmt: skip
+
+
+def _require_reads_in_domain(tree: Tree, block: BlockRealize, store: BufferStore) -> None:
+    """A copy may read what was never written. There, the block's own loads could go astray."""
+    domains, equal = {a.var: a.dom for a in block.block.iter_vars}, Analyzer().can_prove_equal
+    for at, (index, extent) in enumerate(zip(store.indices, store.buffer.shape)):
+        domain = domains.get(index)  # type: ignore[call-overload]
+        if domain is None or (equal(domain.min, 0) and equal(domain.extent, extent)):
+            continue
+        for read in tree.reads(store.buffer):
+            analyzer = read.scope.analyzer
+            offset = read.indices[at] - analyzer.poly(domain.min)
+            if not analyzer.is_below(offset, analyzer.poly(domain.extent)):
+                raise ScheduleError(
+                    "cannot inline {block}: more of {buffer} may be read than it computes",
+                    block=block, buffer=store.buffer,
+                )  # fmt: skip
 
 
 def _require_same_domain(tree: Tree, block: BlockRealize, load: BufferLoad) -> None:

@@ -90,7 +90,8 @@ def split(
         index = index * extent + var
 
     body = substitute(loop.body, {loop.loop_var: index + loop.min})
-    if not analyzer.can_prove_equal(op.product(extents), loop.extent):
+    # The guard of a loop that never runs would be plain false, and would stop an init too.
+    if (length or 0) >= 0 and not analyzer.can_prove_equal(op.product(extents), loop.extent):
         body = guarded(body, index < loop.extent)
     for var, extent in reversed(list(zip(variables, extents))):
         body = serial_loop(var, extent, body)
