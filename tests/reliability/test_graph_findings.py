@@ -4,7 +4,7 @@ import platform
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import TensorProto, helper
 from support.gpus import require
 from support.onnx_checks import compiled, on_inputs
 from support.onnx_graphs import Graph, check
@@ -118,3 +118,13 @@ def test_an_empty_batch_that_is_flattened_together_with_its_channels():
         return [g.MatMul(rows, g.normal(1, 2))]
 
     assert compiled(*on_inputs(build, np.zeros((0, 5, 2, 2), "float32")))[0].shape == (0, 2)
+
+
+@pytest.mark.parametrize("factor", [np.int32(1000000007), np.int64(6364136223846793005)])
+def test_a_hash_of_an_open_size_wraps(factor):
+    g, kind = Graph(), helper.np_dtype_to_tensor_dtype(factor.dtype)
+    hashed = g.Mul(g.Cast(g.Shape(g.input("x", ["n"])), to=kind), factor)
+    model = g.model(g.Cast(hashed, to=TensorProto.INT64), g.Mod(hashed, type(factor)(7)))
+    wide, rest = tm.compile_model(model).run({"x": np.zeros(6, "float32")}).values()
+    expected = np.array([6], factor.dtype) * factor
+    assert (wide.tolist(), rest.tolist()) == (expected.tolist(), (expected % 7).tolist())

@@ -5,8 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from support.onnx_graphs import Graph
 
+import tensormill as tm
 from tensormill.base import limits
 
 ROOT = Path(__file__).parents[2]
@@ -75,3 +78,29 @@ def test_the_docs_state_each_limit():
     rows = re.findall(r"(?m)^\| (.+?) \| (\d\S*) \|", section)
     defined = [each for each in vars(limits).values() if isinstance(each, limits.Limit)]
     assert [(what, number(most)) for what, most in rows] == [(x.what, x.most) for x in defined]
+
+
+@pytest.mark.parametrize("shape", [[2**32, 2**32], [2**62 + 1, 4], [2**25, 2**25], [0, 2**62]])
+def test_a_tensor_that_is_fused_away_is_held_to_the_limit_too(shape):
+    g = Graph()
+    ones = g.Expand(g.input("x", [1]), g.input("shape", [2], "int64"))
+    model, x = tm.compile_model(g.model(g.ReduceSum(ones))), np.float32([1])
+    with pytest.raises(tm.TVMError, match="too large"):
+        model.run({"x": x, "shape": shape})
+    assert [y.item() for y in model.run({"x": x, "shape": [2, 3]}).values()] == [6]
+
+
+def test_padding_whose_sum_overflows_is_refused():
+    g = Graph()
+    model = tm.compile_model(g.model(g.Pad(g.input("x", [3]), g.input("pads", [2], "int64"))))
+    with pytest.raises(tm.TVMError, match="too large"):
+        model.run({"x": [1, 2, 3], "pads": [2**63 - 1] * 2})
+
+
+def test_a_range_whose_bounds_differ_by_more_than_an_integer_holds():
+    bounds, g, h = np.int64([-(2**62) - 5, 2**62 + 5, 2**62]), Graph(), Graph()
+    [result] = tm.compile_model(g.model(g.Range(*bounds))).run({}).values()
+    assert result.tolist() == list(range(*bounds.tolist()))
+    model = tm.compile_model(h.model(h.Range(*(h.input(name, [], "int64") for name in "abc"))))
+    with pytest.raises(tm.TVMError, match="must differ by less"):
+        model.run(dict(zip("abc", bounds)))

@@ -217,7 +217,43 @@ def test_commands_with_spaces_in_every_path(tmp_path, monkeypatch, capsys):
     command("run", saved, "-i", given, "-o", result)
     np.testing.assert_array_equal(np.load(result), 2 * X)
     assert "error" not in command("compile", model, "-o", library) and library.exists()
+    assert "error" not in command("run", saved, "-i", f"入力 x = {given}")
+    as_c = "--shape", "2x3", "--target", " C", "-o", folder / "new" / "net.v2"
+    assert "error" not in command("compile", model, *as_c)
     g = Graph()
     onnx.save(g.model(g.Add(g.input("a", ["n"]), g.input("b", ["n"]))), model)
     error = command("compile", model, "-o", saved, "--shape", "3")["error"]
     assert "cannot tell which input" in error["message"] and "'a', 'b'" in error["hint"]
+
+
+def identity(dtype="float32"):
+    g = Graph()
+    return g.model(g.Identity(g.input("x", ["n"], dtype)))
+
+
+def test_a_list_of_small_and_huge_unsigned_integers():
+    [result] = tm.compile_model(identity("uint64")).run({"x": [2**63 + 1, 1]}).values()
+    assert result.tolist() == [2**63 + 1, 1]
+
+
+@pytest.mark.parametrize("path", [None, "a\0b.so", "folder.so/"])
+def test_what_is_no_path_of_a_file_is_refused(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = tm.compile_model(identity())
+    for use in (model.save, tm.load_model, tm.compile_model):
+        with pytest.raises(TVMError):
+            use(path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_model_that_compiles_as_it_runs_keeps_its_own_weights_and_shapes(tmp_path):
+    g, shape, data = Graph(), [1, 4], tmp_path / "w.bin"
+    scaled = g.Mul(g.input("x", ["n", 4]), np.ones(4, "float32"))
+    proto = g.model(g.ReduceSum(scaled, g.input("axes", [1], "int64")))
+    apart = {"save_as_external_data": True, "location": data.name, "size_threshold": 0}
+    onnx.save(proto, tmp_path / "net.onnx", **apart)
+    model = tm.compile_model(tmp_path / "net.onnx", shapes={"x": shape})
+    shape[0] = 2
+    data.write_bytes(b"")
+    [result] = model.run({"x": [[1, 2, 3, 4]], "axes": [1]}).values()
+    assert result.tolist() == [[10]]

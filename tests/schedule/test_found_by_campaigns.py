@@ -205,3 +205,17 @@ def test_a_split_sum_over_a_negative_extent_is_still_zero():
     sch.reorder(i0, k0, i1, k1)
     tm.build(sch.mod)(np.ones((3, 2), "int32"), result := np.full(3, 7, "int32"))
     assert result.tolist() == [0, 0, 0]
+
+
+def test_an_outer_block_aligns_a_buffer_that_lives_inside_it():
+    a = te.placeholder((2, 4), "int32", "A")
+    b = te.compute((2, 4), lambda i, j: a[i, j] + 1, "B")
+    sch = tir.Schedule(te.create_prim_func([a, b]))
+    rows, columns = sch.get_loops(block := sch.get_block("B"))
+    sch.reverse_compute_at(sch.cache_write(block, 0, "local"), columns)
+    outer = sch.blockize(rows)
+    scopes = [write.buffer.scope() for write in sch.get(outer).writes]
+    sch.storage_align(outer, scopes.index("local"), 0, 5, 3)
+    x = np.arange(8, dtype="int32").reshape(2, 4)
+    tm.build(sch.mod)(x, result := np.zeros_like(x))
+    assert result.tolist() == (x + 1).tolist()

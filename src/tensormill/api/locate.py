@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tensormill.base.errors import FileError, InvalidTypeError, InvalidValueError
 from tensormill.base.extras import import_extra
-from tensormill.base.files import PathLike
+from tensormill.base.files import PathLike, as_path
 
 _LANGUAGE_MODELS = "a language model runs with `tensormill generate`, or opens with load_llm"
 
@@ -22,7 +22,7 @@ def locate(model: PathLike) -> tuple[Path, Callable[[str], Path]]:
             f"a model is a path or an onnx.ModelProto, not a {type(model).__name__}"
         )
     if not (isinstance(model, str) and model.startswith("hf:")):
-        if os.path.isfile(Path(model, "config.json")):
+        if os.path.isfile(as_path(model) / "config.json"):
             raise FileError(f"{model} is a folder, and not a model's file", hint=_LANGUAGE_MODELS)
         return Path(model), partial(_beside, Path(model))
     parts = model.removeprefix("hf:").split("/", 2)

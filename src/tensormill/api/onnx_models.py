@@ -63,6 +63,7 @@ def compile_onnx(
     except NeedsInputs as error:
         if source.model is model:  # which its owner may go on to change
             job = replace(job, source=OnnxSource(copy.deepcopy(source.model)))
+        job.source.copy_external_data()  # likewise
         return _specializing(job, error.needs)
 
 

@@ -8,17 +8,27 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from tensormill.base.errors import FileError
+from tensormill.base.errors import FileError, InvalidTypeError
 from tensormill.base.temporary import temporary_file
 
 PathLike = str | os.PathLike[str]
+
+
+def as_path(path: PathLike) -> Path:
+    try:
+        text = os.fsdecode(path)
+    except TypeError:
+        raise InvalidTypeError(f"expected the path of a file, not {type(path).__name__}") from None
+    if "\0" in text:
+        raise FileError(f"{text!r} is no path, since it holds a zero byte")
+    return Path(text)
 
 
 @contextmanager
 def reading(path: PathLike) -> Iterator[BinaryIO]:
     """Open `path`, which must exist and not be empty."""
     try:
-        with open(path, "rb") as file:
+        with open(as_path(path), "rb") as file:
             if not file.peek(1):
                 raise FileError(f"{path} is empty")
             yield file
@@ -31,7 +41,9 @@ def reading(path: PathLike) -> Iterator[BinaryIO]:
 @contextmanager
 def writing(path: PathLike) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path`, and its permissions, only once it is complete."""
-    final = Path(os.path.realpath(path))
+    final = Path(os.path.realpath(as_path(path)))
+    if os.fsdecode(path).endswith(os.sep):
+        raise FileError(f"cannot write {path}: it names a folder, and not a file")
     try:
         if final.exists() and not final.is_file():
             raise FileError(f"cannot write {path}: it exists and is not a regular file")

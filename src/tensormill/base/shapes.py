@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -12,8 +13,8 @@ _SEPARATOR = re.compile(r"\s*([x×*,])\s*|\s+")
 
 
 def read_shapes(shapes: Mapping[str, Any]) -> dict[str, Any]:
-    """`shapes`, with each that is text as a tuple."""
-    read = dict(shapes)
+    """A copy of `shapes`, with each that is text as a tuple."""
+    read = {name: copy.copy(shape) for name, shape in shapes.items()}
     for name, shape in shapes.items():
         if isinstance(shape, str):
             with located(f"shapes[{name!r}], which is {shape!r}"):

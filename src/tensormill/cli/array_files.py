@@ -83,6 +83,7 @@ def read_inputs(arguments: Iterable[str]) -> GivenInputs:
 def _name_and_path(argument: str) -> tuple[str, str]:
     """Either may hold `=`, so the first reading whose file exists is taken."""
     cuts = [(argument[:at], argument[at + 1 :]) for at, c in enumerate(argument) if c == "="]
+    cuts += [(name.strip(), path.strip()) for name, path in cuts]
     readings = [(name, os.path.expanduser(path)) for name, path in [("", argument), *cuts]]
     return next((each for each in readings if os.path.exists(each[1])), readings[-1])
 

@@ -50,7 +50,9 @@ def compile_command(
 
 
 def _is_for_c(request: ModelRequest) -> bool:
-    return (request.target or "").partition(" ")[0] == "c"
+    from tensormill.target import Target
+
+    return request.target is not None and Target(request.target).kind.name == "c"
 
 
 def _save_model(request: ModelRequest, output: Path, as_json: bool) -> None:

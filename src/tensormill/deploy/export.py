@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tensormill.base.errors import InvalidValueError, UnsupportedError
-from tensormill.base.files import PathLike, writing
+from tensormill.base.files import PathLike, as_path, writing
 from tensormill.base.host import architecture
 from tensormill.base.surface import internal
 from tensormill.base.temporary import temporary_folder
@@ -49,7 +49,7 @@ def export(
     model: Model, path: PathLike, prefix: str | None = None, cc: str | None = None
 ) -> Exported:
     """See `Model.export_library`."""
-    path = Path(path)
+    path = as_path(path)
     if isinstance(model, StaticModel) and model.target.kind.name != "c":
         return _export_firmware(model, path, prefix, cc)
     if isinstance(model, StaticModel) and (path.suffix not in _SUFFIXES or path.is_dir()):

@@ -23,6 +23,7 @@ from tensormill.relax.operator import operator_of
 from tensormill.te.tensor import ComputeOp, PlaceholderOp, producers_first
 from tensormill.tir import PrimExpr, builtin, op
 from tensormill.tir.arith import Analyzer
+from tensormill.tir.arith.analyzer import is_index
 from tensormill.tir.arith.sizes import is_long
 
 # A step on the way to a constant, such as padding, may be this many times as large as it may be.
@@ -147,7 +148,8 @@ class _Expander:
     def __init__(self, inputs: Mapping[te.Tensor, Sequence[PrimExpr]]) -> None:
         self.checks: list[tir.AssertStmt] = []
         self._inputs = inputs
-        self._simplify = Analyzer().simplify
+        self._analyzer = Analyzer()
+        self._simplify = self._analyzer.simplify
 
     def element(self, tensor: te.Tensor, index: Sequence[int]) -> PrimExpr:
         sizes = [self._number(extent) for extent in tensor.shape]
@@ -174,7 +176,20 @@ class _Expander:
         if not terms:
             raise _NotKnown
         combine: Any = op.add if reduction is None else reduction.combiner.built_in
-        return self._simplify(functools.reduce(combine, terms))
+        total = functools.reduce(combine, terms)
+        if any(map(self._may_wrap, walk(total, tir.BinaryOp))):
+            raise _NotKnown
+        return self._simplify(total)
+
+    def _may_wrap(self, part: PrimExpr) -> bool:
+        """At ordinary sizes, as a hash of one does. Shape arithmetic is taken not to."""
+        if not (isinstance(part, tir.Add | tir.Sub | tir.Mul) and is_index(part)):
+            return False
+        poly, greatest = self._analyzer.poly(part), part.dtype.limits[1]
+        scales = (poly - poly.offset).terms.values()
+        if not scales:
+            return abs(poly.offset) > greatest
+        return abs(poly.offset) > greatest // 2 or any(x * x > greatest for x in scales)
 
     def _expand(self, expr: Node) -> Any:
         match expr:

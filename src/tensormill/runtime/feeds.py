@@ -147,6 +147,10 @@ def _with_width(value: Any, dtype: str) -> np.ndarray:
     """Python's numbers have no width of their own, so they take that of `dtype`, if they fit."""
     array = np.asarray(value)
     kinds = "iuf" if "float" in dtype else "iu" if "int" in dtype else ""
+    if dtype == "uint64" and array.dtype.kind == "f":  # NumPy's choice for 1 beside 2**63
+        numbers = np.asarray(value, object)
+        if all(type(number) is int for number in numbers.flat):
+            return np.asarray(value, dtype)
     if array.size and array.dtype.kind not in kinds:
         return array
     return np.asarray(array.tolist(), dtype).reshape(array.shape)

@@ -56,6 +56,9 @@ def storage_align(
         raise ScheduleError("{buffer} has no axis {axis}", buffer=buffer, axis=axis)
     if factor <= 0:
         raise ScheduleError("cannot align {buffer}: the factor must be positive", buffer=buffer)
+    # Lowering may move the buffer inside an outer block, which then no longer writes it.
+    writers = (write.scope.realize for write in tree.writes(buffer))
+    block = next((each for each in writers if each and tree.holds(block, each)), block)
     key = [[write.buffer for write in block.block.writes].index(buffer), axis % rank]
     notes = block.block.annotations
     kept = [list(entry) for entry in notes.get(DIM_ALIGN, ()) if list(entry[:2]) != key]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tensormill import te
+from tensormill.base import limits
 from tensormill.base.dtype import DataType
 from tensormill.base.errors import InvalidTypeError, InvalidValueError
 from tensormill.tir import FloatImm, IntImm, PrimExpr, op
@@ -95,7 +96,7 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: str = "float32") 
     is_whole = all(op.convert(each).dtype.is_integer for each in (start, stop, step))
     first, last, by = (op.cast(x, "int64" if is_whole else "float64") for x in (start, stop, step))
     require(by != 0, "the step of arange must not be 0")
-    count = simplify(-((first - last) // by)) if is_whole else _count_of_steps(first, last, by)
+    count = _count_of_steps(first, last, by)
     shape = required_shape([count if is_natural(count) else simplify(op.max(count, 0))])
     return te.compute(shape, lambda i: op.cast(first + by * i, dtype), "T_arange")
 
@@ -107,6 +108,12 @@ def _count_of_steps(first: PrimExpr, last: PrimExpr, by: PrimExpr) -> PrimExpr:
             if not -(2**63) < steps < 2**63:
                 raise InvalidValueError(f"with this step the range would have {steps} elements")
             return op.int64(math.ceil(steps))
+        case IntImm(), IntImm(), IntImm():  # their difference may not fit in 64 bits
+            count = max(-((first.value - last.value) // by.value), 0)
+            limits.ELEMENTS.require(count)
+            return op.int64(count)
+    if by.dtype.is_integer:
+        return simplify(-((first - last) // by))
     return op.int64(op.ceil((last - first) / by))
 
 

@@ -28,7 +28,7 @@ from tensormill.relax.struct_info import ShapeExpr, TensorStructInfo
 from tensormill.relax.transform.common_subexpr import value_key
 from tensormill.tir import AssertStmt, FloatImm, IntImm, PrimExpr, op
 from tensormill.tir.arith import Analyzer
-from tensormill.tir.arith.sizes import is_long
+from tensormill.tir.arith.sizes import TOO_LARGE, is_long, is_possible
 from tensormill.topi.checks import collecting_requirements, require
 
 # Far more than a rank, since Split lists one size for each of its outputs.
@@ -120,10 +120,21 @@ class GraphBuilder(BlockBuilder):
             # They would be checked later anyway, but only now can they simplify what follows.
             requirements = instantiate(call).requirements
             self.require([each for each in requirements if self.sizes.is_news(each.condition)])
+        self._require_possible_size(call)
         if is_known(call.struct_info) or not is_pure(call):
             return self._with_short_sizes(self.with_named_dimensions(self.leaf(call)))
         # Exporters repeat a NonZero for each use, and its results must be seen to have one size.
         return self.once(value_key(call), lambda: self.with_named_dimensions(self.leaf(call)))
+
+    def _require_possible_size(self, call: Call) -> None:
+        """Where data gives a new size. The tensor may be fused away, and never be allocated."""
+        info = call.struct_info
+        if not (isinstance(info, TensorStructInfo) and info.is_known):
+            return
+        if read := {var for n in info.shape for var in walk(n, tir.Var) if var in self._origins}:
+            shapes = (extents_of(x.struct_info) or () for x in tensor_operands(call))
+            if read.difference(var for shape in shapes for n in shape for var in walk(n, tir.Var)):
+                self.require([AssertStmt(is_possible(info.shape), TOO_LARGE)])
 
     def _with_short_sizes(self, value: Expr) -> Expr:
         """A size that grew with every layer would slow each layer down more than the last."""

@@ -22,6 +22,7 @@ from tensormill.relax.op import logic
 from tensormill.relax.op.create import Arange, EyeLike
 from tensormill.relax.op.manipulate import BroadcastTo
 from tensormill.tir import op
+from tensormill.tir.arith.sizes import unwrapped
 
 
 @converts("Constant")
@@ -62,6 +63,8 @@ def arange(node: Node) -> Expr:
         first, last, step = (only(node.extents(at), "each bound") for at in range(3))
         if any(map(is_read, (first, last, step))):
             node.require(step != 0, "the step of a range must not be 0")
+            span = op.abs(unwrapped(first - last))
+            node.require(span < 2.0**63, "the bounds of a range must differ by less than 2⁶³")
             last = first + step * node.builder.named(simplify(op.max(-((first - last) // step), 0)))
         return node.emit(Arange(dtype), first, last, step)
     real = "float32" if dtype.bits <= 32 and _counts_exactly(node[0], node[2]) else "float64"

@@ -34,6 +34,7 @@ class OnnxSource:
         None  # finds a file by its path from the model's folder
     )
     file_digest: str | None = None
+    _found: dict[str, Path] = field(default_factory=dict, compare=False, repr=False)
     _mapped: dict[Path, np.ndarray] = field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -64,9 +65,16 @@ class OnnxSource:
             own = self.file_digest or _digest(self.model.SerializeToString())
         except (EncodeError, ValueError):
             return None
+        return own + "".join(_digest(self._content(path).data) for path in self._external_files())
+
+    def copy_external_data(self) -> None:
+        """From here on, nothing that is done to the files has any effect."""
+        for path in self._external_files():
+            self._mapped[path] = self._content(path).copy()
+
+    def _external_files(self) -> list[Path]:
         stored = (t for t in self.tensors() if t.data_location == onnx.TensorProto.EXTERNAL)
-        paths = dict.fromkeys(map(self._external_file, stored))
-        return own + "".join(_digest(self._content(path).data) for path in paths)
+        return list(dict.fromkeys(map(self._external_file, stored)))
 
     def _content(self, path: Path) -> np.ndarray:
         """Weights are mapped, so the only copy that is ever made of them is the compiled one."""
@@ -135,7 +143,9 @@ class OnnxSource:
                 f"tensor {tensor.name!r} is stored in {location!r}, which was not loaded",
                 hint="pass the path of the model, or load it with its external data",
             )
-        return self.neighbour(str(relative))
+        if location not in self._found:
+            self._found[location] = self.neighbour(str(relative))
+        return self._found[location]
 
 
 def _dense(values: np.ndarray, indices: np.ndarray, tensor: onnx.SparseTensorProto) -> np.ndarray:

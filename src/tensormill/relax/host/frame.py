@@ -8,7 +8,6 @@ made. A box is released after the last step that uses it. What changes as the fu
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -24,6 +23,7 @@ from tensormill.relax.struct_info import TensorStructInfo
 from tensormill.runtime.graph_abi import WORD, Box, Holds
 from tensormill.tir import AssertStmt, PrimExpr, Stmt, Var, op
 from tensormill.tir.arith import Analyzer, Poly
+from tensormill.tir.arith.sizes import TOO_LARGE, is_possible
 from tensormill.tir.stmt import NO_OP, sequence
 
 
@@ -221,9 +221,7 @@ class Frame:
         return sequence([new, routines.allocate(self.run, box, owned.tensor.dtype.dlpack)])
 
     def size_checks(self, others: Iterable[TensorStructInfo] = ()) -> list[Stmt]:
-        """Checks that the planned tensors and `others` can exist. Products are in floating point,
-        so that they cannot overflow.
-        """
+        """Checks that the planned tensors and `others` can exist."""
         analyzer = Analyzer()
         signs: dict[Poly, PrimExpr] = {}
         limits: dict[Poly, Any] = {}
@@ -238,8 +236,7 @@ class Frame:
         ]
         for size, shape in limits.items():
             if size.constant is None or size.constant > routines.MOST_ELEMENTS:
-                count = functools.reduce(op.multiply, (n.astype("float64") for n in shape))
-                checks.append(AssertStmt(count <= routines.MOST_ELEMENTS, routines.TOO_LARGE))
+                checks.append(AssertStmt(is_possible(shape), TOO_LARGE))
         return checks
 
     def lifetimes(self) -> list[Lifetime]:

@@ -21,11 +21,11 @@ from tensormill.lowering.placement import Placement
 from tensormill.runtime import graph_abi
 from tensormill.runtime.graph_abi import WORD, Box, Holds, Run, Source, Tally
 from tensormill.tir import AssertStmt, PrimExpr, PrimFunc, Stmt, Var, builtin, op
+from tensormill.tir.arith.sizes import TOO_LARGE
 from tensormill.tir.builtin import Field
 from tensormill.tir.stmt import sequence, serial_loop
 
 MOST_ELEMENTS = float(limits.ELEMENTS.most)
-TOO_LARGE = "a tensor is too large for any memory at these input sizes"
 NEGATIVE = "a tensor would have a dimension of size {0}"
 _TIME_UTC = 1
 _OF_BOXES = Placement()

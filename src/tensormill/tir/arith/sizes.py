@@ -1,16 +1,22 @@
-"""One short form for a size that has been through many strides.
+"""Sizes: whether a tensor can have them, and one short form for one that has had many strides.
 
 (max(n // 5 - 1, 0) + 1) // 2     ->     max(n // 10, 0)
 """
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Iterable
+
 from tensormill.base import limits
 from tensormill.ir import walk
 from tensormill.ir.depth import written_length
+from tensormill.tir import op
 from tensormill.tir.arith.analyzer import Analyzer
 from tensormill.tir.arith.polynomial import Compound, Poly
-from tensormill.tir.expr import FloorDiv, Max, PrimExpr, Var
+from tensormill.tir.expr import Add, FloorDiv, Max, Min, Mul, PrimExpr, Sub, Var
+
+TOO_LARGE = "a tensor is too large for any memory at these input sizes"
 
 
 def is_long(size: PrimExpr) -> bool:
@@ -50,3 +56,16 @@ def _outermost_step(poly: Poly) -> Compound | None:
     if not isinstance(atom, Compound) or atom.b.constant is None:
         return None
     return atom if atom.kind is Max or (atom.kind is FloorDiv and atom.b.constant > 0) else None
+
+
+def is_possible(shape: Iterable[PrimExpr]) -> PrimExpr:
+    """Whether a tensor may be so large. As in NumPy, an empty one is held to the limit too."""
+    count = functools.reduce(op.multiply, (op.max(op.abs(unwrapped(n)), 1.0) for n in shape))
+    return count <= float(limits.ELEMENTS.most)
+
+
+def unwrapped(size: PrimExpr) -> PrimExpr:
+    """`size` in floating point, where its sums and products cannot overflow."""
+    if isinstance(size, Add | Sub | Mul | Max | Min):
+        return type(size)(unwrapped(size.a), unwrapped(size.b))
+    return op.cast(size, "float64")

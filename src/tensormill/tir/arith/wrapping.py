@@ -9,14 +9,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable
 
+from tensormill.base import limits
 from tensormill.ir import Node, rule, walk
 from tensormill.ir.rewriting import Rule
 from tensormill.tir import builtin, op
 from tensormill.tir import expr as e
 from tensormill.tir.arith.analyzer import Analyzer, is_index
 from tensormill.tir.arith.headroom import leaves
-
-_MOST_ELEMENTS = 2**48  # more than any memory holds
 
 
 def still_wrapping(readers: Iterable[Node], analyzer: Analyzer) -> Rule:
@@ -49,6 +48,6 @@ def _fits(expr: e.PrimExpr, analyzer: Analyzer) -> bool:
     for leaf in leaves(poly):
         inside.limit(leaf, leaf.expr.dtype.limits)
         if isinstance(leaf.expr, e.Var) and analyzer.is_size(leaf.expr):
-            inside.limit(leaf, (-_MOST_ELEMENTS, _MOST_ELEMENTS))
+            inside.limit(leaf, (-limits.ELEMENTS.most, limits.ELEMENTS.most))
     (low, high), (least, greatest) = inside.interval(poly), expr.dtype.limits
     return least <= low and high <= greatest
