@@ -12,7 +12,6 @@ from support.onnx_checks import (
 from support.onnx_graphs import Graph, check
 
 import tensormill as tm
-from tensormill.frontend.onnx import from_onnx
 
 
 def test_reshape_to_a_shape_that_is_data():
@@ -93,7 +92,7 @@ def test_a_count_in_floats_needs_no_float64(start, delta):
     g = Graph()
     proto = g.model(g.Range(np.float32(start), g.input("limit", []), np.float32(delta)))
     check(proto, *({"limit": np.array(limit, "float32")} for limit in (7, 4.5, 1e-9, -3)))
-    assert "float64" not in from_onnx(proto).script()
+    tm.compile_model(proto, "vulkan")  # which would refuse float64
 
 
 def test_sizes_that_depend_on_the_elements():
