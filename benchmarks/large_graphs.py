@@ -61,7 +61,7 @@ def mixed(g: Graph, rows: int | str = ROWS) -> list[str]:
     x = g.input(rows, WIDTH)
     heads, flat, image = (g.constant(s) for s in ([-1, 2, 8], [-1, WIDTH], [1, -1, 4, WIDTH]))
     while g.has_room():
-        y = g("LayerNormalization", x, g.weight(WIDTH), g.weight(WIDTH))
+        x = y = g("LayerNormalization", x, g.weight(WIDTH), g.weight(WIDTH))
         q, k, v = (
             g("Transpose", g("Reshape", g.dense(y), heads), perm=perm)
             for perm in ([1, 0, 2], [1, 2, 0], [1, 0, 2])
@@ -90,7 +90,7 @@ def elementwise(g: Graph) -> list[str]:
 def residual(g: Graph) -> list[str]:
     x = g.input(ROWS, WIDTH)
     while g.has_room():
-        x = g("Add", x, g("Relu", g.dense(x)))
+        x = g("Add", x, g("Tanh", g.dense(x)))  # with Relu, thousands of layers overflow
     return [x]
 
 

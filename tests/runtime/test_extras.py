@@ -1,3 +1,4 @@
+import subprocess
 import sys
 import tomllib
 from pathlib import Path
@@ -26,3 +27,12 @@ def test_a_package_that_does_not_load_gives_its_reason(monkeypatch, tmp_path):
     monkeypatch.delitem(sys.modules, "pyopencl", raising=False)
     with pytest.raises(extras.MissingExtra, match=r"libOpenCL\.so is missing"):
         extras.import_extra("pyopencl", "this")
+
+
+def test_building_a_plain_kernel_imports_nothing_that_is_slow_to_load():
+    program = (
+        "import sys, tensormill as tm; from tensormill import te; "
+        "tm.build(te.create_prim_func([te.compute((4,), lambda i: i)])); print(*sys.modules)"
+    )
+    modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert not {"ml_dtypes", "onnx"}.intersection(modules)

@@ -160,7 +160,7 @@ class DataType(str):
         if self.type_code == _HANDLE:
             raise InvalidTypeError("an array cannot hold elements of the dtype handle")
         if self.type_code == _BFLOAT or self.is_narrow:
-            import ml_dtypes  # few programs need it
+            import ml_dtypes  # few programs need it, and it takes most of a second to load
 
             return np.dtype(getattr(ml_dtypes, self.scalar))
         return np.dtype(str(self.scalar))

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-from ml_dtypes import bfloat16
 
+from tensormill.base.dtype import DataType
 from tensormill.base.host import on_every_core
 from tensormill.topi.groups import CODES, GROUP, code_words
 
@@ -60,11 +60,11 @@ def _words(values: np.ndarray, bits: int) -> np.ndarray:
     for _ in range(_FITS[bits]):
         scale, offset = _fitted(values, _codes(values, scale, offset, span), scale, offset)
     # The codes are chosen last, and so make up for the rounding of these.
-    offset = offset.astype(bfloat16)
+    offset = offset.astype(DataType("bfloat16").numpy)
     if not _FITS[bits]:  # a fit clips the extremes on purpose, and this must not
         reach = np.maximum(high - offset.astype(np.float32), offset.astype(np.float32) - low)
         scale = reach * ((1 + 2**-8) / span[-1])
-    scale = scale.astype(bfloat16)
+    scale = scale.astype(DataType("bfloat16").numpy)
     codes = _codes(values, scale.astype(np.float32), offset.astype(np.float32), span)
     fields = codes.astype(np.int32).view(np.uint32) & (1 << bits) - 1
     planes = fields.reshape(len(values), -1, code_words(bits))
