@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import gc
 import mmap
 from collections.abc import Callable
@@ -33,11 +34,17 @@ class Reading(NamedTuple):
     heap: int
 
 
+@functools.cache
+def _mallinfo() -> Callable[[], _MallocInfo]:
+    """Found once, since each search leaves a class for the collector."""
+    function = ctypes.CDLL(None).mallinfo2
+    function.restype = _MallocInfo
+    return function
+
+
 def heap_bytes() -> int:
     """What glibc's malloc has given out. It shows a leak too small for resident memory to."""
-    mallinfo = ctypes.CDLL(None).mallinfo2
-    mallinfo.restype = _MallocInfo
-    counts = mallinfo().counts
+    counts = _mallinfo()().counts
     return counts[4] + counts[7]  # in mappings of their own, and in the arenas
 
 

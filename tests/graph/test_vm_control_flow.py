@@ -6,7 +6,8 @@ import threading
 
 import numpy as np
 import pytest
-from support.machines import TARGETS, WITH_A_GPU, floats, heap_bytes, machine, plain
+from support.machines import TARGETS, WITH_A_GPU, floats, machine, plain
+from benchmarks.memory import heap_bytes
 
 import tensormill as tm
 from tensormill import driver

@@ -30,13 +30,3 @@ def plain(value):
     return value.numpy() if isinstance(value, tm.runtime.Tensor) else value
 
 
-def heap_bytes():
-    """How much glibc's allocator has handed out."""
-
-    class Info(ctypes.Structure):
-        _fields_ = [(f"field{at}", ctypes.c_size_t) for at in range(10)]
-
-    read = ctypes.CDLL(None).mallinfo2
-    read.restype = Info
-    info = read()
-    return info.field7 + info.field4  # in use, and mapped

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensormill.base.dtype import FLOAT32, INT32, DataType
+from tensormill.target.dot_products import dot_instruction
 from tensormill.target.target import Target
 
 CACHE_LINE = 64
@@ -95,9 +96,11 @@ def tile_rows(target: Target, dtype: DataType, width: int, rows: int | None) -> 
         most = 4 if dtype is FLOAT32 else 1 if target.is_small else 2
         return min(range(1, most + 1), key=lambda n: -(-(rows or 12) // n) * (n + 1))
     vectors = -(-width // target.vector_lanes(dtype))
-    # Beside the accumulators: a row of the panel, and a broadcast. More than eight rows would
-    # run out of general registers for their addresses.
-    most = max(1, min((target.vectors.registers - vectors - 1) // vectors, 8))
+    # Beside the accumulators: a row of the panel, a broadcast, and a product if that is made apart.
+    dot = dot_instruction(target) if dtype is INT32 else None
+    others = vectors + 1 + (dot is not None and not dot.accumulates)
+    # More than eight rows would run out of general registers for their addresses.
+    most = max(1, min((target.vectors.registers - others) // vectors, 8))
     return min(range(1, most + 1), key=lambda height: _tile_cost(height, vectors, rows))
 
 
