@@ -47,12 +47,16 @@ def load_tensormill(path: Path, threads: int) -> Runner:
     return lambda feeds: list(model.run(feeds).values())
 
 
-def load_onnxruntime(path: Path, threads: int, shapes: Shapes | None = None) -> Runner:
+def load_onnxruntime(
+    path: Path, threads: int, shapes: Shapes | None = None, may_saturate: bool = True
+) -> Runner:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    if not may_saturate:
+        options.add_session_config_entry("session.x64quantprecision", "1")
     if shapes:
         for name, size in _open_dimensions(path, shapes).items():
             options.add_free_dimension_override_by_name(name, size)

@@ -242,22 +242,25 @@ def relax_graphs(settings: Settings) -> None:
 
 
 def quantized_models(settings: Settings) -> None:
-    distance = "distance from the float model"
-    print_header("Quantized", "model", OURS, REFERENCE, "speed", distance, f"{REFERENCE}'s")
+    distance, careful = "distance from the float model", "without saturation"
+    columns = OURS, REFERENCE, careful, "speed", f"speed {careful}", distance, f"{REFERENCE}'s"
+    print_header("Quantized", "model", *columns)
     for name, model in quantized.MODELS.items():
         if model.original not in settings.chosen([model.original]):
             continue
         feeds, original = model.feeds(0), CASES[model.original].path()
         arguments = model.path(), settings.threads, shapes_of(feeds)
         loaders = {engine: partial(ENGINES[engine], *arguments) for engine in (OURS, REFERENCE)}
-        with started(loaders, settings.folder / "cache") as pair:
+        loaders[careful] = partial(ENGINES[REFERENCE], *arguments, may_saturate=False)
+        with started(loaders, settings.folder / "cache") as workers:
             with Worker(partial(ENGINES[REFERENCE], original, settings.threads)) as exact:
-                ours, theirs = model.distances(pair, exact)
+                ours, theirs, _ = model.distances(workers, exact)
             if not ours <= quantized.MOST_DISTANCE * theirs:
                 raise SystemExit(f"{name}: the {distance} is {ours:.1e}, against {theirs:.1e}")
-            result = race(pair, feeds, settings.rounds, settings.seconds, tolerance=ours + theirs)
-        times = (milliseconds(result.median(engine)) for engine in pair)
-        print_row(name, *times, ratio(result.speed()), f"{ours:.1e}", f"{theirs:.1e}")
+            result = race(workers, feeds, settings.rounds, settings.seconds, ours + theirs)
+        times = (milliseconds(result.median(engine)) for engine in workers)
+        speeds = (ratio(result.speed(peer)) for peer in (REFERENCE, careful))
+        print_row(name, *times, *speeds, f"{ours:.1e}", f"{theirs:.1e}")
 
 
 def tasks(settings: Settings) -> None:

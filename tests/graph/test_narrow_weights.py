@@ -10,11 +10,13 @@ from support.onnx_graphs import Fed, onnxruntime_outputs
 
 import tensormill as tm
 from tensormill import relax, tir
+from tensormill.base.dtype import INT32
 from tensormill.base.errors import ExecutionError, InvalidValueError
 from tensormill.relax import Constant, op
 from tensormill.relax.op import groups
 from tensormill.relax.transform import QuantizeWeights
 from tensormill.relax.transform.encode_groups import encode_groups
+from tensormill.target.tiling import tile_rows
 
 # The usual error of a weight, as a share of the weights' own size.
 ERRORS = {"q8": 0.008, "q4": 0.095}
@@ -258,3 +260,10 @@ def test_an_arena_never_holds_a_decoded_matrix(ids, tmp_path):
     model = tm.compile_model(g.model(g.MatMul(rows, g.normal(256, 96))), "c", quantize="q4")
     exported = model.export_library(tmp_path / "net")
     assert exported.ram < exported.flash < 256 * 196
+
+
+def test_a_tile_of_products_that_are_added_apart_fits_in_sixteen_registers():
+    target = tm.target.Target("llvm -mtriple=x86_64-linux-gnu -mcpu=haswell")
+    for vectors in (1, 2, 3):
+        sums = vectors * tile_rows(target, INT32, 8 * vectors, 120)
+        assert sums + vectors + 2 <= 16  # with a row of weights, a broadcast and a product

@@ -7,9 +7,9 @@ import threading
 import numpy as np
 import pytest
 from support.machines import TARGETS, WITH_A_GPU, floats, machine, plain
-from benchmarks.memory import heap_bytes
 
 import tensormill as tm
+from benchmarks.memory import heap_bytes
 from tensormill import driver
 from tensormill.script import ir as I
 from tensormill.script import relax as R

@@ -1,7 +1,5 @@
 """Running graphs on a virtual machine, with NumPy arrays in and out."""
 
-import ctypes
-
 import numpy as np
 import pytest
 
@@ -28,5 +26,3 @@ def plain(value):
     if type(value) is tuple:
         return tuple(map(plain, value))
     return value.numpy() if isinstance(value, tm.runtime.Tensor) else value
-
-
