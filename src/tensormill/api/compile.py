@@ -43,8 +43,8 @@ def compile_model(
     Dimensions that the model leaves open stay open, unless `shapes` gives an input's shape.
     The inputs in `constants` get those values, and need no feeding. If some other input decides
     axes or ranks, the model is compiled for each value of that input as it comes.
-    With `exact`, no convolution uses Winograd's method, no scale is folded into weights, and
-    `quantize` leaves the data in floats.
+    With `exact`, no convolution uses Winograd's method, no scale is folded into weights, no
+    transposed convolution spreads a NaN, and `quantize` leaves the data in floats.
     `quantize` is "q8" or "q4": the bits for each weight of a matmul or of a table.
     `tuning` is a database that `tune_model` has written; the kernels that it knows are tuned.
     `progress` is told how many kernels are ready, and how many there are.

@@ -14,7 +14,7 @@ from tensormill.schedule.pure_blocks import (
     require_whole_domain,
 )
 from tensormill.schedule.tree import Tree, access_key, distinct_loads
-from tensormill.tir import BlockRealize, BufferLoad, BufferStore, PrimExpr, PrimFunc, Var, op
+from tensormill.tir import BlockRealize, BufferLoad, BufferStore, PrimExpr, PrimFunc, Range, Var, op
 from tensormill.tir.arith import Analyzer
 from tensormill.tir.arith.wrapping import still_wrapping
 from tensormill.tir.scope import Scope
@@ -108,11 +108,7 @@ def _require_plain_indices(block: BlockRealize, access: BufferLoad | BufferStore
 
 def _require_reads_in_domain(tree: Tree, block: BlockRealize, store: BufferStore) -> None:
     """A copy may read what was never written. There, the block's own loads could go astray."""
-    domains, equal = {a.var: a.dom for a in block.block.iter_vars}, Analyzer().can_prove_equal
-    for at, (index, extent) in enumerate(zip(store.indices, store.buffer.shape)):
-        domain = domains.get(index)  # type: ignore[call-overload]
-        if domain is None or (equal(domain.min, 0) and equal(domain.extent, extent)):
-            continue
+    for at, domain in _partial_domains(block, store):
         for read in tree.reads(store.buffer):
             analyzer = read.scope.analyzer
             offset = read.indices[at] - analyzer.poly(domain.min)
@@ -126,15 +122,25 @@ def _require_reads_in_domain(tree: Tree, block: BlockRealize, store: BufferStore
 def _require_same_domain(tree: Tree, block: BlockRealize, load: BufferLoad) -> None:
     """The block must run once for each element of the buffer that `load` reads."""
     require_whole_domain(tree, block)
-    domains = {axis.var: axis.dom for axis in block.block.iter_vars}
+    if _partial_domains(block, load):
+        raise ScheduleError(
+            "cannot inline {block}: it reads only a part of {buffer}",
+            block=block, buffer=load.buffer,
+        )  # fmt: skip
+
+
+def _partial_domains(
+    block: BlockRealize, access: BufferLoad | BufferStore
+) -> list[tuple[int, Range]]:
+    """Each dimension of the buffer that an axis of `block` may not span, with that axis's range."""
+    domains: dict[PrimExpr, Range] = {axis.var: axis.dom for axis in block.block.iter_vars}
     equal = Analyzer().can_prove_equal
-    for index, extent in zip(load.indices, load.buffer.shape):
-        domain = domains.get(index)  # type: ignore[call-overload]
-        if domain is not None and not (equal(domain.min, 0) and equal(domain.extent, extent)):
-            raise ScheduleError(
-                "cannot inline {block}: it reads only a part of {buffer}",
-                block=block, buffer=load.buffer,
-            )  # fmt: skip
+    return [
+        (at, domain)
+        for at, (index, extent) in enumerate(zip(access.indices, access.buffer.shape))
+        if (domain := domains.get(index)) is not None
+        and not (equal(domain.min, 0) and equal(domain.extent, extent))
+    ]
 
 
 def _axis_values(

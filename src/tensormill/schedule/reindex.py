@@ -66,10 +66,8 @@ def transform_block_layout(
     new_axes = []
     for position, (index, extent) in enumerate(zip(mapping.final_indices, extents)):
         parts = [old[var] for var in walk(index, Var) if var in old]
-        kinds, extent = (
-            {part.is_reduction for part in parts},
-            _even_if_empty(extent, parts, analyzer),
-        )
+        kinds = {part.is_reduction for part in parts}
+        extent = _even_if_empty(extent, parts, analyzer)
         if len(kinds) > 1:
             raise refuse("one of them mixes spatial and reduction axes")
         name = old[index].var.name if index in old else f"v_ax{position}"  # type: ignore[index]
