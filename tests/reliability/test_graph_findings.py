@@ -128,3 +128,11 @@ def test_a_hash_of_an_open_size_wraps(factor):
     wide, rest = tm.compile_model(model).run({"x": np.zeros(6, "float32")}).values()
     expected = np.array([6], factor.dtype) * factor
     assert (wide.tolist(), rest.tolist()) == (expected.tolist(), (expected % 7).tolist())
+
+
+def test_a_rule_merges_an_axis_whose_extent_is_a_difference_of_sizes():
+    g = Graph()
+    start = g.input("start", [1], "int64")
+    tail = g.Slice(g.input("x", [2, 5, 2, "n"]), start, [2**63 - 1], [-1])
+    model = g.model(g.Conv(tail, g.normal(15, 1, 3, 3), group=5, pads=[1] * 4))
+    check(model, *({"x": g.normal(2, 5, 2, 7), "start": np.array([at])} for at in (1, -2)))

@@ -129,3 +129,13 @@ def test_a_name_for_a_loaded_value_may_wrap():
 
 def test_a_long_integer_is_rounded_to_a_float_once():
     assert op.cast(op.int64(2**60 + 2**36 + 1), "float32").value == 2**60 + 2**37
+
+
+def test_a_multiple_of_a_difference_is_bounded_by_what_is_known_of_the_difference():
+    n, s, i = tir.SizeVar("n"), tir.SizeVar("s"), Var("i")
+    analyzer = Analyzer().assuming(s < n)
+    analyzer.bind(i, Range.of(op.const(3)))
+    points = [(s + gap, s, i) for s, gap, i in itertools.product([0, 9], [1, 2, 50], range(3))]
+    for a, b, c in itertools.product(range(-2, 3), range(-3, 6), range(-2, 3)):
+        holds = all((a * i + b) * (n - s) + c >= 0 for n, s, i in points)
+        assert analyzer.can_prove((a * i + b) * (n - s) + c >= 0) == holds, (a, b, c)

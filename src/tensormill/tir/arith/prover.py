@@ -140,10 +140,9 @@ class Prover:
             return True
         atom = max(poly.atoms, key=self._innermost_first)
         scale, rest = poly.split(atom)
-        scale_low, scale_high = self.interval(scale)
-        if scale_low < 0 < scale_high:
+        sign = self._sign(scale)
+        if sign is None:
             return False
-        sign = 1 if scale_low >= 0 else -1
         if isinstance(atom, Compound) and atom.kind in (Min, Max):
             needs = all if (atom.kind is Min) == (sign > 0) else any
             if needs(self._prove(scale * side + rest, steps - 1) for side in (atom.a, atom.b)):
@@ -156,6 +155,13 @@ class Prover:
                 if self._prove(remainder, steps - 1):
                     return True
         return False
+
+    def _sign(self, poly: Poly) -> int | None:
+        """1 if `poly` is proved never negative, and -1 if never positive."""
+        low, high = self.interval(poly)
+        if low >= 0 or high <= 0:
+            return 1 if low >= 0 else -1
+        return next((sign for sign in (1, -1) if self.is_nonnegative(poly * sign)), None)
 
     def _innermost_first(self, atom: Atom) -> tuple[int, int, Atom]:
         depths = (depth for depth, var in enumerate(self.ranges) if var in atom.variables)
