@@ -139,3 +139,9 @@ def test_a_multiple_of_a_difference_is_bounded_by_what_is_known_of_the_differenc
     for a, b, c in itertools.product(range(-2, 3), range(-3, 6), range(-2, 3)):
         holds = all((a * i + b) * (n - s) + c >= 0 for n, s, i in points)
         assert analyzer.can_prove((a * i + b) * (n - s) + c >= 0) == holds, (a, b, c)
+
+
+def test_a_proof_ends_though_each_sign_that_it_needs_asks_for_another():
+    n = tir.SizeVar("n")
+    analyzer = Analyzer().assuming(tir.max(n * n * 2 - n, 0) + n >= 1)
+    assert not analyzer.can_prove(n * 2 <= 1)

@@ -140,7 +140,7 @@ class Prover:
             return True
         atom = max(poly.atoms, key=self._innermost_first)
         scale, rest = poly.split(atom)
-        sign = self._sign(scale)
+        sign = self._sign(scale, steps - 1)
         if sign is None:
             return False
         if isinstance(atom, Compound) and atom.kind in (Min, Max):
@@ -156,12 +156,12 @@ class Prover:
                     return True
         return False
 
-    def _sign(self, poly: Poly) -> int | None:
+    def _sign(self, poly: Poly, steps: int) -> int | None:
         """1 if `poly` is proved never negative, and -1 if never positive."""
         low, high = self.interval(poly)
         if low >= 0 or high <= 0:
             return 1 if low >= 0 else -1
-        return next((sign for sign in (1, -1) if self.is_nonnegative(poly * sign)), None)
+        return next((sign for sign in (1, -1) if self._prove(poly * sign, steps)), None)
 
     def _innermost_first(self, atom: Atom) -> tuple[int, int, Atom]:
         depths = (depth for depth, var in enumerate(self.ranges) if var in atom.variables)
